@@ -1,0 +1,51 @@
+"""Empirical risk minimization in PyTorch: any loss, hypothesis and penalty."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from predlearn import datasets, hypotheses, losses, penalties, solvers
+    from predlearn.data.tables import read_table
+    from predlearn.errors import DataWarning, DivergenceError, FitWarning, InputError
+    from predlearn.estimator import ERM, OLS, load
+    from predlearn.training.module import ERMModule
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "ERM",
+    "OLS",
+    "DataWarning",
+    "DivergenceError",
+    "ERMModule",
+    "FitWarning",
+    "InputError",
+    "datasets",
+    "hypotheses",
+    "load",
+    "losses",
+    "penalties",
+    "read_table",
+    "solvers",
+]
+
+# Names load on first use: torch and Lightning take seconds to import.
+_HOMES = {
+    "data.tables": ["read_table"],
+    "errors": ["DataWarning", "DivergenceError", "FitWarning", "InputError"],
+    "estimator": ["ERM", "OLS", "load"],
+    "training.module": ["ERMModule"],
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"predlearn.{module}"), name)
+    if name in __all__:
+        return import_module(f"predlearn.{name}")
+    raise AttributeError(f"module 'predlearn' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

@@ -1,0 +1,70 @@
+"""The grammar shared by Python and YAML: a name, ``{name: {argument: value}}`` or an object."""
+
+import inspect
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+
+from predlearn.errors import InputError, check_keys, unknown
+
+T = TypeVar("T")
+
+
+def signature_of(component: Any) -> dict[str, inspect.Parameter]:
+    """The named arguments of a component's constructor."""
+    parameters = inspect.signature(component.__init__).parameters
+    variadic = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+    return {n: p for n, p in parameters.items() if n != "self" and p.kind not in variadic}
+
+
+class Component:
+    """Keeps each constructor argument in an attribute of the same name."""
+
+    def arguments(self) -> dict[str, Any]:
+        """The arguments that would construct this component again."""
+        return {n: getattr(self, n) for n in signature_of(type(self)) if hasattr(self, n)}
+
+    def __repr__(self) -> str:
+        listed = ", ".join(f"{name}={value!r}" for name, value in self.arguments().items())
+        return f"{type(self).__name__}({listed})"
+
+
+@dataclass(frozen=True)
+class Family(Generic[T]):
+    """The components of one kind, by name."""
+
+    kind: str
+    members: Mapping[str, type[T]]
+    aliases: Mapping[str, str] = field(default_factory=dict)
+
+    def create(self, spec: Any) -> T:
+        """The component for a name or a ``{name: arguments}`` mapping."""
+        if isinstance(spec, str):
+            spec = {spec: None}
+        if not isinstance(spec, Mapping) or len(spec) != 1:
+            raise InputError(
+                f"A {self.kind} is a name, {{name: {{argument: value}}}} or an instance, "
+                f"not {spec!r}."
+            )
+        [(name, arguments)] = spec.items()
+        member = self.members.get(self.aliases.get(name, name))
+        if member is None:
+            raise unknown(self.kind, name, [*self.members, *self.aliases])
+        arguments = {} if arguments is None else arguments
+        if not isinstance(arguments, Mapping):
+            raise InputError(
+                f"The arguments of {name} must be {{argument: value}}, not {arguments!r}."
+            )
+        parameters = signature_of(member)
+        check_keys(f"argument of {name}", arguments, parameters)
+        for key, parameter in parameters.items():
+            if parameter.default is parameter.empty and key not in arguments:
+                raise InputError(f"The {self.kind} {name} needs the argument {key!r}.")
+        return member(**arguments)
+
+    def describe(self, component: object) -> dict[str, Any] | None:
+        """The mapping that recreates ``component``, or None if it is a user's own."""
+        for name, member in self.members.items():
+            if type(component) is member and isinstance(component, Component):
+                return {name: component.arguments()}
+        return None

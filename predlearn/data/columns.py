@@ -1,0 +1,194 @@
+"""How one input column becomes features."""
+
+import datetime
+from dataclasses import dataclass
+from decimal import Decimal
+from numbers import Real
+
+import numpy as np
+import pandas as pd
+from pandas.api import types
+
+from predlearn.data.features import Feature
+from predlearn.data.labels import as_number, in_order, positions, spelling
+from predlearn.errors import InputError, InputTypeError
+
+MISSING_LEVEL = "(missing)"
+_TRUTH_VALUES = {"true": 1.0, "false": 0.0}
+
+
+@dataclass
+class Numeric:
+    """Numbers, or ``dates`` in days. Gaps take ``fill``, and a ``flag`` column may mark them."""
+
+    name: str
+    fill: float
+    flag: bool = False
+    dates: bool = False
+
+    def features(self) -> list[Feature]:
+        """The encoded columns."""
+        marker = Feature(f"{self.name}[{MISSING_LEVEL}]", self.name, indicator=True)
+        return [Feature(self.name, self.name), marker][: 1 + self.flag]
+
+    def encode(self, values: pd.Series, out: np.ndarray) -> None:
+        """Write the features of ``values`` to ``out`` (n, width)."""
+        numbers = _as_floats(self.name, values, self.dates)
+        gaps = np.isnan(numbers)
+        out[:, 0] = np.where(gaps, self.fill, numbers)
+        if self.flag:
+            out[:, 1] = gaps
+
+
+@dataclass
+class Categorical:
+    """Levels with their ``shares`` of the training rows; an unseen level gets that average."""
+
+    name: str
+    levels: list[str]
+    shares: list[float]
+    coding: str
+
+    def features(self) -> list[Feature]:
+        """The encoded columns."""
+        if self.coding == "codes":
+            return [Feature(self.name, self.name, levels=len(self.levels))]
+        coded = self.levels[self.coding == "reference" :]
+        return [Feature(f"{self.name}[{level}]", self.name, indicator=True) for level in coded]
+
+    def encode(self, values: pd.Series, out: np.ndarray) -> str | None:
+        """Write the features of ``values`` to ``out``; the result tells of unseen levels."""
+        codes, distinct = _factorize(values)
+        found = positions(distinct, self.levels)
+        level = found[codes]
+        if self.coding == "codes":
+            out[:, 0] = level
+        else:
+            first = int(self.coding == "reference")
+            out[:] = 0.0
+            rows = np.flatnonzero(level >= first)
+            out[rows, level[rows] - first] = 1.0
+            out[level < 0] = self.shares[first:]
+        unseen = [spelling(distinct[index]) for index in np.flatnonzero(found < 0)]
+        if not unseen:
+            return None
+        return (
+            f"Column {self.name!r} has levels that training did not see: "
+            f"{', '.join(map(repr, unseen[:10]))}. They get the column's average effect."
+        )
+
+
+Column = Numeric | Categorical
+
+
+def learn_column(
+    name: str, values: pd.Series, weight: np.ndarray, declared: dict[str, list | None], coding: str
+) -> Column:
+    """What the training rows say about one column."""
+    dates = _holds_dates(values)
+    if name not in declared and (dates or _holds_numbers(values)):
+        numbers = _as_floats(name, values, dates)
+        seen = ~np.isnan(numbers)
+        fill = 0.0
+        if seen.any():
+            # Averaged about a value of the column, a constant stays exactly constant.
+            origin = numbers[seen][0]
+            fill = float(origin + np.average(numbers[seen] - origin, weights=weight[seen]))
+        return Numeric(name, fill, flag=coding == "codes" and not seen.all(), dates=dates)
+    codes, distinct = _factorize(values)
+    seen_levels = {spelling(value) for value in distinct}
+    levels = in_order(seen_levels - {MISSING_LEVEL})
+    if name not in declared:
+        _refuse_false_categories(name, codes, distinct)
+    elif (listed := declared[name]) is not None:
+        levels = _declared_order(name, levels, listed)
+        coding = coding if coding == "codes" else "reference"
+    levels += [MISSING_LEVEL] * (MISSING_LEVEL in seen_levels)
+    shares = np.bincount(positions(distinct, levels)[codes], weight, len(levels))
+    return Categorical(name, levels, shares.tolist(), coding)
+
+
+def _declared_order(name: str, seen: list[str], listed: list) -> list[str]:
+    places = positions(seen, listed)
+    if (places < 0).any():
+        raise InputError(
+            f"Column {name!r} has the level {seen[int(places.argmin())]!r}, which its entry in "
+            f"categorical does not list: {listed}."
+        )
+    return [seen[index] for index in places.argsort()]
+
+
+def _refuse_false_categories(name: str, codes: np.ndarray, distinct: list) -> None:
+    """Numbers with a stray word, and identifiers, would silently become a heap of dummies."""
+    advice = f"If it really is categorical, pass categorical=[{name!r}]."
+    present = np.array([value != MISSING_LEVEL for value in distinct])
+    numeric = np.array([as_number(value) is not None for value in distinct])
+    stray = (present & ~numeric)[codes]
+    if numeric.sum() > 5 and 0 < stray.sum() <= 0.2 * present[codes].sum():
+        row = int(stray.argmax())
+        raise InputError(
+            f"Column {name!r} holds mostly numbers, but data row {row + 1} has "
+            f"{str(distinct[codes[row]])!r}. Correct it or leave it empty. {advice}"
+        )
+    if len(distinct) > 50 and 2 * len(distinct) > len(codes):
+        raise InputError(
+            f"Column {name!r} has {len(distinct)} different texts in {len(codes)} rows, like an "
+            f"identifier or free text. Drop it, or convert it to numbers. {advice}"
+        )
+
+
+def _factorize(values: pd.Series) -> tuple[np.ndarray, list]:
+    try:
+        codes, distinct = pd.factorize(values)
+    except TypeError as error:
+        raise InputTypeError(
+            f"In column {values.name!r}, each argument must be a string or a number: {error}."
+        ) from error
+    gaps = codes < 0
+    return np.where(gaps, len(distinct), codes), [*distinct, *[MISSING_LEVEL] * int(gaps.any())]
+
+
+def _holds_dates(values: pd.Series) -> bool:
+    return types.is_datetime64_any_dtype(values) or _all_instances(values, datetime.date)
+
+
+def _holds_numbers(values: pd.Series) -> bool:
+    if types.is_numeric_dtype(values) or types.is_timedelta64_dtype(values):
+        return True
+    return values.isna().all() or _all_instances(values, (Real, Decimal, np.bool_))
+
+
+def _all_instances(values: pd.Series, kinds: type | tuple[type, ...]) -> bool:
+    if values.dtype != object or values.isna().all():
+        return False
+    return all(isinstance(value, kinds) for value in values.dropna())
+
+
+def _as_floats(name: str, values: pd.Series, dates: bool) -> np.ndarray:
+    if dates:
+        try:
+            moments = pd.to_datetime(values, utc=True, format="ISO8601")
+        except (ValueError, TypeError) as error:
+            raise InputError(f"Column {name!r} must hold dates such as 2020-04-03.") from error
+        values = moments - pd.Timestamp(0, tz="UTC")
+    if types.is_timedelta64_dtype(values):
+        values = values / pd.Timedelta(days=1)
+    if types.is_numeric_dtype(values):
+        numbers = values.to_numpy(dtype=np.float64, na_value=np.nan)
+    else:
+        codes, distinct = _factorize(values)
+        parsed = [
+            np.nan if v == MISSING_LEVEL else _TRUTH_VALUES.get(str(v).casefold(), as_number(v))
+            for v in distinct
+        ]
+        if None in parsed:
+            place = parsed.index(None)
+            raise InputError(
+                f"Column {name!r} must hold numbers, but data row "
+                f"{int(np.argmax(codes == place)) + 1} has {str(distinct[place])!r}."
+            )
+        numbers = np.array(parsed, dtype=np.float64)[codes]
+    if np.isinf(numbers).any():
+        row = int(np.isinf(numbers).argmax())
+        raise InputError(f"Column {name!r} holds infinity in data row {row + 1}.")
+    return numbers

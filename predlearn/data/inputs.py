@@ -1,0 +1,139 @@
+"""The forms in which users hand over features, targets and per-row values."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy import sparse
+from torch import Tensor
+
+from predlearn.errors import InputError, InputTypeError
+
+Table = pd.DataFrame | np.ndarray
+
+
+def _plain(values: Any) -> Any:
+    """``values`` as pandas or NumPy has them."""
+    if isinstance(values, Tensor):
+        values = values.detach().cpu()
+        return (values.float() if values.dtype == torch.bfloat16 else values).numpy()
+    if sparse.issparse(values):
+        raise InputTypeError("Sparse input is not supported; convert it with .toarray().")
+    if isinstance(values, np.ma.MaskedArray):
+        return values.astype(float).filled(np.nan)
+    if hasattr(values, "to_pandas"):
+        return values.to_pandas()
+    if isinstance(values, pd.DataFrame | pd.Series):
+        return values
+    try:
+        array = np.asarray(values)
+    except ValueError as error:
+        raise InputError("The rows do not all have the same length.") from error
+    if array.dtype.kind == "U" and not isinstance(values, np.ndarray):
+        # NumPy would turn the numbers in a mixed list into text.
+        return np.asarray(values, dtype=object)
+    return array
+
+
+def as_table(X: Any) -> Table:
+    """``X`` as a numeric array (n, d) or a data frame, sharing its memory where possible."""
+    table = _plain(X)
+    if isinstance(table, pd.Series):
+        table = table.to_frame()
+    if table.ndim != 2:
+        raise InputError(
+            f"X must have one row per example and one column per feature, not the shape "
+            f"{table.shape}. Reshape your data: X.reshape(-1, 1) for one feature, "
+            "X.reshape(1, -1) for one row."
+        )
+    if table.shape[1] == 0:
+        raise InputError(
+            f"X has 0 feature(s) (shape={table.shape}) while a minimum of 1 is required."
+        )
+    if isinstance(table, np.ndarray) and table.dtype.kind in "biuf":
+        return table
+    frame = pd.DataFrame(table).infer_objects()
+    if frame.columns.has_duplicates:
+        name = frame.columns[frame.columns.duplicated()][0]
+        raise InputError(f"X has more than one column named {name!r}.")
+    if any(dtype.kind == "c" for dtype in frame.dtypes):
+        raise InputError("Complex data not supported: X holds complex numbers.")
+    return frame
+
+
+def take_rows(table: Table, rows: np.ndarray) -> Table:
+    """These rows of ``table``."""
+    return table.iloc[rows] if isinstance(table, pd.DataFrame) else table[rows]
+
+
+def as_column(values: Any, name: str, table: Table) -> np.ndarray:
+    """``values`` as an array (n,) with one entry for each row of ``table``."""
+    column = _plain(values)
+    if column.ndim == 2 and column.shape[1] == 1:
+        column = column.iloc[:, 0] if isinstance(column, pd.DataFrame) else column[:, 0]
+    if column.ndim != 1:
+        raise InputError(f"{name} should be a 1d array, not one of shape {column.shape}.")
+    if len(column) != len(table):
+        raise InputError(f"X has {len(table)} rows but {name} has {len(column)}.")
+    if isinstance(column, pd.Series) and isinstance(table, pd.DataFrame):
+        ours, theirs = table.index, column.index
+        if not ours.equals(theirs) and theirs.isin(ours).all() and ours.isin(theirs).all():
+            raise InputError(
+                f"X and {name} have the same index in a different order, so it is unclear which "
+                f"rows belong together. Pass {name}.loc[X.index] to match them by index, or "
+                f"{name}.to_numpy() to match them by position."
+            )
+    return np.asarray(column)
+
+
+def as_complete_column(values: Any, name: str, table: Table) -> np.ndarray:
+    """``as_column``, refusing missing values."""
+    column = as_column(values, name, table)
+    missing = np.flatnonzero(pd.isna(column))
+    if len(missing):
+        raise InputError(
+            f"{name} is missing (NaN) in {len(missing)} row(s), first at position {missing[0]}."
+        )
+    return column
+
+
+def as_numbers(column: np.ndarray, name: str, advice: str = "") -> np.ndarray:
+    """``column`` as finite float64 values."""
+    if column.dtype.kind in "cmM":
+        raise InputError(f"{name} must hold real numbers, not {column.dtype}.")
+    try:
+        numbers = column.astype(np.float64)
+    except (TypeError, ValueError):
+        row = int(np.argmax(pd.to_numeric(pd.Series(column), errors="coerce").isna()))
+        raise InputError(
+            f"{name} must hold numbers, but has {str(column[row])!r} at position {row}.{advice}"
+        ) from None
+    if not np.isfinite(numbers).all():
+        row = int(np.argmin(np.isfinite(numbers)))
+        raise InputError(f"{name} must be finite, but has {numbers[row]} at position {row}.")
+    return numbers
+
+
+def as_weights(sample_weight: Any, table: Table) -> np.ndarray:
+    """Row weights (n,) of at least 0, not all 0."""
+    if len(table) == 0:
+        raise InputError("X has no rows.")
+    if sample_weight is None:
+        return np.ones(len(table))
+    weight = as_numbers(as_complete_column(sample_weight, "sample_weight", table), "sample_weight")
+    if weight.min() < 0:
+        raise InputError(f"sample_weight is negative at position {int(weight.argmin())}.")
+    if weight.max() == 0:
+        raise InputError("Every sample_weight is zero, so there are no rows to use.")
+    return weight / weight.max()
+
+
+def view_as_tensor(array: np.ndarray) -> Tensor:
+    """A tensor on the memory of ``array``. It may be the caller's data: never write to it."""
+    if not (array.flags.c_contiguous or array.flags.f_contiguous) or min(array.strides) < 0:
+        array = array.copy()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The given NumPy array is not writable")
+        return torch.from_numpy(array)

@@ -1,0 +1,82 @@
+"""The order and identity of class labels and category levels."""
+
+import math
+from collections.abc import Iterable, Sequence
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from predlearn.errors import InputError
+
+
+def as_number(value: Any) -> float | None:
+    """The finite number that ``value`` is or spells, if any."""
+    try:
+        number = float(value)
+    except (TypeError, ValueError):
+        return None
+    return number if math.isfinite(number) else None
+
+
+def spelling(value: Any) -> str:
+    """One text for each value, so that 3 and 3.0 are the same level."""
+    if isinstance(value, Real) and not isinstance(value, bool) and float(value).is_integer():
+        return str(math.trunc(value) if isinstance(value, float) else int(value))  # type: ignore[call-overload]
+    return str(value)
+
+
+def in_order(values: Iterable[Any]) -> list[Any]:
+    """``values`` sorted as numbers if all are numbers, otherwise ignoring case."""
+    listed = list(values)
+    if all(as_number(value) is not None for value in listed):
+        return sorted(listed, key=lambda value: (float(value), str(value)))
+    return sorted(listed, key=lambda value: (str(value).casefold(), str(value)))
+
+
+def positions(values: Iterable[Any], known: Sequence[Any]) -> np.ndarray:
+    """Where each value stands in ``known``, or -1. Text and numbers match by their value."""
+    by_text = {spelling(item): index for index, item in enumerate(known)}
+    by_number: dict[float | None, int] = {}
+    for index, item in enumerate(known):
+        number = as_number(item)
+        # Beyond 2**53 distinct codes round to one float.
+        if number is not None and abs(number) < 2**53:
+            by_number[number] = -1 if number in by_number else index
+    found = [by_text.get(spelling(v), by_number.get(as_number(v), -1)) for v in values]
+    return np.array(found, dtype=np.int64)
+
+
+def learn_classes(y: np.ndarray) -> np.ndarray:
+    """The distinct labels of ``y``, in order; the last is the positive class."""
+    distinct = pd.unique(y)
+    if len(distinct) < 2:
+        raise InputError(
+            f"y has only one class, {spelling(distinct[0])!r}; a classifier needs two or more."
+        )
+    if len(distinct) > 20 and y.dtype.kind == "f" and (distinct % 1 != 0).any():
+        raise InputError(
+            f"Unknown label type: y looks continuous, with {len(distinct)} distinct values, but "
+            "the loss is for classification. Use a regression loss such as 'squared'."
+        )
+    if len(distinct) > 100 and 2 * len(distinct) > len(y):
+        raise InputError(
+            f"y has {len(distinct)} classes in {len(y)} rows. If it is a quantity, use a "
+            "regression loss such as 'squared'."
+        )
+    if y.dtype.kind == "f" and not np.isfinite(distinct).all():
+        raise InputError("y contains infinity, which is no class label.")
+    named = {spelling(label): label for label in distinct}
+    return np.array(in_order(named.values()), dtype=y.dtype)
+
+
+def class_indices(y: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """The position of each label of ``y`` among ``classes``."""
+    codes, distinct = pd.factorize(y)
+    found = positions(distinct, list(classes))
+    if (found < 0).any():
+        label = spelling(distinct[int(found.argmin())])
+        known = ", ".join(map(spelling, classes))
+        raise InputError(f"y has the label {label!r}, which is not among the classes: {known}.")
+    return found[codes]

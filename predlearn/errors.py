@@ -1,0 +1,76 @@
+"""The errors and warnings that predlearn raises, and the checks on single arguments."""
+
+import difflib
+import math
+from collections.abc import Iterable
+from numbers import Integral, Real
+from typing import Any
+
+
+class InputError(ValueError):
+    """A mistake in the user's data, arguments or config."""
+
+
+class InputTypeError(InputError, TypeError):
+    """Input of a type that predlearn cannot use."""
+
+
+class DivergenceError(InputError, FloatingPointError):
+    """The objective stopped being finite, so there is no fit."""
+
+
+class FitWarning(UserWarning):
+    """A fit ended short of its optimum, or has none."""
+
+
+class DataWarning(UserWarning):
+    """The data needed a decision that the user should know of."""
+
+
+def unknown(kind: str, name: object, known: Iterable[object]) -> InputError:
+    """The error for a ``name`` that is not among ``known``; it suggests the nearest one."""
+    options = [str(option) for option in known]
+    folded = {option.casefold(): option for option in options}
+    nearest = difflib.get_close_matches(str(name).casefold(), folded, n=1, cutoff=0.5)
+    hint = f" Did you mean {folded[nearest[0]]!r}?" if nearest else ""
+    listed = ", ".join(options[:30]) + (", ..." if len(options) > 30 else "")
+    return InputError(f"Unknown {kind} {name!r}.{hint} Known: {listed or 'none'}.")
+
+
+def check_keys(kind: str, given: Iterable[object], known: Iterable[str]) -> None:
+    """Refuse the first of ``given`` that is not ``known``."""
+    options = list(known)
+    for key in given:
+        if key not in options:
+            raise unknown(kind, key, options)
+
+
+def check_choice(name: str, value: Any, options: Iterable[str]) -> str:
+    """``value``, if it is one of ``options``."""
+    check_keys(name, [value], options)
+    return str(value)
+
+
+def check_flag(name: str, value: Any) -> bool:
+    """``value``, if it is true or false."""
+    if str(value) not in ("True", "False") or isinstance(value, str):
+        raise InputError(f"{name} must be true or false, not {value!r}.")
+    return bool(value)
+
+
+def check_integer(name: str, value: Any, least: int = 1) -> int:
+    """``value``, if it is a whole number of at least ``least``."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    return int(value)
+
+
+def check_number(name: str, value: Any, *, zero: bool = False, below: float = math.inf) -> float:
+    """``value``, if it is positive (or 0, where ``zero`` allows it) and under ``below``."""
+    if not isinstance(value, bool) and isinstance(value, Real):
+        number = float(value)
+        if (number > 0 or (zero and number == 0)) and number < below:
+            return number
+    lower = "of at least 0" if zero else "above 0"
+    upper = f" and below {below:g}" if math.isfinite(below) else ""
+    raise InputError(f"{name} must be a finite number {lower}{upper}, not {value!r}.")

@@ -1,0 +1,1 @@
+"""Linear algebra on tall matrices, written once for CPU and CUDA."""

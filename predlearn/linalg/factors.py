@@ -1,0 +1,130 @@
+"""Factorizations that say when they cannot be trusted, and the rank of a design."""
+
+from dataclasses import dataclass
+
+import torch
+from scipy.linalg.lapack import dpstrf
+from torch import Tensor
+
+from predlearn.linalg.design import Design
+from predlearn.linalg.threads import map_blocks, product, row_blocks, threads_for
+
+
+@dataclass(frozen=True)
+class Cholesky:
+    """A factor of a symmetric matrix that was first scaled to a unit diagonal."""
+
+    lower: Tensor
+    unit: Tensor
+
+    @classmethod
+    def attempt(cls, matrix: Tensor, jitter: float = 0.0) -> "Cholesky | None":
+        """The factor, or None if ``matrix`` is not numerically positive definite."""
+        diagonal = matrix.diagonal()
+        unit = torch.where(diagonal > 0, diagonal, 1.0).rsqrt().unsqueeze(1)
+        scaled = matrix * unit * unit.T
+        if jitter:
+            scaled.diagonal().add_(jitter)
+        with threads_for(len(matrix)):
+            lower, failed = torch.linalg.cholesky_ex(scaled)
+        return None if failed else cls(lower, unit)
+
+    @classmethod
+    def nearest(cls, matrix: Tensor, jitter: float = 0.0) -> "Cholesky":
+        """The factor of ``matrix`` with as little added to its diagonal as it needs."""
+        while jitter < 1e3:
+            if (factor := cls.attempt(matrix, jitter)) is not None:
+                return factor
+            jitter = max(100 * jitter, 1e-15)
+        identity = torch.eye(len(matrix), dtype=matrix.dtype, device=matrix.device)
+        return cls(identity, torch.ones_like(matrix[:, :1]))
+
+    def solve(self, right: Tensor) -> Tensor:
+        """The solution for right-hand sides (p, c)."""
+        half = torch.linalg.solve_triangular(self.lower, right * self.unit, upper=False)
+        return torch.linalg.solve_triangular(self.lower.T, half, upper=True) * self.unit
+
+    def smallest_eigenvalue(self) -> float:
+        """An estimate for the scaled matrix, by inverse iteration: pivots alone can miss it."""
+        if len(self.lower) == 0:
+            return 1.0
+        probe = torch.arange(1, len(self.lower) + 1).to(self.lower).square().sin().unsqueeze(1)
+        for _ in range(3):
+            probe = self.solve(probe / probe.norm() / self.unit) / self.unit
+        return min(float(1 / probe.norm()), float(self.lower.diagonal().min()) ** 2)
+
+
+def is_well_conditioned(gram: Tensor) -> bool:
+    """Whether the columns behind ``gram`` are independent by a wide margin."""
+    factor = Cholesky.attempt(gram)
+    return factor is not None and factor.smallest_eigenvalue() > 1e-7
+
+
+def triangular_factor(design: Design, weight: Tensor) -> Tensor:
+    """``R`` of the QR factorization of the weighted design, by row blocks."""
+    root = weight.sqrt().unsqueeze(1)
+
+    def visit(rows: slice) -> Tensor:
+        return torch.linalg.qr(design.dense(rows) * root[rows], mode="r").R
+
+    parts = map_blocks(visit, row_blocks(design.matrix, 8 * design.width), design.matrix)
+    return torch.linalg.qr(torch.cat(list(parts)), mode="r").R
+
+
+def independent_columns(design: Design, weight: Tensor, noise: Tensor) -> Tensor:
+    """A mask (p,) of the columns that do not depend on earlier ones.
+
+    ``noise`` (p,) is the rounding error in each column's entries. What remains of a column
+    after the earlier ones is nothing if their rounding can explain it.
+    """
+    if design.rows >= design.width and (
+        is_well_conditioned(_sampled_gram(design, weight))
+        or is_well_conditioned(design.gram(weight))
+    ):
+        return torch.ones_like(noise, dtype=torch.bool)
+    columns, noise = triangular_factor(design, weight).T.cpu(), noise.cpu()
+    capacity = min(columns.shape)
+    basis = columns.new_zeros(capacity, columns.shape[1])
+    upper = columns.new_zeros(capacity, capacity)
+    kept: list[int] = []
+    for index, column in enumerate(columns):
+        rank = len(kept)
+        if rank == capacity:
+            break
+        span = basis[:rank]
+        along = span @ column
+        rest = column - along @ span
+        rest -= (span @ rest) @ span
+        size, length = float(rest.norm()), float(column.norm())
+        if size <= 1e-4 * length:
+            mix = torch.linalg.solve_triangular(upper[:rank, :rank], along[:, None], upper=True)
+            explained = float(noise[index] + mix[:, 0].abs() @ noise[kept])
+            if size <= max(1e-13 * length * (1 + float(mix.abs().sum())), 2 * explained):
+                continue
+        basis[rank], upper[:rank, rank], upper[rank, rank] = rest / size, along, size
+        kept.append(index)
+    mask = torch.zeros(design.width, dtype=torch.bool)
+    mask[kept] = True
+    return mask.to(weight.device)
+
+
+def gram_rank(design: Design, weight: Tensor) -> int:
+    """The design's rank as its Gram matrix shows it, which is to about six digits."""
+    if design.rows < design.width:
+        dense = design.dense()
+        return _pivoted_rank(product(dense, dense.T))
+    if _pivoted_rank(_sampled_gram(design, weight)) == design.width:
+        return design.width
+    return _pivoted_rank(design.gram(weight))
+
+
+def _pivoted_rank(gram: Tensor) -> int:
+    unit = gram.diagonal().clamp_min(1e-300).rsqrt()
+    scaled = (gram * unit * unit[:, None]).cpu().numpy()
+    return int(dpstrf(scaled, tol=1e-12)[2]) if len(gram) else 0
+
+
+def _sampled_gram(design: Design, weight: Tensor) -> Tensor:
+    """Columns that are independent on some rows are independent on all."""
+    rows = slice(None, None, max(1, design.rows // (3 * design.width + 50)))
+    return Design(design.dense(rows)).gram(weight[rows])

@@ -1,0 +1,55 @@
+"""Means and spreads that stay right under large offsets."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from predlearn.linalg.threads import column_squares, map_blocks, product, row_blocks, sum_blocks
+
+EPSILON = torch.finfo(torch.float64).eps
+
+
+def column_moments(matrix: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+    """The mean and standard deviation of each column; ``weight`` (n,) sums to 1.
+
+    A column that is constant up to rounding gets a deviation of exactly 0, and one that holds a
+    NaN or an infinity gets a mean that is not finite.
+    """
+    blocks = row_blocks(matrix)
+
+    def moments(shift: Tensor | None = None, unit: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        def visit(rows: slice) -> Tensor:
+            block = matrix[rows] if shift is None else (matrix[rows] - shift).div_(unit)
+            with np.errstate(all="ignore"):
+                sums = product(block.T, weight[rows]), column_squares(block, weight[rows])
+            return torch.stack(sums)
+
+        mean, square = sum_blocks(visit, blocks, matrix)
+        return mean, square - mean.square()
+
+    mean, variance = moments()
+    extreme = (variance > 1e200) | (variance < 1e-200) | variance.isnan()
+    if not (mean.isfinite() & (extreme | (variance < 1e-2 * mean.square()))).any():
+        return mean, variance.sqrt()
+    unit = torch.ones_like(mean)
+    if extreme.any():
+        sizes = map_blocks(lambda rows: matrix[rows].abs().amax(0), blocks, matrix)
+        unit = torch.stack(list(sizes)).amax(0).clamp_min(1e-300)
+    correction, variance = moments(mean, unit)
+    deviation = variance.clamp_min(0).sqrt() * unit
+    mean = mean + correction * unit
+    return mean, deviation.masked_fill(deviation <= 2 * EPSILON * mean.abs(), 0.0)
+
+
+def weighted_median(values: Tensor, weight: Tensor) -> Tensor:
+    """The value with half of the weight on either side."""
+    ordered, order = values.sort()
+    mass = weight[order].cumsum(0)
+    halves = mass[-1] * mass.new_tensor([0.5 - 1e-9, 0.5 + 1e-9])
+    return ordered[torch.searchsorted(mass, halves)].mean()
+
+
+def robust_deviation(residual: Tensor, weight: Tensor) -> float:
+    """The SD of a normal sample with these absolute residuals; outliers barely move it."""
+    size = residual.abs()
+    return 1.4826 * float(weighted_median(size, weight)) or float(size @ weight / weight.sum())

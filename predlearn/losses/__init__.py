@@ -1,0 +1,61 @@
+"""Losses: modules that give one value for each row's score and target."""
+
+import copy
+from typing import Any
+
+from torch import nn
+
+from predlearn.components import Family
+from predlearn.losses.base import Loss, ResidualLoss, SuppliedLoss
+from predlearn.losses.classification import (
+    Hinge,
+    Logistic,
+    Probit,
+    SmoothZeroOne,
+    SquaredMargin,
+    ZeroOne,
+)
+from predlearn.losses.margin import ClassLoss, MarginLoss
+from predlearn.losses.regression import Absolute, Huber, Quantile, Squared
+
+__all__ = [
+    "Absolute",
+    "ClassLoss",
+    "Hinge",
+    "Huber",
+    "Logistic",
+    "Loss",
+    "MarginLoss",
+    "Probit",
+    "Quantile",
+    "ResidualLoss",
+    "SmoothZeroOne",
+    "Squared",
+    "SquaredMargin",
+    "ZeroOne",
+]
+
+FAMILY: Family[Loss] = Family(
+    "loss",
+    {
+        "squared": Squared,
+        "absolute": Absolute,
+        "huber": Huber,
+        "quantile": Quantile,
+        "logistic": Logistic,
+        "probit": Probit,
+        "hinge": Hinge,
+        "squared_margin": SquaredMargin,
+        "smooth_zero_one": SmoothZeroOne,
+        "zero_one": ZeroOne,
+    },
+    aliases={"l2": "squared", "l1": "absolute"},
+)
+
+
+def resolve(spec: Any) -> Loss:
+    """A new loss for a name, a mapping or a module."""
+    if not isinstance(spec, nn.Module):
+        return FAMILY.create(spec)
+    module = copy.deepcopy(spec)
+    return module if isinstance(module, Loss) else SuppliedLoss(module)

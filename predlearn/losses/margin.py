@@ -1,0 +1,165 @@
+"""Classification losses in general: margins for two classes, and reductions for more."""
+
+import itertools
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from predlearn.errors import InputError
+from predlearn.losses.base import Loss, check_shapes
+
+STRATEGIES = ("auto", "softmax", "ovr", "ovo")
+
+
+class ClassLoss(Loss):
+    """A loss that also says how scores become classes and, where it can, probabilities."""
+
+    #: How more than two classes are handled.
+    strategy = "auto"
+    classes = 2
+
+    def targets(self, index: Tensor) -> Tensor:
+        """What ``forward`` takes as ``y`` for these class indices."""
+        return index
+
+    def class_scores(self, score: Tensor) -> Tensor:
+        """One score for each class (n, classes); for two classes, one in all (n,)."""
+        return score
+
+    def decide(self, score: Tensor) -> Tensor:
+        """The predicted class index (n,). Ties go to the earlier class."""
+        return self.class_scores(score).argmax(-1)
+
+    def log_probabilities(self, score: Tensor) -> Tensor | None:
+        """Each class's log-probability (n, classes), or None if the loss defines none."""
+        return None
+
+    def score_units(self, y: Tensor, weight: Tensor) -> tuple[float, float]:
+        return 0.0, 1.0
+
+
+class MarginLoss(ClassLoss):
+    """A classification loss written in ``margin = y * score``, for labels -1 and +1.
+
+    Scores of shape (n, classes) against class indices (n,) give its multiclass form.
+
+    >>> class Exponential(MarginLoss):
+    ...     convex = smooth = unbounded_margin = True
+    ...     def of_margin(self, margin):
+    ...         return torch.exp(-margin)
+    """
+
+    def of_margin(self, margin: Tensor) -> Tensor:
+        """The loss of each margin."""
+        raise NotImplementedError
+
+    def log_probability(self, margin: Tensor) -> Tensor | None:
+        """The log-probability of a label with this margin, or None if the loss defines none."""
+        return None
+
+    def forward(self, score: Tensor, y: Tensor) -> Tensor:
+        if score.ndim == y.ndim + 1 and score.shape[-1] > 1:
+            return self.multiclass(score.shape[-1], "auto")(score, y.long())
+        check_shapes(score, y)
+        return self.of_margin(y * score)
+
+    def for_classes(self, classes: int, strategy: str = "auto") -> ClassLoss:
+        """This loss for that many classes."""
+        return self if classes == 2 else self.multiclass(classes, strategy)
+
+    def multiclass(self, classes: int, strategy: str) -> ClassLoss:
+        """The form with several scores per row."""
+        if strategy == "softmax":
+            raise InputError(
+                f"multiclass='softmax' needs the logistic loss; {self} takes 'ovr' or 'ovo'."
+            )
+        return Reduction(self, classes, "ovo" if strategy == "ovo" else "ovr")
+
+    def targets(self, index: Tensor) -> Tensor:
+        return 2 * index.double() - 1
+
+    def decide(self, score: Tensor) -> Tensor:
+        return (score > 0).long()
+
+    def log_probabilities(self, score: Tensor) -> Tensor | None:
+        return self.log_probability(torch.stack([-score, score], dim=-1))
+
+
+class Reduction(ClassLoss):
+    """The sum of a margin loss over binary problems: each class against the rest, or each pair.
+
+    ``code`` (classes, outputs) is each class's label in each problem, and 0 where it sits out.
+    """
+
+    code: Tensor
+
+    def __init__(self, binary: MarginLoss, classes: int, strategy: str) -> None:
+        super().__init__()
+        self.binary, self.classes, self.strategy = binary, classes, strategy
+        self.convex, self.smooth = binary.convex, binary.smooth
+        identity = torch.eye(classes, dtype=torch.float64)
+        code = 2 * identity - 1
+        if strategy == "ovo":
+            pairs = itertools.combinations(identity, 2)
+            code = torch.stack([later - earlier for earlier, later in pairs], dim=1)
+        self.register_buffer("code", code, persistent=False)
+        self.outputs = code.shape[1]
+
+    def forward(self, score: Tensor, y: Tensor) -> Tensor:
+        label = self.code.to(score)[y]
+        check_shapes(score, label)
+        return (self.binary.of_margin(label * score) * label.abs()).sum(-1)
+
+    def warm_up(self) -> list[Loss]:
+        easier = [loss for loss in self.binary.warm_up() if isinstance(loss, MarginLoss)]
+        return [Reduction(loss, self.classes, self.strategy) for loss in easier]
+
+    def class_scores(self, score: Tensor) -> Tensor:
+        if self.strategy == "ovr":
+            return score
+        code = self.code.to(score)
+        later_wins = (score > 0).to(score)
+        votes = later_wins @ (code > 0).to(score).T + (1 - later_wins) @ (code < 0).to(score).T
+        # Summed margins break ties, and are squeezed so that they never outweigh a vote.
+        return votes + F.softsign(score @ code.T) / 3
+
+    def log_probabilities(self, score: Tensor) -> Tensor | None:
+        against_rest = self.binary.log_probability(score) if self.strategy == "ovr" else None
+        return None if against_rest is None else against_rest.log_softmax(-1)
+
+
+class Softmax(ClassLoss):
+    """``-log softmax(score)[y]``, for scores (..., n, classes) and class indices (..., n)."""
+
+    convex = True
+    smooth = True
+    unbounded_margin = True
+    relative_scores = True
+    strategy = "softmax"
+
+    def __init__(self, classes: int) -> None:
+        super().__init__()
+        self.classes = self.outputs = classes
+
+    def forward(self, score: Tensor, y: Tensor) -> Tensor:
+        check_shapes(score[..., 0], y)
+        return -score.log_softmax(-1).gather(-1, y.unsqueeze(-1)).squeeze(-1)
+
+    def value_and_slope(self, score: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        # With classes along the first axis, the reductions run over long contiguous rows.
+        shifted = score.T.clone(memory_format=torch.contiguous_format)
+        shifted -= shifted.amax(0)
+        own = y.unsqueeze(0)
+        own_score = shifted.gather(0, own)[0]
+        total = shifted.exp_().sum(0)
+        slope = shifted.div_(total).scatter_(0, own, -1.0, reduce="add")
+        return total.log_().sub_(own_score), slope.T
+
+    def derivatives(self, score: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        """The slopes, and ``p`` (n, classes) for a row's curvature ``diag(p) - outer(p, p)``."""
+        slope = self.value_and_slope(score, y)[1]
+        return slope, slope.scatter(1, y.unsqueeze(1), 1.0, reduce="add").clamp_min_(0)
+
+    def log_probabilities(self, score: Tensor) -> Tensor:
+        return score.log_softmax(-1)
