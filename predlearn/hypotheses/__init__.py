@@ -1,0 +1,56 @@
+"""Hypotheses: modules that map features to scores."""
+
+import copy
+from typing import Any
+
+from torch import nn
+
+from predlearn.components import Family
+from predlearn.hypotheses.base import Hypothesis, Task
+from predlearn.hypotheses.basis import Basis
+from predlearn.hypotheses.conv import ConvResNet
+from predlearn.hypotheses.kernel import Kernel
+from predlearn.hypotheses.linear import FeatureMap, Linear
+from predlearn.hypotheses.networks import MLP, Perceptron, ResNet
+from predlearn.hypotheses.polynomial import Polynomial
+from predlearn.hypotheses.spline import Spline
+from predlearn.hypotheses.supplied import Supplied
+
+__all__ = [
+    "MLP",
+    "Basis",
+    "ConvResNet",
+    "FeatureMap",
+    "Hypothesis",
+    "Kernel",
+    "Linear",
+    "Perceptron",
+    "Polynomial",
+    "ResNet",
+    "Spline",
+    "Supplied",
+    "Task",
+]
+
+FAMILY: Family[Hypothesis] = Family(
+    "hypothesis",
+    {
+        "linear": Linear,
+        "polynomial": Polynomial,
+        "basis": Basis,
+        "spline": Spline,
+        "kernel": Kernel,
+        "perceptron": Perceptron,
+        "mlp": MLP,
+        "resnet": ResNet,
+        "conv_resnet": ConvResNet,
+    },
+)
+
+
+def resolve(spec: Any) -> Hypothesis:
+    """A new hypothesis for a name, a mapping or a module."""
+    if not isinstance(spec, nn.Module):
+        return FAMILY.create(spec)
+    module = copy.deepcopy(spec)
+    return module if isinstance(module, Hypothesis) else Supplied(module)

@@ -1,0 +1,134 @@
+"""A convolutional residual network for images."""
+
+import torch
+from torch import Tensor, nn
+
+from predlearn.data.features import Feature, Features
+from predlearn.errors import InputError, check_flag, check_integer, check_number
+from predlearn.hypotheses.base import Task
+from predlearn.hypotheses.recipe import Pace, Recipe
+from predlearn.hypotheses.trained import Trained, input_moments, seeded
+
+_EPOCHS = 30
+_BATCH = 128
+#: The stem's stride brings the longer side down to about this many pixels.
+_WORKING_SIDE = 16
+_PREDICTED_PIXELS = 2**18
+
+
+def _convolution(inputs: int, outputs: int, pool: bool = False) -> nn.Sequential:
+    layers: list[nn.Module] = [nn.Conv2d(inputs, outputs, 3, padding=1, bias=False)]
+    layers += [nn.MaxPool2d(2, ceil_mode=True)] * pool
+    return nn.Sequential(*layers, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
+
+
+class Residual(nn.Module):
+    """``x + convolution(x)``."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.branch = _convolution(channels, channels)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + self.branch(x)
+
+
+class ConvResNet(Trained):
+    """Three stages of ``width``, 2 and 4 times ``width`` channels, of ``depth`` residual layers.
+
+    Training moves each image by up to ``shift`` of its side and, with ``flip``, mirrors half of
+    them; a prediction then averages an image and its mirror image. ``stride`` is the stem's.
+    """
+
+    center: Tensor
+    scale: Tensor
+    offset: Tensor
+    amplitude: Tensor
+
+    def __init__(
+        self,
+        width: int = 32,
+        depth: int = 1,
+        shift: float = 0.1,
+        flip: bool = True,
+        stride: int | None = None,
+        decay: float = 0.2,
+        mixed_precision: bool = True,
+    ) -> None:
+        super().__init__()
+        self.width, self.depth = check_integer("width", width), check_integer("depth", depth)
+        self.shift = check_number("shift", shift, zero=True, below=0.5)
+        self.flip = check_flag("flip", flip)
+        self.stride = None if stride is None else check_integer("stride", stride)
+        self.settings = Recipe(decay=decay, mixed_precision=mixed_precision)
+        self.decay, self.mixed_precision = self.settings.decay, self.settings.mixed_precision
+
+    def allocate(self, columns: list[Feature], outputs: int) -> None:
+        with seeded(0):
+            self._create_layers(3, outputs)
+
+    def _create_layers(self, channels: int, outputs: int) -> None:
+        stride, width = self.stride or 1, self.width
+        stem = nn.Conv2d(channels, width, stride + 2, stride, padding=1, bias=False)
+        layers: list[nn.Module] = [stem, nn.BatchNorm2d(width), nn.ReLU(inplace=True)]
+        for stage in range(3):
+            if stage:
+                layers.append(_convolution(width, 2 * width, pool=True))
+                width *= 2
+            layers += [Residual(width) for _ in range(self.depth)]
+        self.body = nn.Sequential(*layers).float()
+        self.head = nn.Linear(width, outputs, dtype=torch.float32)
+        nn.init.zeros_(self.head.weight)
+        for layer in self.body.modules():
+            if isinstance(layer, nn.Conv2d):
+                layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last)
+        for name in ("center", "scale", "offset", "amplitude"):
+            self.register_buffer(name, torch.zeros(0))
+
+    def build(self, features: Features, task: Task) -> None:
+        if features.x.ndim != 4:
+            raise InputError(
+                "conv_resnet needs images: a folder of them, or X of shape (n, height, width) or "
+                "(n, channels, height, width). For a table, try resnet."
+            )
+        sides = features.x.shape[2:]
+        self.stride = self.stride or max(1, min(max(sides) // _WORKING_SIDE, min(sides)))
+        with seeded(task.seed):
+            self._create_layers(features.x.shape[1], task.loss.outputs)
+        self.center, self.scale = input_moments(features)
+        self.offset, self.amplitude = torch.tensor(task.units, dtype=torch.float64).unbind()
+
+    def pace(self, rows: int) -> Pace:
+        return Pace(max(200, _EPOCHS * -(-rows // _BATCH)), min(_BATCH, max(16, rows // 8)), 0.005)
+
+    def augment(self, x: Tensor) -> Tensor:
+        count, channels, height, width = x.shape
+        rows, columns = (self._shifted(count, side, x.device) for side in (height, width))
+        if self.flip:
+            mirrored = torch.rand(count, 1, device=x.device) < 0.5
+            columns = torch.where(mirrored, columns.flip(1), columns)
+        pixels = (rows.unsqueeze(2) * width + columns.unsqueeze(1)).view(count, 1, -1)
+        return x.flatten(2).gather(2, pixels.expand(-1, channels, -1)).view(x.shape)
+
+    def _shifted(self, count: int, side: int, device: torch.device) -> Tensor:
+        """Where each of ``count`` images reads its pixels along one side, reflected at the ends."""
+        reach = min(round(self.shift * side), side - 1)
+        move = torch.randint(-reach, reach + 1, (count, 1), device=device)
+        return side - 1 - (side - 1 - (torch.arange(side, device=device) + move).abs()).abs()
+
+    def forward(self, x: Tensor) -> Tensor:
+        dtype = self.head.weight.dtype
+        z = (x - self.center.to(dtype)).to(dtype) / self.scale.to(dtype)
+        output = self._output(z)
+        if self.flip and not self.training:
+            output = (output + self._output(z.flip(3))) / 2
+        return torch.addcmul(self.offset, self.amplitude, output.double()).squeeze(1)
+
+    def _output(self, z: Tensor) -> Tensor:
+        pooled = self.body(z.contiguous(memory_format=torch.channels_last)).mean((2, 3))
+        with torch.autocast(z.device.type, enabled=False):
+            return self.head(pooled.to(z.dtype))
+
+    def scores(self, x: Tensor) -> Tensor:
+        blocks = x.split(max(1, _PREDICTED_PIXELS // x.shape[2:].numel()))
+        return torch.cat([Trained.scores(self, block) for block in blocks])

@@ -1,0 +1,94 @@
+"""Named sets of choices that make a network accurate without tuning."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from predlearn.errors import (
+    InputError,
+    check_choice,
+    check_flag,
+    check_integer,
+    check_keys,
+    check_number,
+)
+
+SCHEDULES = ("linear", "cubic", "constant")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The parts of a recipe. A value of 0 or false switches a part off."""
+
+    #: Quantile bins of the piecewise-linear encoding that accompanies each number.
+    bins: int = 0
+    #: Whether z-scores are squeezed smoothly into (-3, 3).
+    clip: bool = False
+    #: Columns with more levels than this are looked up in an embedding, not one-hot encoded.
+    embed_above: int = 0
+    #: How hard a learnable scale for each input is pulled towards 0.
+    selection: float = 0.0
+    #: Whether the output is centred and scaled to the target's units.
+    scale_target: bool = True
+    #: Networks whose scores are averaged.
+    members: int = 1
+    #: The share of the rows on which each member picks its best state.
+    validation: float = 0.0
+    #: AdamW's decoupled weight decay, which is no part of the objective.
+    decay: float = 0.0
+    #: The share of the steps over which a moving average of the weights is taken.
+    averaging: float = 0.0
+    schedule: str = "linear"
+    #: Whether large products are trained in bfloat16, on hardware that has it.
+    mixed_precision: bool = False
+
+    def __post_init__(self) -> None:
+        checked = {
+            "bins": check_integer("bins", self.bins or 0, 0),
+            "clip": check_flag("clip", self.clip),
+            "embed_above": check_integer("embed_above", self.embed_above or 0, 0),
+            "selection": check_number("selection", self.selection or 0, zero=True),
+            "scale_target": check_flag("scale_target", self.scale_target),
+            "members": check_integer("members", self.members),
+            "validation": check_number("validation", self.validation or 0, zero=True, below=0.51),
+            "decay": check_number("decay", self.decay or 0, zero=True),
+            "averaging": check_number("averaging", self.averaging or 0, zero=True, below=1.0),
+            "schedule": check_choice("schedule", self.schedule or "constant", SCHEDULES),
+            "mixed_precision": check_flag("mixed_precision", self.mixed_precision),
+        }
+        vars(self).update(checked)
+
+
+RECIPES = {
+    "plain": Recipe(),
+    "tabular": Recipe(
+        bins=16,
+        clip=True,
+        embed_above=16,
+        selection=1.0,
+        members=5,
+        validation=0.2,
+        decay=0.3,
+        averaging=0.05,
+        mixed_precision=True,
+    ),
+}
+
+
+def resolve_recipe(spec: Any) -> Recipe:
+    """The recipe for a name, or for ``{part: value}`` changes to the tabular one."""
+    if isinstance(spec, str):
+        return RECIPES[check_choice("recipe", spec, RECIPES)]
+    if not isinstance(spec, Mapping):
+        raise InputError(f"A recipe is 'tabular', 'plain' or {{part: value}}, not {spec!r}.")
+    check_keys("part of the recipe", spec, asdict(RECIPES["tabular"]))
+    return replace(RECIPES["tabular"], **spec)
+
+
+@dataclass(frozen=True)
+class Pace:
+    """How long and how fast a hypothesis asks to be trained."""
+
+    steps: int
+    batch_size: int
+    lr: float

@@ -1,0 +1,111 @@
+"""How a network sees the columns of a table."""
+
+import torch
+from torch import Tensor, nn
+
+from predlearn.data.features import Features
+from predlearn.hypotheses.recipe import Recipe
+
+_CLIP = 3.0
+#: Wide tables get fewer bins, so that all of them together stay under this number.
+_ALL_BINS = 512
+_QUANTILE_ROWS = 50_000
+
+
+class TableInputs(nn.Module):
+    """Maps features (n, d) to z-scores, bins, one-hot levels and, last, rows of an embedding.
+
+    Bins and levels are centred on the training rows, and an unseen level is that centre.
+    """
+
+    number: Tensor
+    center: Tensor
+    scale: Tensor
+    binned: Tensor
+    bin_low: Tensor
+    bin_width: Tensor
+    bin_center: Tensor
+    coded: Tensor
+    level: Tensor
+    share: Tensor
+    embedded: Tensor
+    #: Each embedded column's first row in the embedding, which stands for an unseen level.
+    first_row: Tensor
+    row_share: Tensor
+
+    def __init__(self, recipe: Recipe) -> None:
+        super().__init__()
+        self.recipe = recipe
+        for name in TableInputs.__annotations__:
+            self.register_buffer(name, torch.zeros(0))
+
+    @property
+    def source(self) -> Tensor:
+        """The feature behind each input that is not an embedding's row."""
+        return torch.cat([self.number, self.binned, self.coded])
+
+    def learn(self, features: Features) -> None:
+        """Take scales, bin edges and shares of levels from the training rows."""
+        x, weight = features.x.flatten(1), features.weight
+        levels = torch.tensor([column.levels for column in features.columns])
+        self.number = (levels == 0).nonzero()[:, 0]
+        self.center, self.scale = features.mean[self.number], features.scale[self.number]
+        # What never varied in training has untrained weights, so it must not reach them.
+        self.scale = self.scale.masked_fill(features.deviation[self.number] == 0, torch.inf)
+        self._learn_bins(x, weight)
+
+        many = levels > (self.recipe.embed_above or torch.inf)
+        few = ((levels > 0) & ~many).nonzero()[:, 0]
+        self.embedded = many.nonzero()[:, 0]
+
+        def shares(columns: Tensor, unseen: int) -> Tensor:
+            counts = [
+                (x[:, j].long() + unseen).bincount(weight, int(levels[j]) + unseen) for j in columns
+            ]
+            return torch.cat([weight[:0], *counts])
+
+        self.coded = few.repeat_interleave(levels[few])
+        self.level = torch.cat([few[:0], *(torch.arange(count) for count in levels[few].tolist())])
+        self.share, self.row_share = shares(few, 0), shares(self.embedded, 1)
+        sizes = levels[self.embedded] + 1
+        self.first_row = sizes.cumsum(0) - sizes
+
+    def _learn_bins(self, x: Tensor, weight: Tensor) -> None:
+        bins = min(self.recipe.bins, _ALL_BINS // max(1, len(self.number)))
+        if len(x) > _QUANTILE_ROWS:
+            rows = torch.randperm(len(x), generator=torch.Generator().manual_seed(0))
+            x, weight = x[rows[:_QUANTILE_ROWS]], weight[rows[:_QUANTILE_ROWS]]
+        weight = weight / weight.sum()
+        empty = weight[:0]
+        parts = [(self.number[:0], empty, empty)]
+        for column in self.number.tolist() if bins > 1 else []:
+            edges = _bin_edges(x[:, column].double(), weight, bins)
+            if len(edges) > 2:
+                parts.append((torch.full((len(edges) - 1,), column), edges[:-1], edges.diff()))
+        self.binned, self.bin_low, self.bin_width = map(torch.cat, zip(*parts, strict=True))
+        self.bin_center = weight @ self._filled(x)
+
+    def _filled(self, x: Tensor) -> Tensor:
+        return ((x.index_select(1, self.binned) - self.bin_low) / self.bin_width).clamp(0, 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = x.flatten(1).double()
+        z = (x.index_select(1, self.number) - self.center) / self.scale
+        if self.recipe.clip:
+            z = z.clamp(-1e9, 1e9)
+            z = z * (1 + (z / _CLIP).square()).rsqrt()
+        code = x.index_select(1, self.coded)
+        hot = ((code == self.level).double() - self.share) * (code >= 0)
+        rows = x.index_select(1, self.embedded) + 1 + self.first_row
+        return torch.cat([z, self._filled(x) - self.bin_center, hot, rows], dim=1)
+
+
+def _bin_edges(values: Tensor, weight: Tensor, bins: int) -> Tensor:
+    """Weighted quantiles; or every distinct value, if there are no more of them than edges."""
+    distinct, place = values.unique(return_inverse=True)
+    if len(distinct) <= bins + 1:
+        return distinct
+    mass = place.bincount(weight).cumsum(0)
+    # The shift keeps rounding in the weights from deciding between two values.
+    inner = torch.searchsorted(mass, torch.arange(1, bins, dtype=mass.dtype) / bins - 1e-9)
+    return torch.cat([distinct[:1], distinct[inner], distinct[-1:]]).unique()

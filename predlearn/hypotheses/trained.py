@@ -1,0 +1,54 @@
+"""Hypotheses that no exact solver takes, and what they ask of the trainer."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from predlearn.data.features import Features
+from predlearn.hypotheses.base import Hypothesis
+from predlearn.hypotheses.recipe import Pace, Recipe
+
+
+class Trained(Hypothesis):
+    """A hypothesis with its own ``settings`` and ``pace`` for gradient descent."""
+
+    settings = Recipe()
+
+    def pace(self, rows: int) -> Pace:
+        """The default budget for this many training rows."""
+        return default_pace(rows)
+
+    def augment(self, x: Tensor) -> Tensor:
+        """A batch of training rows, changed at random in ways that keep their targets."""
+        return x
+
+
+def default_pace(rows: int) -> Pace:
+    """A budget for a module of which nothing is known."""
+    return Pace(steps=max(1500, rows // 8), batch_size=256, lr=0.01)
+
+
+def input_moments(features: Features) -> tuple[Tensor, Tensor]:
+    """What standardizes ``features.x``: for each column of a table, or each channel of images."""
+    if features.x.ndim == 2:
+        return features.mean.masked_fill(features.indicator, 0.0), features.scale.clone()
+    shape = (features.x.shape[1], -1)
+    mean, deviation = features.mean.view(shape), features.deviation.view(shape)
+    spread = (deviation.square().mean(1) + mean.var(1, correction=0)).sqrt()
+    return mean.mean(1).view(-1, 1, 1), spread.masked_fill(spread == 0, 1.0).view(-1, 1, 1)
+
+
+def mixed_seed(*parts: int) -> int:
+    """One seed for several numbers, unrelated to that for any others."""
+    return int(np.random.SeedSequence([len(parts), *parts]).generate_state(1)[0])
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Seed torch's CPU generator for code that takes no other, and restore it afterwards."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield

@@ -1,0 +1,1 @@
+"""Gradient descent in a Lightning ``Trainer``, for any objective and for many at once."""

@@ -1,0 +1,100 @@
+"""Hypotheses that are not stacks, presented to the trainer as stacks of one."""
+
+from collections.abc import Hashable
+
+import torch
+from torch import Tensor, nn
+
+from predlearn.hypotheses import FeatureMap, Hypothesis
+from predlearn.hypotheses.stacks import Stack
+from predlearn.objective import LinearObjective
+
+#: Above this many columns, factoring the Gram matrix would cost more than it saves.
+_MOST_WHITENED = 4096
+
+
+class Alone(Stack):
+    """Any hypothesis, trained through its own ``forward``."""
+
+    def __init__(self, hypothesis: Hypothesis) -> None:
+        super().__init__(1)
+        self.hypothesis = hypothesis
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.hypothesis(x[0]).double().reshape(1, x.shape[1], -1)
+
+    def penalized(self) -> Tensor:
+        return self.hypothesis.penalized().unsqueeze(0)
+
+    def decayed(self) -> list[nn.Parameter]:
+        return [parameter for parameter in self.parameters() if parameter.ndim > 1]
+
+    def set_precision(self, dtype: torch.dtype) -> None:
+        if dtype == torch.float64:
+            self.hypothesis.double()
+
+
+class Whitened(Stack):
+    """A hypothesis that is linear in its parameters, in coordinates of even curvature.
+
+    Gradient descent then needs as few steps for correlated features as for independent ones.
+    """
+
+    #: Turns these coordinates into the design's parameters, and into the penalized weights.
+    basis: Tensor
+    to_weights: Tensor
+
+    def __init__(
+        self,
+        hypothesis: FeatureMap,
+        problem: LinearObjective,
+        units: tuple[float, float],
+        null: float,
+    ) -> None:
+        center, scale = units
+        super().__init__(1, (center if problem.coordinates.intercept else 0.0, scale))
+        if not problem.coordinates.intercept:
+            self.scale += abs(center)
+        basis = _whitening(problem, float(self.scale), null)
+        weights = hypothesis.weights_of(problem.coordinates.lift(basis) * self.scale[0])
+        self.register_buffer("basis", basis.unsqueeze(0))
+        self.register_buffer("to_weights", weights.reshape(1, len(weights), len(basis)))
+        self.position = nn.Parameter(problem.zeros().unsqueeze(0))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.in_units(torch.bmm(x, self.position))
+
+    def penalized(self) -> Tensor:
+        return torch.bmm(self.to_weights, self.position).squeeze(2)
+
+    def theta(self) -> Tensor:
+        """The design's parameters (p, c)."""
+        theta = (self.scale * self.basis @ self.position.detach())[0]
+        theta[:1] += self.center[0]
+        return theta
+
+    def kind(self) -> Hashable:
+        return Whitened, self.position.shape[1:], self.to_weights.shape[1:]
+
+    def set_precision(self, dtype: torch.dtype) -> None:
+        """Stay in float64."""
+
+
+def _whitening(problem: LinearObjective, scale: float, null: float) -> Tensor:
+    """A matrix (p, p) under which the Gram matrix, plus the penalty's stiffness, is the identity."""
+    stiffness = 1e-3 * (problem.coordinates.unit > 0).double()
+    if problem.penalty.form() is not None:
+        shrinkage = problem.shrinkage
+        pull = shrinkage.absolute[:, 0]
+        if shrinkage.norms is not None:
+            pull = pull + shrinkage.norms[shrinkage.group] * shrinkage.unit[:, 0]
+        # A kink has no curvature, but a steep one needs short steps just as well.
+        pull = pull * scale / null
+        stiffness = shrinkage.quadratic[:, 0] * scale**2 / null + pull * (pull + 0.1)
+    if problem.design.width > _MOST_WHITENED:
+        return torch.diag((problem.design.width**0.5 + stiffness).rsqrt())
+    curvature = problem.gram() + torch.diag(stiffness)
+    size = curvature.diagonal().clamp_min(1e-300).rsqrt()
+    values, vectors = torch.linalg.eigh(curvature * size * size.unsqueeze(1))
+    # The symmetric root stays closest to the original axes, along which a lasso has its kinks.
+    return size.unsqueeze(1) * (vectors * values.clamp_min(1e-14).rsqrt()) @ vectors.T

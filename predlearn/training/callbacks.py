@@ -1,0 +1,73 @@
+"""The trainer's own callbacks, neither of which needs to see every step."""
+
+import hashlib
+import os
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning.pytorch import Callback, Trainer
+from rich.console import Console
+from rich.progress import Progress
+
+from predlearn.training.stacked import StackedERM
+
+_QUIET_SECONDS = 2.0
+#: Saving takes at most about this share of the time.
+_SAVING_SHARE = 0.05
+
+
+class LateProgress(Callback):
+    """A progress bar on standard error, once a fit has shown itself to be long."""
+
+    def __init__(self) -> None:
+        self.bar: Progress | None = None
+
+    def on_train_start(self, trainer: Trainer, module: Any) -> None:
+        self.start = time.monotonic()
+
+    def on_train_batch_end(self, trainer: Trainer, module: Any, *arguments: Any) -> None:
+        if time.monotonic() - self.start < _QUIET_SECONDS or not trainer.is_global_zero:
+            return
+        if self.bar is None:
+            self.bar = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
+            self.task = self.bar.add_task("Training", total=module.plan.epochs * module.plan.steps)
+            self.bar.start()
+        self.bar.update(self.task, completed=module.step_number())
+
+    def on_train_end(self, *arguments: Any) -> None:
+        if self.bar is not None:
+            self.bar.stop()
+
+    on_exception = on_train_end
+
+
+class Resumable(Callback):
+    """Writes a checkpoint at the ends of epochs, in a file that is named after the fit.
+
+    The name is a digest of the data, the starting weights and the plan, so that a fit can only
+    ever resume from itself, and the folds of a study can share a folder.
+    """
+
+    def __init__(self, folder: str | os.PathLike[str], module: StackedERM, settings: str) -> None:
+        rows = module.rows
+        described = (module.plan, module.loss, module.penalties, rows.seeds, settings)
+        digest = hashlib.sha256(repr(described).encode())
+        state = [v for v in module.state_dict().values() if isinstance(v, torch.Tensor)]
+        for tensor in [rows.x, rows.y, rows.weight, rows.held, *state]:
+            digest.update(tensor.flatten().contiguous().view(torch.uint8).numpy())
+        self.path = Path(folder).expanduser().resolve() / f"{digest.hexdigest()[:20]}.ckpt"
+        self.due = 0.0
+
+    def after_tracking(self, trainer: Trainer) -> None:
+        """Save, once the module has finished its own work on this epoch."""
+        start = time.monotonic()
+        last = trainer.should_stop or trainer.current_epoch + 1 == trainer.max_epochs
+        if not trainer.strategy.broadcast(last or start >= self.due):
+            return
+        partial = self.path.with_suffix(".partial")
+        trainer.save_checkpoint(partial, weights_only=False)
+        if trainer.is_global_zero:
+            partial.replace(self.path)
+        self.due = start + (time.monotonic() - start) / _SAVING_SHARE

@@ -1,0 +1,100 @@
+"""Solving objectives by training: which go together, and what comes of each."""
+
+import time
+from collections.abc import Hashable, Sequence
+from contextlib import nullcontext
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+
+from predlearn.hypotheses.stacks import hand_back
+from predlearn.linalg.threads import single_threaded
+from predlearn.objective import Objective
+from predlearn.solvers.base import Result, choose_device
+from predlearn.training.jobs import Job, make_job
+from predlearn.training.session import run
+from predlearn.training.stacked import StackedERM
+from predlearn.training.tracking import Tracker
+
+if TYPE_CHECKING:
+    from predlearn.solvers.lightning import Lightning
+
+#: Entries of one stacked batch. On a CPU, larger ones fall out of the cache.
+_BATCH_ENTRIES = {"cpu": 2**20, "cuda": 2**26}
+_DATA_ENTRIES = 2**28
+#: Below this many products in a job's step, further threads only get in each other's way.
+_THREADED_WORK = 2**26
+_GPU_WORK = 2**20
+
+
+def train(objectives: Sequence[Objective], solver: "Lightning", device: str) -> list[Result]:
+    """Train each objective's hypothesis in place."""
+    with single_threaded():
+        jobs = [make_job(objective, solver) for objective in objectives]
+    place = choose_device(device, sum(map(_work, jobs)) >= _GPU_WORK)
+    results: dict[Job, Result] = {}
+    for stack in _stacks(jobs, place, solver.stackable()):
+        with nullcontext() if _work(stack[0]) >= _THREADED_WORK else single_threaded():
+            results.update(zip(stack, _train_stack(stack, solver, place), strict=True))
+    return [results[job] for job in jobs]
+
+
+def _work(job: Job) -> int:
+    weights = sum(parameter.numel() for parameter in job.stack.parameters())
+    places = job.objective.features.x.shape[2:].numel() if job.stack.kind() is None else 1
+    return job.plan.batch_size * weights * max(1, places // 16)
+
+
+def _stacks(jobs: list[Job], device: torch.device, stackable: bool) -> list[list[Job]]:
+    """The jobs, in lists of one kind and of bounded size."""
+    stacks: list[list[Job]] = []
+    filling: dict[Hashable, list[Job]] = {}
+    for job in jobs:
+        kind = (job.kind() if stackable else None) or job
+        batch = job.stack.members * job.plan.batch_size * max(job.width, 64)
+        data = max(1, job.width * len(job.objective.y))
+        room = min(_BATCH_ENTRIES[device.type] // batch, _DATA_ENTRIES // data)
+        if kind not in filling or len(filling[kind]) >= room:
+            filling[kind] = []
+            stacks.append(filling[kind])
+        filling[kind].append(job)
+    return stacks
+
+
+def _train_stack(jobs: list[Job], solver: "Lightning", device: torch.device) -> list[Result]:
+    start = time.perf_counter()
+    module = StackedERM(jobs, solver)
+    run(module, solver, device)
+    stack, tracker = module.hypothesis.cpu(), module.tracker.cpu()
+    tracker.restore(stack)
+    stack.zero_grad()
+    hand_back(stack, [job.stack for job in jobs])
+    seconds, results, first = (time.perf_counter() - start) / len(jobs), [], 0
+    for job in jobs:
+        job.finish()
+        members = slice(first, first + job.stack.members)
+        results.append(_result(job, tracker, members, solver.name, seconds))
+        first = members.stop
+    return results
+
+
+def _result(job: Job, tracker: Tracker, members: slice, solver: str, seconds: float) -> Result:
+    plan, counted = job.plan, tracker.epochs[members]
+    epochs, value = int(counted.max()), job.objective.value()
+    # A member that finished early stays at its last value, whatever it did afterwards.
+    rows = torch.arange(epochs).unsqueeze(1).minimum(counted - 1)
+    history = {
+        "step": [float(plan.steps * (epoch + 1)) for epoch in range(epochs)],
+        "train": tracker.train_curve[:, members].gather(0, rows).mean(1).tolist(),
+    }
+    status = job.status
+    if plan.validates:
+        curves = tracker.validation_curve[:, members]
+        history["validation"] = curves.gather(0, rows).mean(1).tolist()
+    went_back = plan.validates and bool((tracker.best_epoch[members] < epochs - 1).any())
+    if status == "budget" and (went_back or epochs < plan.epochs):
+        status = "early_stopped"
+    if tracker.diverged[members].any() or not np.isfinite(value):
+        status = "diverged"
+    return Result(solver, status, value, epochs * plan.steps, seconds, history=history)

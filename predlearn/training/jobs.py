@@ -1,0 +1,210 @@
+"""One objective, made ready for the trainer."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from predlearn.data.splits import RowStructure, Split
+from predlearn.hypotheses import FeatureMap, Hypothesis, Task
+from predlearn.hypotheses.networks import Network
+from predlearn.hypotheses.recipe import Pace, Recipe
+from predlearn.hypotheses.stacks import Stack
+from predlearn.hypotheses.trained import Trained, default_pace, mixed_seed
+from predlearn.objective import Objective, risk
+from predlearn.training.adapters import Alone, Whitened
+
+if TYPE_CHECKING:
+    from predlearn.solvers.lightning import Lightning
+
+_CPU = torch.device("cpu")
+#: Unless the user counts epochs, training is cut into about this many.
+_EPOCHS = 32
+_FEWEST_TO_VALIDATE = 30
+_MOST_VALIDATION_ROWS = 20_000
+#: Past this many entries, a table is encoded batch by batch.
+_MOST_ENCODED = 2**28
+_FULL_BATCH_ENTRIES = 2**21
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How a stack is trained: ``epochs`` of ``steps`` steps on ``batch_size`` rows a member."""
+
+    epochs: int
+    steps: int
+    batch_size: int
+    lr: float
+    #: Epochs without a better validation risk after which a member is finished.
+    patience: int
+    validates: bool
+    recipe: Recipe
+
+
+class Job:
+    """Any hypothesis, trained alone through its own ``forward``."""
+
+    status = "budget"
+    stack: Stack
+    #: How many of the inputs, the last ones, are rows of an embedding.
+    embedded = 0
+    #: Applied to the rows of each batch: always, and in training only.
+    encode: Callable[[Tensor], Tensor] | None = None
+    augment: Callable[[Tensor], Tensor] | None = None
+
+    def __init__(self, objective: Objective, solver: "Lightning") -> None:
+        self.objective, self.null = objective, null_risk(objective.task)
+        recipe = recipe_of(objective.hypothesis)
+        if solver.validation is not None and not objective.hypothesis.linear_in_parameters:
+            recipe = replace(recipe, validation=solver.validation)
+        self.width = objective.features.x.shape[1:].numel()
+        self.prepare()
+        self.splits = _member_splits(objective.rows, recipe, objective.task.seed)
+        self.plan = _plan(self.pace(), recipe, self.splits, solver)
+
+    def prepare(self) -> None:
+        """Set ``stack``, and what else differs from the defaults."""
+        self.stack = Alone(self.objective.hypothesis)
+        self.augment = getattr(self.objective.hypothesis, "augment", None)
+
+    def pace(self) -> Pace:
+        """The default budget."""
+        hypothesis, rows = self.objective.hypothesis, len(self.objective.y)
+        return hypothesis.pace(rows) if isinstance(hypothesis, Trained) else default_pace(rows)
+
+    def inputs(self, dtype: torch.dtype) -> Tensor:
+        """The rows from which batches are drawn."""
+        return self.objective.features.x
+
+    def finish(self) -> None:
+        """Leave the trained ``stack`` in the objective's hypothesis."""
+
+    def kind(self) -> Hashable | None:
+        """Jobs of one kind can be trained together, unless it is None."""
+        objective = self.objective
+        if self.stack.kind() is None or self.encode is not None:
+            return None
+        # A module of the user's may hold state that its description does not show.
+        terms = [objective.loss, *(term.at(1.0) for term in objective.penalty.terms())]
+        names = [repr(term) if is_built_in(term) else id(objective.loss) for term in terms]
+        # Padding would move the weights that a penalty sees.
+        size = self.stack.penalized().shape[1:] if objective.task.penalized else None
+        return self.stack.kind(), self.plan, size, *names
+
+
+class NetworkJob(Job):
+    """A network for tables, whose members are a stack already."""
+
+    def prepare(self) -> None:
+        assert isinstance(self.objective.hypothesis, Network)
+        self.network = self.objective.hypothesis
+        self.stack = self.network.layers
+        self.embedded = len(self.network.inputs.embedded)
+        self.width = len(self.network.inputs.source) + self.embedded
+        if self.width * len(self.objective.y) > _MOST_ENCODED:
+            self.encode = self.network.inputs
+
+    def inputs(self, dtype: torch.dtype) -> Tensor:
+        x = self.objective.features.x
+        if self.encode is not None:
+            return x
+        blocks = x.split(max(1, 2**20 // self.width))
+        return torch.cat([self.network.inputs(block).to(dtype) for block in blocks])
+
+    def finish(self) -> None:
+        self.network.cpu().settle()
+
+
+class LinearJob(Job):
+    """A hypothesis that is linear in its parameters."""
+
+    status = "uncertified"
+    stack: Whitened
+
+    def prepare(self) -> None:
+        assert isinstance(self.objective.hypothesis, FeatureMap)
+        self.map, self.problem = self.objective.hypothesis, self.objective.linear(_CPU)
+        self.stack = Whitened(self.map, self.problem, self.objective.task.units, self.null)
+        self.width = self.problem.design.width
+
+    def pace(self) -> Pace:
+        rows = len(self.objective.y)
+        batch_size = max(1024, _FULL_BATCH_ENTRIES // max(8, self.width))
+        return Pace(max(1600, 40 * rows // batch_size), batch_size, 0.5)
+
+    def inputs(self, dtype: torch.dtype) -> Tensor:
+        return self.problem.design.dense() @ self.stack.basis[0]
+
+    def finish(self) -> None:
+        self.map.theta.data = self.problem.coordinates.lift(self.stack.theta())
+
+
+def make_job(objective: Objective, solver: "Lightning") -> Job:
+    """The job that suits this objective's hypothesis."""
+    if isinstance(objective.hypothesis, FeatureMap):
+        return LinearJob(objective, solver)
+    return (NetworkJob if isinstance(objective.hypothesis, Network) else Job)(objective, solver)
+
+
+def recipe_of(hypothesis: Hypothesis) -> Recipe:
+    """How ``hypothesis`` asks to be trained."""
+    if isinstance(hypothesis, Trained):
+        return hypothesis.settings
+    return Recipe(schedule="cubic" if hypothesis.linear_in_parameters else "linear")
+
+
+def is_built_in(module: torch.nn.Module) -> bool:
+    """Whether ``module`` runs none of the user's code."""
+    return all(
+        type(part).__module__.startswith("predlearn.") and "Supplied" not in type(part).__name__
+        for part in module.modules()
+        if not isinstance(part, torch.nn.ModuleList)
+    )
+
+
+def null_risk(task: Task) -> float:
+    """The size of the risk before anything is learned, which makes gradients free of units."""
+    center, scale = task.units
+    shape = (len(task.y), task.loss.outputs)
+    at_center, nearby = (
+        float(risk(task.loss, task.weight.new_full(shape, score).squeeze(1), task.y, task.weight))
+        for score in (center, center + scale)
+    )
+    usable = [abs(value) for value in (at_center, nearby) if np.isfinite(value) and value]
+    return usable[0] if usable else 1.0
+
+
+def _member_splits(rows: RowStructure, recipe: Recipe, seed: int) -> list[Split]:
+    """Each member's training and validation rows. The members take the parts in turn."""
+    everything = np.arange(rows.count)
+    parts = 0
+    if recipe.validation and rows.count >= _FEWEST_TO_VALIDATE:
+        parts = max(round(1 / recipe.validation), rows.count // _MOST_VALIDATION_ROWS)
+        parts = min(parts, int(rows.units().max()) + 1)
+    if parts < 2:
+        return [(everything, everything[:0])] * recipe.members
+    splits = []
+    for member in range(recipe.members):
+        if member % parts == 0:
+            part = rows.parts(parts, mixed_seed(seed, member))
+        # From the last, so that with time a single network is judged on the latest period.
+        held = part == parts - 1 - member % parts
+        splits.append((everything[~held], everything[held]))
+    return splits
+
+
+def _plan(pace: Pace, recipe: Recipe, splits: list[Split], solver: "Lightning") -> Plan:
+    rows = max(len(train) for train, _ in splits)
+    searches = solver.optimizer == "lbfgs"
+    batch_size = min(rows, solver.batch_size or (rows if searches else pace.batch_size))
+    steps = -(-rows // batch_size)
+    epochs = patience = solver.counted_epochs() or (_EPOCHS if searches else 0)
+    if not epochs:
+        steps = max(steps, -(-pace.steps // _EPOCHS))
+        epochs = -(-pace.steps // steps)
+        patience = max(4, epochs // 2)
+    lr = solver.lr or (1.0 if searches else pace.lr)
+    return Plan(epochs, steps, batch_size, lr, patience, len(splits[0][1]) > 0, recipe)

@@ -1,0 +1,64 @@
+"""Reading a user's ``DataLoader``."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from lightning.pytorch import Trainer
+from torch import Tensor
+from torch.utils.data import DistributedSampler
+
+from predlearn.errors import InputError
+from predlearn.hypotheses.trained import seeded
+
+Rows = tuple[Tensor, Tensor, Tensor]
+
+#: Sizes and scales are learned from the first rows, up to either of these.
+_SAMPLE_ROWS = 100_000
+_SAMPLE_ENTRIES = 2**25
+
+
+def unpack(batch: Any) -> Rows:
+    """The features (n, ...), targets (n,) and float64 weights (n,) of a batch."""
+    if not isinstance(batch, list | tuple) or len(batch) not in (2, 3):
+        raise InputError(f"A batch must be (x, y) or (x, y, weight), not {type(batch).__name__}.")
+    x, y = torch.as_tensor(batch[0]), torch.as_tensor(batch[1])
+    given = len(batch) == 3 and batch[2] is not None
+    weight = torch.as_tensor(batch[2]) if given else torch.ones(len(x), device=x.device)
+    if y.numel() != len(x) or weight.numel() != len(x):
+        raise InputError(
+            f"A batch of {len(x)} rows needs one target and weight for each, but they have the "
+            f"shapes {tuple(y.shape)} and {tuple(weight.shape)}."
+        )
+    if given and (weight < 0).any():
+        raise InputError("A batch has a negative weight.")
+    return x.unsqueeze(1) if x.ndim == 1 else x, y.flatten(), weight.flatten().double()
+
+
+def first_rows(trainer: Trainer) -> Rows:
+    """The start of the training data: the same rows in every process."""
+    # Lightning makes the loader public only after it has been cut into shards.
+    loader = trainer.fit_loop._data_source.dataloader()
+    if isinstance(loader, Iterator):
+        raise InputError("An iterator can be read only once: call ERMModule.build(x, y) first.")
+    batches, rows, entries = [], 0, 0
+    with seeded(0):
+        for batch in loader or []:
+            batches.append(unpack(batch))
+            rows, entries = rows + len(batches[-1][0]), entries + batches[-1][0].numel()
+            if rows >= _SAMPLE_ROWS or entries >= _SAMPLE_ENTRIES:
+                break
+    if not batches:
+        raise InputError("The training loader gives no batches.")
+    x, y, weight = (torch.cat(parts).cpu() for parts in zip(*batches, strict=True))
+    return trainer.strategy.broadcast((x, y, weight))
+
+
+def without_repeats(weight: Tensor, loader: Any, batch_number: int) -> Tensor:
+    """``weight``, with 0 for a row that a sampler repeats to give all processes as many."""
+    sampler = getattr(loader, "sampler", None)
+    if not isinstance(sampler, DistributedSampler) or not loader.batch_size:
+        return weight
+    own = len(range(sampler.rank, len(sampler.dataset), sampler.num_replicas))  # type: ignore[arg-type]
+    position = torch.arange(len(weight), device=weight.device) + batch_number * loader.batch_size
+    return weight * (position < own)

@@ -1,0 +1,148 @@
+"""Running a ``Trainer`` so that it leaves no trace in the process or the working directory."""
+
+import copy
+import logging
+import os
+import sys
+import tempfile
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
+
+import torch
+from lightning.fabric.utilities.warnings import PossibleUserWarning
+from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.callbacks import Checkpoint, EarlyStopping, ProgressBar
+from lightning.pytorch.loggers import CSVLogger, TensorBoardLogger
+from lightning.pytorch.plugins.environments import LightningEnvironment
+from lightning.pytorch.utilities.exceptions import MisconfigurationException, SIGTERMException
+
+from predlearn.components import signature_of
+from predlearn.errors import InputError, check_keys
+from predlearn.training.callbacks import LateProgress, Resumable
+from predlearn.training.stacked import StackedERM
+
+if TYPE_CHECKING:
+    from predlearn.solvers.lightning import Lightning
+
+_TERMINATED = 143
+_first_states: WeakKeyDictionary[Callback, dict[str, Any]] = WeakKeyDictionary()
+
+
+def run(module: StackedERM, solver: "Lightning", device: torch.device) -> None:
+    """Train ``module`` in a ``Trainer`` of its own."""
+    with _no_trace(device), tempfile.TemporaryDirectory() as scratch:
+        arguments, resume = _arguments(module, solver, device, scratch), None
+        if solver.checkpoint is not None:
+            optimizer = getattr(solver.optimizer, "__name__", solver.optimizer)
+            saver = Resumable(solver.checkpoint, module, str(optimizer))
+            arguments["callbacks"].append(saver)
+            resume = saver.path if saver.path.exists() else None
+        try:
+            trainer = Trainer(**arguments)
+        except (MisconfigurationException, ValueError) as error:
+            raise InputError(f"Lightning refuses the trainer's arguments: {error}") from error
+        try:
+            trainer.fit(module.train(), module.loader, ckpt_path=resume, weights_only=True)
+        except SIGTERMException:
+            # Lightning's own exit status would be 0, as if the fit had finished.
+            raise SystemExit(_TERMINATED) from None
+        except SystemExit as error:
+            if isinstance(error.__context__, KeyboardInterrupt):
+                raise error.__context__ from None
+            raise
+
+
+def _arguments(
+    module: StackedERM, solver: "Lightning", device: torch.device, scratch: str
+) -> dict[str, Any]:
+    given = dict(solver.trainer or {})
+    check_keys("argument of Trainer", given, signature_of(Trainer))
+    callbacks = [*_listed(solver.callbacks), *_listed(given.pop("callbacks", None))]
+    for callback in callbacks:
+        _start_afresh(callback)
+    logger = _logger(given.pop("logger", solver.logger))
+    saves = any(isinstance(callback, Checkpoint) for callback in callbacks)
+    shows = any(isinstance(callback, ProgressBar) for callback in callbacks)
+    arguments = {
+        "accelerator": device.type,
+        "devices": 1 if device.type == "cpu" else [_index(device)],
+        "logger": logger,
+        "enable_checkpointing": saves,
+        "enable_progress_bar": shows,
+        "enable_model_summary": False,
+        "limit_val_batches": 0,
+        "num_sanity_val_steps": 0,
+        "use_distributed_sampler": False,
+        **given,
+        "max_epochs": module.plan.epochs,
+        "callbacks": callbacks,
+    }
+    if not given.keys() & {"devices", "num_nodes", "strategy", "plugins"}:
+        # Or else Lightning would take a cluster's other tasks for parts of this fit.
+        arguments["plugins"] = [LightningEnvironment()]
+    if not (arguments["enable_checkpointing"] or logger):
+        arguments.setdefault("default_root_dir", scratch)
+    if solver.progress and not arguments["enable_progress_bar"] and sys.stderr.isatty():
+        callbacks.append(LateProgress())
+    return arguments
+
+
+def _index(device: torch.device) -> int:
+    return torch.cuda.current_device() if device.index is None else device.index
+
+
+def _listed(callbacks: Any) -> list[Callback]:
+    listed = list(callbacks) if isinstance(callbacks, list | tuple) else [callbacks]
+    listed = [callback for callback in listed if callback is not None]
+    for callback in listed:
+        if not isinstance(callback, Callback):
+            raise InputError(f"A callback must be a lightning.Callback, not {callback!r}.")
+    return listed
+
+
+def _start_afresh(callback: Callback) -> None:
+    """Early stopping must not hold one fit, such as a fold, to the best score of another."""
+    if isinstance(callback, EarlyStopping):
+        state = _first_states.setdefault(callback, copy.deepcopy(callback.state_dict()))
+        callback.load_state_dict(copy.deepcopy(state))
+
+
+def _logger(spec: Any) -> Any:
+    if not isinstance(spec, dict):
+        return spec or False
+    [(kind, folder)] = spec.items()
+    try:
+        return (CSVLogger if kind == "csv" else TensorBoardLogger)(folder, name="")
+    except ModuleNotFoundError as error:
+        raise InputError("The tensorboard logger needs: pip install tensorboard") from error
+
+
+@contextmanager
+def _no_trace(device: torch.device) -> Iterator[None]:
+    loggers = [logging.getLogger(name) for name in ("lightning.pytorch", "lightning.fabric")]
+    levels = [logger.level for logger in loggers]
+    strict = torch.are_deterministic_algorithms_enabled()
+    lenient = torch.is_deterministic_algorithms_warn_only_enabled()
+    benchmark = torch.backends.cudnn.benchmark
+    workspace = os.environ.get("CUBLAS_WORKSPACE_CONFIG")
+    gpus = [_index(device)] if device.type == "cuda" else []
+    with warnings.catch_warnings(), torch.random.fork_rng(gpus), torch.cuda.device(*gpus or [-1]):
+        # These give advice on choices that the solver made, not the user.
+        warnings.filterwarnings("ignore", category=PossibleUserWarning)
+        for message in (".*LeafSpec", "GPU available but not used", ".*MPS available"):
+            warnings.filterwarnings("ignore", message)
+        for logger in loggers:
+            logger.setLevel(logging.WARNING)
+        try:
+            yield
+        finally:
+            for logger, level in zip(loggers, levels, strict=True):
+                logger.setLevel(level)
+            if strict != torch.are_deterministic_algorithms_enabled():
+                torch.use_deterministic_algorithms(strict, warn_only=lenient)
+            torch.backends.cudnn.benchmark = benchmark
+            if workspace is None:
+                os.environ.pop("CUBLAS_WORKSPACE_CONFIG", None)
