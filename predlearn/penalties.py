@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from predlearn.components import Component, Family
 from predlearn.data.encoding import column_named
-from predlearn.errors import InputError, check_number
+from predlearn.errors import InputError, check_integer, check_number
 
 __all__ = ["Form", "GroupLasso", "Lasso", "Layout", "Penalty", "Ridge", "Roughness", "Sum"]
 
@@ -42,21 +42,41 @@ class Form:
     group: Tensor | None = None
     norms: Tensor | None = None
 
+    @property
+    def kinked(self) -> bool:
+        """Whether it has more than its quadratic part."""
+        return bool(self.absolute) or self.group is not None
+
+
+def checked_grid(grid: Sequence[float] | None) -> list[float] | None:
+    """Distinct positive strengths, the largest first."""
+    if grid is None:
+        return None
+    if isinstance(grid, str) or not hasattr(grid, "__len__") or len(grid) == 0:
+        raise InputError(f"A grid is a list of strengths, not {grid!r}.")
+    return sorted({check_number("Each strength of a grid", s) for s in grid}, reverse=True)
+
 
 class Penalty(Component, nn.Module):
     """``forward(weights)`` gives one number, for weights (m,) or (m, outputs).
 
-    A subclass writes ``measure``; with a ``form`` as well, it gets the exact solvers.
+    A subclass writes ``measure``; with a ``form`` as well, it gets the exact solvers. A strength
+    of ``"cv"`` is chosen on ``folds`` folds, from ``grid`` or else from one that suits the data.
     """
 
     #: Whether the value of several models' weights, side by side, is the sum of their values.
     additive = False
 
-    def __init__(self, strength: Strength = 1.0) -> None:
+    def __init__(
+        self, strength: Strength = 1.0, *, grid: Sequence[float] | None = None, folds: int = 5
+    ) -> None:
         super().__init__()
         tuned = isinstance(strength, str) and strength == "cv"
         name = f"The strength of {type(self).__name__}, unless it is 'cv',"
         self.strength: Any = strength if tuned else check_number(name, strength, zero=True)
+        self.grid, self.folds = checked_grid(grid), check_integer("folds", folds, least=2)
+        if grid is not None and not tuned:
+            raise InputError("A grid is searched only if the strength is 'cv'.")
 
     def measure(self, weights: Tensor) -> Tensor:
         """The value at strength 1."""
@@ -83,6 +103,10 @@ class Penalty(Component, nn.Module):
         other = copy.copy(self)
         other.strength = strength
         return other
+
+    def arguments(self) -> dict[str, Any]:
+        tuning = () if self.strength == "cv" else ("grid", "folds")
+        return {name: value for name, value in super().arguments().items() if name not in tuning}
 
     def __add__(self, other: nn.Module) -> "Sum":
         return Sum([*self.terms(), *resolve(other).terms()])
@@ -120,8 +144,15 @@ class GroupLasso(Penalty):
 
     additive = True
 
-    def __init__(self, strength: Strength = 1.0, groups: Sequence[Sequence] | None = None) -> None:
-        super().__init__(strength)
+    def __init__(
+        self,
+        strength: Strength = 1.0,
+        groups: Sequence[Sequence] | None = None,
+        *,
+        grid: Sequence[float] | None = None,
+        folds: int = 5,
+    ) -> None:
+        super().__init__(strength, grid=grid, folds=folds)
         if groups is not None and not (
             isinstance(groups, list | tuple) and all(isinstance(g, list | tuple) for g in groups)
         ):
@@ -148,7 +179,10 @@ class GroupLasso(Penalty):
             self.bind(Layout([f"x{i}" for i in range(len(weights))], torch.arange(len(weights))))
         assert self._group is not None
         if self._group.device != weights.device:
-            self._group, self._members = self._group.to(weights.device), self._members.to(weights.device)
+            self._group, self._members = (
+                self._group.to(weights.device),
+                self._members.to(weights.device),
+            )
         squares = weights[self._members].reshape(len(self._group), -1).square()
         sizes = self._group.bincount().unsqueeze(1)
         sums = squares.new_zeros(len(sizes), squares.shape[1]).index_add(0, self._group, squares)
@@ -201,11 +235,13 @@ class Sum(Penalty):
 
     def __init__(self, parts: Sequence[Penalty] = ()) -> None:
         super().__init__()
-        self.parts = nn.ModuleList(parts)
+        self.parts = list(parts)
+        for place, part in enumerate(parts):
+            self._modules[str(place)] = part
         self.additive = all(part.additive for part in parts)
 
     def terms(self) -> list[Penalty]:
-        return list(self.parts)  # type: ignore[arg-type]
+        return self.parts
 
     def measure(self, weights: Tensor) -> Tensor:
         return sum((term(weights) for term in self.terms()), weights.new_zeros(()))
@@ -221,6 +257,14 @@ class Sum(Penalty):
             return None
         quadratic = sum((form.quadratic for form in forms), 0.0)
         return Form(quadratic, sum(f.absolute for f in forms), grouped[0].group, grouped[0].norms)
+
+    def is_tuned(self) -> bool:
+        """Whether any strength is still to be chosen."""
+        return any(term.strength == "cv" for term in self.terms())
+
+    def structure(self) -> Form | None:
+        """The form with every strength at 1, which shows what is penalized before any is chosen."""
+        return Sum([term.at(1.0) for term in self.terms()]).form()
 
     def __repr__(self) -> str:
         return " + ".join(map(repr, self.parts)) or "no penalty"
@@ -245,7 +289,13 @@ def resolve(spec: Any) -> Sum:
     if not isinstance(spec, Mapping):
         raise InputError(f"A penalty is {{name: strength}}, a module or None, not {spec!r}.")
     created = [
-        FAMILY.create({name: value if isinstance(value, Mapping) else {"strength": value}})
+        FAMILY.create(
+            {
+                name: {"strength": "cv", **value}
+                if isinstance(value, Mapping)
+                else {"strength": value}
+            }
+        )
         for name, value in spec.items()
     ]
     return Sum([term for penalty in created for term in penalty.terms()])

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from predlearn.data.columns import Categorical, Column, Numeric, learn_column
-from predlearn.data.features import Features
+from predlearn.data.features import Feature, Features
 from predlearn.data.inputs import Table, view_as_tensor
 from predlearn.errors import DataWarning, InputError, unknown
 from predlearn.linalg.moments import EPSILON, column_moments
@@ -53,8 +53,9 @@ class Encoder:
             x = encoder._by_column(frame)
             mean, deviation = column_moments(x, weight)
         precision = float(np.finfo(np.float32).eps) if np.dtype(np.float32) in dtypes else EPSILON
-        encoded = [feature for column in encoder.columns for feature in column.features()]
-        return encoder, Features(x, weight, encoded, mean, deviation, standardize, precision)
+        return encoder, Features(
+            x, weight, encoder.features(), mean, deviation, standardize, precision
+        )
 
     def transform(self, table: Table) -> Tensor:
         """The rows of ``table`` as a matrix (n, d). Named columns are matched by name."""
@@ -82,6 +83,10 @@ class Encoder:
     def names(self) -> list[str]:
         """The names of the input columns."""
         return [column.name for column in self.columns]
+
+    def features(self) -> list[Feature]:
+        """The encoded columns."""
+        return [feature for column in self.columns for feature in column.features()]
 
     def to_json(self) -> dict[str, Any]:
         """The encoder as plain values."""

@@ -25,8 +25,12 @@ class Design:
         return self.matrix[rows] if isinstance(rows, slice) else self.matrix.index_select(0, rows)
 
     def keep(self, columns: Tensor) -> "Design":
-        """The design with only these columns."""
-        return Design(self.matrix.index_select(1, columns))
+        """The design with only these columns, which are in order if they are all."""
+        return self if len(columns) == self.width else Design(self.matrix.index_select(1, columns))
+
+    def in_single_precision(self) -> "Design":
+        """A float32 copy, for products that only steer a solver."""
+        return Design(torch.cat(self._map(lambda rows: self.dense(rows).float())))
 
     def scores(self, theta: Tensor) -> Tensor:
         """``Z @ theta``, of shape (n, c)."""
@@ -63,15 +67,17 @@ class Design:
 
     def gram(self, weight: Tensor) -> Tensor:
         """``Z.T @ diag(weight) @ Z`` for weights (n,) of at least 0."""
-        root = weight.sqrt().unsqueeze(1)
+        lightest, heaviest = map(float, weight.aminmax())
+        even = lightest == heaviest
+        root = (torch.ones_like(weight) if even else weight.sqrt()).unsqueeze(1)
 
         def visit(rows: slice) -> Tensor:
-            block = self._block(rows) * root[rows]
+            block = self._block(rows) if even else self._block(rows) * root[rows]
             return self._bordered(product(block.T, block), block, root[rows])
 
         # Wide matrices need tall blocks, or adding up the parts would cost more than making them.
         total = sum_blocks(visit, row_blocks(self.matrix, 4 * self.width), self.matrix)
-        return self._standardize(self._standardize(total).T)
+        return self._standardize(self._standardize(total * heaviest if even else total).T)
 
     def column_squares(self, weight: Tensor) -> Tensor:
         """The diagonal of ``gram(weight)``."""
@@ -129,7 +135,22 @@ class StandardizedView(Design):
         return full if self.width == full.shape[1] else full.index_select(1, self.columns)
 
     def keep(self, columns: Tensor) -> Design:
-        return StandardizedView(self.matrix, self.center, self.scale, self.columns[columns])
+        if len(columns) == self.width:
+            return self
+        view = StandardizedView(self.matrix, self.center, self.scale, self.columns[columns])
+        return Design(view.dense()) if 4 * view.width < self.matrix.shape[1] else view
+
+    @cached_property
+    def row_squares(self) -> Tensor:
+        kept = torch.zeros_like(self.scale).index_fill_(0, self.columns[self.columns > 0] - 1, 1.0)
+        inverse, shift = kept / self._unit[:, 0].square(), self._shift[:, 0]
+        constant = float(shift.square() @ inverse + (self.columns == 0).sum())
+
+        def visit(rows: slice) -> Tensor:
+            block = self._block(rows)
+            return product((block - 2 * shift).mul_(block), inverse)
+
+        return torch.cat(self._map(visit)).add_(constant).clamp_min_(0)
 
     def _block(self, rows: slice) -> Tensor:
         block = self.matrix[rows]

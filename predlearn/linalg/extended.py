@@ -48,3 +48,10 @@ def total(a: Pair, dim: int) -> Pair:
     grid = torch.exp2(bound.clamp_min(1e-300).log2().ceil())
     coarse = (high + grid) - grid
     return exact_sum(coarse.sum(dim), ((high - coarse) + low).sum(dim))
+
+
+def divide(a: Pair, b: Tensor) -> Pair:
+    """``a / b``."""
+    quotient = a[0] / b
+    high, low = exact_product(quotient, b)
+    return exact_sum(quotient, ((((a[0] - high) - low) + a[1]) / b).nan_to_num(0.0, 0.0, 0.0))

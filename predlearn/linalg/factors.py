@@ -54,10 +54,40 @@ class Cholesky:
         return min(float(1 / probe.norm()), float(self.lower.diagonal().min()) ** 2)
 
 
-def is_well_conditioned(gram: Tensor) -> bool:
-    """Whether the columns behind ``gram`` are independent by a wide margin."""
-    factor = Cholesky.attempt(gram)
-    return factor is not None and factor.smallest_eigenvalue() > 1e-7
+@dataclass(frozen=True)
+class Pencil:
+    """Solves ``a * gram + b * diag(ridge)`` for any ``a`` and ``b``, from one decomposition."""
+
+    vectors: Tensor
+    shares: Tensor
+
+    @classmethod
+    def of(cls, gram: Tensor, ridge: Tensor) -> "Pencil":
+        """The decomposition, which is most accurate where ``a`` and ``b`` are alike."""
+        factor = Cholesky.nearest(gram + ridge.diag())
+        with threads_for(len(gram)):
+            whitener = torch.linalg.solve_triangular(
+                factor.lower, factor.unit[:, 0].diag(), upper=False
+            )
+            root = whitener * ridge.sqrt()
+            shares, turn = torch.linalg.eigh(product(root, root.T))
+            return cls(whitener.T @ turn, shares.clamp(0, 1).unsqueeze(1))
+
+    def solve(self, right: Tensor, a: Tensor | float, b: Tensor | float) -> Tensor:
+        """The solutions (p, c); ``a`` and ``b`` may hold one number for each of the c columns."""
+        return self.vectors @ (self.vectors.T @ right / (a * (1 - self.shares) + b * self.shares))
+
+
+def is_well_conditioned(design: Design, weight: Tensor) -> bool:
+    """Whether the columns are independent by a wide margin."""
+
+    def passes(gram: Tensor) -> bool:
+        factor = Cholesky.attempt(gram)
+        return factor is not None and factor.smallest_eigenvalue() > 1e-7
+
+    if design.rows < design.width:
+        return False
+    return passes(_sampled_gram(design, weight)) or passes(design.gram(weight))
 
 
 def triangular_factor(design: Design, weight: Tensor) -> Tensor:
@@ -77,11 +107,6 @@ def independent_columns(design: Design, weight: Tensor, noise: Tensor) -> Tensor
     ``noise`` (p,) is the rounding error in each column's entries. What remains of a column
     after the earlier ones is nothing if their rounding can explain it.
     """
-    if design.rows >= design.width and (
-        is_well_conditioned(_sampled_gram(design, weight))
-        or is_well_conditioned(design.gram(weight))
-    ):
-        return torch.ones_like(noise, dtype=torch.bool)
     columns, noise = triangular_factor(design, weight).T.cpu(), noise.cpu()
     capacity = min(columns.shape)
     basis = columns.new_zeros(capacity, columns.shape[1])
@@ -108,8 +133,10 @@ def independent_columns(design: Design, weight: Tensor, noise: Tensor) -> Tensor
     return mask.to(weight.device)
 
 
-def gram_rank(design: Design, weight: Tensor) -> int:
+def gram_rank(design: Design, weight: Tensor, gram: Tensor | None = None) -> int:
     """The design's rank as its Gram matrix shows it, which is to about six digits."""
+    if gram is not None:
+        return _pivoted_rank(gram)
     if design.rows < design.width:
         dense = design.dense()
         return _pivoted_rank(product(dense, dense.T))

@@ -41,6 +41,11 @@ def column_moments(matrix: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
     return mean, deviation.masked_fill(deviation <= 2 * EPSILON * mean.abs(), 0.0)
 
 
+def largest(values: Tensor) -> float:
+    """The largest absolute value, or 0 of none."""
+    return float(values.abs().max()) if values.numel() else 0.0
+
+
 def weighted_median(values: Tensor, weight: Tensor) -> Tensor:
     """The value with half of the weight on either side."""
     ordered, order = values.sort()

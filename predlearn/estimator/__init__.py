@@ -1,0 +1,6 @@
+"""The scikit-learn estimators: from a user's table to a fitted, storable model."""
+
+from predlearn.estimator.erm import ERM, OLS, load
+from predlearn.estimator.fitting import Fit, fit_together
+
+__all__ = ["ERM", "OLS", "Fit", "fit_together", "load"]

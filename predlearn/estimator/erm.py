@@ -1,0 +1,319 @@
+"""``ERM`` and its closed-form special case, ``OLS``."""
+
+import os
+from collections.abc import Callable
+from typing import Any, Self, TypeVar
+
+import numpy as np
+import torch
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError
+from sklearn.utils import ClassifierTags, RegressorTags, Tags
+from sklearn.utils.metaestimators import available_if
+from torch import Tensor, nn
+
+from predlearn import hypotheses, losses
+from predlearn.data.columns import Categorical
+from predlearn.data.inputs import as_table
+from predlearn.errors import InputError
+from predlearn.estimator import storage
+from predlearn.estimator.fitted import Fitted
+from predlearn.estimator.fitting import Fit, fit_path, fit_together
+from predlearn.estimator.rows import Rows
+from predlearn.estimator.settings import Settings
+from predlearn.hypotheses import FeatureMap
+from predlearn.objective import risk
+from predlearn.solvers import Result
+from predlearn.tuning import Path
+
+T = TypeVar("T")
+
+
+def _learned(read: Callable[[Fitted], T | None], needs: str = "") -> T:
+    """A read-only attribute of fitted models, which is absent where ``read`` gives None."""
+
+    def get(model: "ERM") -> T:
+        if (value := read(model._state())) is None:
+            raise AttributeError(f"This model has no such attribute: it needs {needs}.")
+        return value
+
+    return property(get)  # type: ignore[return-value]
+
+
+def _column(table: np.ndarray | None, columns: int | slice) -> Any:
+    return None if table is None else table[..., columns].copy()[()]
+
+
+def _terms(fitted: Fitted) -> list[str] | None:
+    hypothesis = fitted.hypothesis
+    linear = isinstance(hypothesis, FeatureMap) and not hypothesis.smoother
+    return [term.name for term in hypothesis.terms()] if linear else None  # type: ignore[operator]
+
+
+def _aliased(fitted: Fitted) -> np.ndarray | None:
+    return (
+        None if _terms(fitted) is None else fitted.hypothesis.get_buffer("aliased").numpy().copy()
+    )
+
+
+def _strengths(fitted: Fitted) -> dict[str, float] | None:
+    path = fitted.path
+    return None if path is None else {n: float(s[path.best]) for n, s in path.strengths.items()}
+
+
+def _classifies(model: "ERM") -> bool:
+    if not isinstance(model._loss(), losses.ClassLoss):
+        raise AttributeError("This needs a classification loss, such as loss='logistic'.")
+    return True
+
+
+def _has_probabilities(model: "ERM") -> bool:
+    loss = model._loss()
+    score = torch.zeros(1, loss.outputs).squeeze(1)
+    if not isinstance(loss, losses.ClassLoss) or loss.log_probabilities(score) is None:
+        raise AttributeError(f"{loss} defines no probabilities; 'logistic' and 'probit' do.")
+    return hasattr(model, "_fitted") or model.multiclass != "ovo"
+
+
+_LINEAR = "a linear, polynomial or basis hypothesis"
+
+
+class ERM(BaseEstimator):
+    """Minimizes the weighted mean ``loss`` of a ``hypothesis``, plus a ``penalty``.
+
+    A component is a name, ``{name: {argument: value}}`` or a module; a penalty is
+    ``{name: strength}``. The loss decides between regression and classification. ``X`` (n, d) is
+    a data frame, an array or a tensor, and ``y`` is (n,).
+
+    >>> import predlearn as pr
+    >>> X, y = pr.datasets.concrete()
+    >>> pr.ERM("polynomial", loss="absolute", penalty={"ridge": 0.01}).fit(X, y).result_.status
+    'optimal'
+    """
+
+    module_: hypotheses.Hypothesis = _learned(lambda f: f.hypothesis)
+    loss_: losses.Loss = _learned(lambda f: f.loss)
+    result_: Result = _learned(lambda f: f.result)
+    objective_: float = _learned(lambda f: f.result.objective)
+    classes_: np.ndarray = _learned(lambda f: f.classes, "a classification loss")
+    coef_: np.ndarray = _learned(lambda f: _column(f.coefficients, slice(1, None)), _LINEAR)
+    intercept_: Any = _learned(lambda f: _column(f.coefficients, 0), _LINEAR)
+    terms_: list[str] = _learned(_terms, _LINEAR)
+    aliased_: np.ndarray = _learned(_aliased, _LINEAR)
+    rank_: int = _learned(lambda f: f.rank, _LINEAR)
+    edf_: float = _learned(lambda f: f.edf, "a spline or kernel with built-in penalties")
+    path_: Path = _learned(lambda f: f.path, "a strength of 'cv'")
+    strengths_: dict[str, float] = _learned(_strengths, "a strength of 'cv'")
+    n_features_in_: int = _learned(lambda f: len(f.encoder.names))
+    feature_names_in_: np.ndarray = _learned(
+        lambda f: np.array(f.encoder.names, dtype=object) if f.encoder.named else None,
+        "training data with column names",
+    )
+    text_columns_: list[str] = _learned(
+        lambda f: [c.name for c in f.encoder.columns if isinstance(c, Categorical)]
+    )
+
+    _fitted: Fitted
+
+    def __init__(
+        self,
+        hypothesis: Any = "linear",
+        loss: Any = "squared",
+        penalty: Any = "auto",
+        *,
+        solver: Any = "auto",
+        standardize: bool = True,
+        categorical: Any = None,
+        missing: str = "impute",
+        multiclass: str = "auto",
+        device: str = "auto",
+        random_state: int | None = 0,
+    ) -> None:
+        self.hypothesis = hypothesis
+        self.loss = loss
+        self.penalty = penalty
+        self.solver = solver
+        self.standardize = standardize
+        self.categorical = categorical
+        self.missing = missing
+        self.multiclass = multiclass
+        self.device = device
+        self.random_state = random_state
+
+    def settings(self) -> Settings:
+        """The arguments as components."""
+        return Settings.of({name: getattr(self, name) for name in Settings.ARGUMENTS})
+
+    def validate(self) -> None:
+        """Raise an ``InputError`` for a bad name or argument, without any data."""
+        self.settings()
+
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, time: Any = None
+    ) -> Self:
+        """Fit to these rows. Validation rows and folds keep ``groups`` whole and ``time`` in order."""
+        [error] = fit_together([Fit(self, X, y, sample_weight, groups, time)])
+        if error is not None:
+            raise error
+        return self
+
+    def path(self, X: Any, y: Any, sample_weight: Any = None) -> Path:
+        """The exact fit at every strength that ``"cv"`` would try. The model stays as it is."""
+        return fit_path(Fit(self, X, y, sample_weight))
+
+    def transform_features(self, X: Any) -> Tensor:
+        """``X`` as ``module_`` takes it: numbers (n, features), with text coded and gaps filled."""
+        return self._state().encoder.transform(as_table(X)).clone()
+
+    def predict(self, X: Any) -> np.ndarray:
+        """One number or class label for each row (n,)."""
+        fitted, score = self._state(), self._scores(X)
+        if fitted.classes is None or not isinstance(fitted.loss, losses.ClassLoss):
+            return score.numpy()
+        return fitted.classes[fitted.loss.decide(score).numpy()]
+
+    @available_if(_classifies)
+    def decision_function(self, X: Any) -> np.ndarray:
+        """The score of the last class (n,), or with more than two, of each (n, classes)."""
+        return self._class_loss().class_scores(self._scores(X)).numpy()
+
+    @available_if(_has_probabilities)
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        """The logarithm of each class's probability (n, classes)."""
+        return np.asarray(self._class_loss().log_probabilities(self._scores(X)))
+
+    @available_if(_has_probabilities)
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Each class's probability (n, classes), in the order of ``classes_``."""
+        return np.exp(self.predict_log_proba(X))
+
+    def risk(self, X: Any, y: Any, loss: Any = None, sample_weight: Any = None) -> float:
+        """The mean loss on these rows, without penalties; by default, the training loss."""
+        fitted, rows = self._state(), Rows.of(X, y, sample_weight)
+        score = self._scores(rows.table)
+        judge = fitted.loss if loss is None else losses.resolve(loss)
+        if isinstance(judge, losses.ClassLoss) != (fitted.classes is not None):
+            kind = "regressor" if fitted.classes is None else "classifier"
+            raise InputError(f"The loss {judge} does not apply to a {kind}.")
+        if judge.needs_residual_scale:
+            raise InputError(f"To evaluate with {judge}, give its argument: no fit has set it.")
+        if loss is not None and isinstance(judge, losses.MarginLoss) and score.ndim == 2:
+            own = self._class_loss()
+            if judge.trainable:
+                judge = judge.multiclass(own.classes, own.strategy.replace("softmax", "auto"))
+            else:
+                score = own.class_scores(score)
+        with torch.no_grad():
+            return float(risk(judge, score, rows.targets(fitted.loss, fitted.classes), rows.weight))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Accuracy for a classifier, and R² for a regressor."""
+        if self._state().classes is not None:
+            return 1 - self.risk(X, y, "zero_one", sample_weight)
+        rows = Rows.of(X, y, sample_weight)
+        target = rows.targets(self.loss_, None)
+        variance = float((target - target @ rows.weight).square() @ rows.weight)
+        error = float((target - self._scores(rows.table)).square() @ rows.weight)
+        return 1 - error / variance if variance else float(error == 0)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model and its preprocessing to one safetensors file, all or nothing."""
+        kind = "OLS" if isinstance(self, OLS) else "ERM"
+        storage.save(path, kind, self.get_params(deep=False), self._state())
+
+    def _state(self) -> Fitted:
+        if not hasattr(self, "_fitted"):
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet: call fit first.")
+        return self._fitted
+
+    def _scores(self, X: Any) -> Tensor:
+        fitted = self._state()
+        return fitted.hypothesis.scores(fitted.encoder.transform(as_table(X)))
+
+    def _class_loss(self) -> losses.ClassLoss:
+        loss = self._state().loss
+        assert isinstance(loss, losses.ClassLoss)
+        return loss
+
+    def _loss(self) -> losses.Loss:
+        """The loss as far as it is known; a bad name is left for ``fit`` to report."""
+        if hasattr(self, "_fitted"):
+            return self._fitted.loss
+        try:
+            return losses.resolve(self.loss)
+        except InputError:
+            return losses.Squared()
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_fitted")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        try:
+            classifies = isinstance(losses.resolve(self.loss), losses.ClassLoss)
+        except InputError:
+            classifies = False
+        tags.estimator_type = "classifier" if classifies else "regressor"
+        tags.classifier_tags = ClassifierTags() if classifies else None
+        tags.regressor_tags = None if classifies else RegressorTags()
+        tags.target_tags.required = tags.input_tags.allow_nan = tags.input_tags.string = True
+        return tags
+
+
+class OLS(ERM):
+    """Least squares in closed form, with an optional ``ridge`` strength (a number or ``"cv"``).
+
+    >>> import predlearn as pr
+    >>> pr.OLS().fit([[1], [2], [3]], [3, 5, 7]).predict([[5]]).round(9)
+    array([11.])
+    """
+
+    loss = "squared"
+    solver = "least_squares"
+    multiclass = "auto"
+
+    def __init__(
+        self,
+        ridge: float | str = 0,
+        *,
+        intercept: bool = True,
+        standardize: bool = True,
+        categorical: Any = None,
+        missing: str = "impute",
+        device: str = "auto",
+        random_state: int | None = 0,
+    ) -> None:
+        self.ridge = ridge
+        self.intercept = intercept
+        self.standardize = standardize
+        self.categorical = categorical
+        self.missing = missing
+        self.device = device
+        self.random_state = random_state
+
+    @property
+    def hypothesis(self) -> Any:  # type: ignore[override]
+        """The hypothesis, as ``ERM`` would take it."""
+        return {"linear": {"intercept": self.intercept}}
+
+    @property
+    def penalty(self) -> Any:  # type: ignore[override]
+        """The penalty, as ``ERM`` would take it."""
+        return {"ridge": self.ridge}
+
+
+def load(
+    path: str | os.PathLike[str],
+    *,
+    hypothesis: nn.Module | None = None,
+    loss: nn.Module | None = None,
+    penalty: Any = None,
+) -> ERM:
+    """Read a saved model, without running any code from the file.
+
+    A model fitted with a module of your own needs that module again, under the same keyword.
+    """
+    supplied = {"hypothesis": hypothesis, "loss": loss, "penalty": penalty}
+    model, fitted = storage.load(path, {"ERM": ERM, "OLS": OLS}, supplied)
+    model._fitted = fitted
+    return model

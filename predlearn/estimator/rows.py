@@ -1,0 +1,94 @@
+"""From the arguments of ``fit`` to an objective."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from predlearn.data import inputs
+from predlearn.data.encoding import Encoder
+from predlearn.data.inputs import Table
+from predlearn.data.labels import class_indices, learn_classes
+from predlearn.data.splits import RowStructure
+from predlearn.errors import DataWarning, InputError
+from predlearn.estimator.settings import Settings
+from predlearn.losses import ClassLoss, Loss, MarginLoss
+from predlearn.objective import Objective
+from predlearn.tuning import residual_deviation
+
+_FOR_LABELS = " For class labels, use a classification loss such as loss='logistic'."
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The rows that count: those with a target and a weight above 0."""
+
+    table: Table
+    y: np.ndarray
+    weight: Tensor
+    groups: np.ndarray | None = None
+    time: np.ndarray | None = None
+
+    @classmethod
+    def of(
+        cls, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, time: Any = None,
+        complete: bool = False,
+    ) -> "Rows":  # fmt: skip
+        """Checked rows whose weights sum to 1; if ``complete``, only those without gaps."""
+        table = inputs.as_table(X)
+        if y is None:
+            raise InputError("ERM requires y to be passed, but the target y is None.")
+        weight = inputs.as_weights(sample_weight, table)
+        target = inputs.as_column(y, "y", table)
+        ties = [
+            None if values is None else inputs.as_complete_column(values, name, table)
+            for name, values in (("groups", groups), ("time", time))
+        ]
+        keep, unlabelled = weight > 0, pd.isna(target)
+        if count := int((keep & unlabelled).sum()):
+            if count == keep.sum():
+                raise InputError("y is missing (NaN) in every row.")
+            warnings.warn(f"{count} row(s) have no target, and are left out.", DataWarning, 5)
+        keep &= ~unlabelled
+        if complete:
+            keep &= ~np.asarray(pd.isna(table)).reshape(len(table), -1).any(axis=1)
+            if not keep.any():
+                raise InputError("Every row has a missing value, so missing='drop' leaves none.")
+        if not keep.all():
+            rows = np.flatnonzero(keep)
+            table, target, weight = inputs.take_rows(table, rows), target[rows], weight[rows]
+            ties = [None if values is None else values[rows] for values in ties]
+        return cls(table, target, torch.from_numpy(weight / weight.sum()), *ties)
+
+    def targets(self, loss: Loss, classes: np.ndarray | None) -> Tensor:
+        """``y`` as ``loss`` takes it."""
+        if classes is None or not isinstance(loss, ClassLoss):
+            return torch.from_numpy(inputs.as_numbers(self.y, "y", _FOR_LABELS))
+        return loss.targets(torch.from_numpy(class_indices(self.y, classes)))
+
+
+def build_objective(settings: Settings, rows: Rows) -> tuple[Objective, Encoder, np.ndarray | None]:
+    """The objective on these rows, with the encoder and the classes learned from them."""
+    loss, hypothesis, penalty = settings.loss, settings.hypothesis, settings.penalty
+    classes = None
+    if isinstance(loss, MarginLoss):
+        classes = learn_classes(rows.y)
+        loss = loss.for_classes(len(classes), settings.multiclass)
+    y = rows.targets(loss, classes)
+    encoder, features = Encoder.learn(
+        rows.table,
+        rows.weight,
+        categorical=settings.categorical,
+        coding=hypothesis.coding(bool(penalty.terms())),
+        standardize=settings.standardize,
+    )
+    if loss.needs_residual_scale:
+        loss.set_residual_scale(residual_deviation(hypothesis, features, y))
+    indices = None if classes is None else y.long().clamp_min(0).numpy()
+    structure = RowStructure(len(y), indices, rows.groups, rows.time)
+    objective = Objective(hypothesis, loss, penalty, features, y, structure, settings.seed)
+    return objective, encoder, classes

@@ -1,0 +1,184 @@
+"""The model file: safetensors, with one JSON document in its metadata. Loading runs no code."""
+
+import json
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, fields
+from pathlib import Path as FilePath
+from typing import Any, TypeVar
+
+import numpy as np
+import safetensors.torch
+import torch
+from safetensors import SafetensorError, safe_open
+from torch import Tensor, nn
+
+import predlearn
+from predlearn import hypotheses, losses, penalties, solvers
+from predlearn.components import Family
+from predlearn.data.encoding import Encoder, column_named
+from predlearn.errors import InputError
+from predlearn.estimator.fitted import Fitted
+from predlearn.files import write_atomically
+from predlearn.hypotheses.state import replace_tensors
+from predlearn.losses.margin import Reduction, Softmax
+from predlearn.tuning import Path
+
+FORMAT = 1
+_KEY = "predlearn"
+_FAMILIES: list[Family] = [hypotheses.FAMILY, losses.FAMILY, penalties.FAMILY, solvers.FAMILY]
+
+T = TypeVar("T")
+
+
+def save(
+    path: str | os.PathLike[str], kind: str, arguments: dict[str, Any], fitted: Fitted
+) -> None:
+    """Write an estimator of this ``kind``."""
+    loss, arguments = fitted.loss, dict(arguments)
+    binary = loss.binary if isinstance(loss, Reduction) else loss
+    binary = losses.Logistic() if isinstance(loss, Softmax) else binary
+    arguments["categorical"] = _by_name(arguments["categorical"], fitted.encoder.names)
+    tensors = {f"module.{name}": t for name, t in fitted.hypothesis.state_dict().items()}
+    document = {
+        "format": FORMAT,
+        "version": predlearn.__version__,
+        "estimator": kind,
+        "arguments": _plain(arguments),
+        "hypothesis": _plain(fitted.hypothesis),
+        "loss": _plain(binary),
+        "multiclass": loss.strategy if isinstance(loss, losses.ClassLoss) else None,
+        "penalty": _plain(fitted.penalty),
+        "encoder": fitted.encoder.to_json(),
+        "classes": None if fitted.classes is None else _classes_to_json(fitted.classes),
+        "result": _plain(asdict(fitted.result)),
+        "path": None if fitted.path is None else _path_to_json(fitted.path, tensors),
+        "rank": fitted.rank,
+        "edf": fitted.edf,
+    }
+    own = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
+    write_atomically(path, safetensors.torch.save(own, {_KEY: json.dumps(document)}))
+
+
+def load(
+    path: str | os.PathLike[str], kinds: Mapping[str, Callable[..., T]], supplied: dict[str, Any]
+) -> tuple[T, Fitted]:
+    """The unfitted estimator and what it learned; ``supplied`` holds the user's own modules."""
+    file = FilePath(path).expanduser()
+    if not file.is_file():
+        raise InputError(f"Cannot read the model {path}: there is no such file.")
+    try:
+        with safe_open(file, framework="pt") as opened:
+            metadata = opened.metadata() or {}
+            if _KEY not in metadata:
+                raise InputError(f"{path} is a safetensors file, but not a predlearn model.")
+            document = json.loads(metadata[_KEY])
+            if document["format"] > FORMAT:
+                raise InputError(
+                    f"{path} has format {document['format']}, from predlearn {document['version']}; "
+                    f"this version reads formats up to {FORMAT}. Upgrade predlearn."
+                )
+            # Copies, as the file may be replaced while the model lives.
+            tensors = {name: opened.get_tensor(name).clone() for name in list(opened.keys())}
+        return _rebuilt(document, tensors, kinds, supplied)
+    except InputError:
+        raise
+    except (SafetensorError, OSError, LookupError, TypeError, ValueError, AttributeError) as error:
+        raise InputError(f"{path} is not a whole predlearn model: {error}") from error
+
+
+def _rebuilt(
+    document: dict[str, Any],
+    tensors: dict[str, Tensor],
+    kinds: Mapping[str, Callable[..., T]],
+    supplied: dict[str, Any],
+) -> tuple[T, Fitted]:
+    arguments, specs = document["arguments"], {}
+    for role, module in supplied.items():
+        specs[role], name = document[role], _own_name(document[role])
+        if name is not None and module is None:
+            raise InputError(
+                f"This model was fitted with your own {role}, {name}. Supply it: "
+                f"predlearn.load(path, {role}=...)."
+            )
+        if name is not None:
+            specs[role] = arguments[role] = module
+    encoder, loss = Encoder.from_json(document["encoder"]), losses.resolve(specs["loss"])
+    classes = None if document["classes"] is None else _classes_from_json(document["classes"])
+    if isinstance(loss, losses.MarginLoss) != (classes is not None):
+        raise InputError(f"The loss {loss} is not of the kind that this model was fitted with.")
+    if classes is not None and isinstance(loss, losses.MarginLoss):
+        loss = loss.for_classes(len(classes), document["multiclass"])
+    hypothesis = hypotheses.resolve(specs["hypothesis"])
+    with torch.random.fork_rng(devices=[]):
+        hypothesis.allocate(encoder.features(), loss.outputs)
+    state = {n.removeprefix("module."): t for n, t in tensors.items() if n.startswith("module.")}
+    replace_tensors(hypothesis, state)
+    path = None if document["path"] is None else _path_from_json(document["path"], tensors)
+    result = solvers.Result(**document["result"])
+    fitted = Fitted(
+        hypothesis.eval(), loss, penalties.resolve(specs["penalty"]), encoder, classes, result,
+        path, document["rank"], document["edf"],
+    )  # fmt: skip
+    return kinds[document["estimator"]](**arguments), fitted
+
+
+def _plain(value: Any) -> Any:
+    """``value`` as JSON. A user's module leaves its name, and another object leaves nothing."""
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    if isinstance(value, penalties.Sum):
+        return [_plain(term) for term in value.terms()]
+    for family in _FAMILIES:
+        if (described := family.describe(value)) is not None:
+            return _plain(described)
+    if isinstance(value, nn.Module):
+        return {"own": type(getattr(value, "module", value)).__name__}
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if hasattr(value, "tolist"):
+        return _plain(value.tolist())
+    if isinstance(value, list | tuple):
+        return [plain for item in value if (plain := _plain(item)) is not None]
+    return str(value) if isinstance(value, os.PathLike | torch.device) else None
+
+
+def _own_name(spec: Any) -> str | None:
+    parts = spec if isinstance(spec, list) else [spec]
+    return next((part["own"] for part in parts if "own" in part), None)
+
+
+def _by_name(categorical: Any, names: list[str]) -> Any:
+    if categorical is None or isinstance(categorical, str):
+        return categorical
+    if isinstance(categorical, Mapping):
+        return {column_named(key, names): levels for key, levels in categorical.items()}
+    return [column_named(key, names) for key in categorical]
+
+
+def _classes_to_json(classes: np.ndarray) -> dict[str, Any]:
+    labels = classes.astype(str).tolist() if classes.dtype.kind in "MS" else _plain(classes)
+    if len(labels) < len(classes):
+        raise InputError("Only class labels that are numbers, text or dates can be saved.")
+    return {"dtype": classes.dtype.str, "labels": labels}
+
+
+def _classes_from_json(stored: dict[str, Any]) -> np.ndarray:
+    dtype = np.dtype(stored["dtype"])
+    # A stored width for text is not trusted with an allocation.
+    return np.array(stored["labels"], dtype=dtype.kind if dtype.kind in "US" else dtype)
+
+
+def _path_to_json(path: Path, tensors: dict[str, Tensor]) -> dict[str, Any]:
+    values = {field.name: getattr(path, field.name) for field in fields(path)}
+    arrays = {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
+    tensors.update({f"path.{name}": torch.tensor(array) for name, array in arrays.items()})
+    return _plain({name: value for name, value in values.items() if name not in arrays})
+
+
+def _path_from_json(stored: dict[str, Any], tensors: dict[str, Tensor]) -> Path:
+    arrays = {
+        n.removeprefix("path."): t.numpy() for n, t in tensors.items() if n.startswith("path.")
+    }
+    strengths = {name: np.array(values) for name, values in stored["strengths"].items()}
+    return Path(**{**stored, **arrays, "strengths": strengths})

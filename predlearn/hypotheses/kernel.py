@@ -1,0 +1,109 @@
+"""Functions in a reproducing kernel Hilbert space."""
+
+import numpy as np
+import torch
+from scipy.linalg.lapack import dpstrf
+from torch import Tensor
+
+from predlearn.data.encoding import Coding
+from predlearn.data.features import Feature, Features
+from predlearn.errors import InputError, check_choice, check_flag, check_integer, check_number
+from predlearn.hypotheses.base import Task
+from predlearn.hypotheses.linear import FeatureMap
+from predlearn.limits import check_entries
+from predlearn.penalties import Layout
+
+
+class Kernel(FeatureMap):
+    """``intercept + sum_j a_j k(x, x_j)``, on which ``ridge`` is the squared RKHS norm.
+
+    ``k`` is ``exp(-gamma * |x - z|**2)`` (rbf), ``(1 + gamma * x @ z) ** degree`` (polynomial) or
+    ``x @ z`` (linear); ``gamma`` is 1 / features by default. With more rows than ``landmarks``,
+    the ``x_j`` are that many of them, drawn at random.
+    """
+
+    default_penalty = "ridge"
+    smoother = True
+
+    origin: Tensor
+    spread: Tensor
+    points: Tensor
+    #: The Cholesky factor of the kernel matrix of ``points``.
+    factor: Tensor
+
+    def __init__(
+        self,
+        kernel: str = "rbf",
+        gamma: float | None = None,
+        intercept: bool = True,
+        degree: int = 2,
+        landmarks: int = 2000,
+    ) -> None:
+        super().__init__()
+        self.kernel = check_choice("kernel", kernel, ["rbf", "polynomial", "linear"])
+        self.gamma = None if gamma is None else check_number("gamma", gamma)
+        self.intercept = check_flag("intercept", intercept)
+        self.degree = check_integer("degree", degree)
+        self.landmarks = check_integer("landmarks", landmarks)
+        self._notes: list[str] = []
+
+    def coding(self, penalized: bool) -> Coding:
+        return "full"
+
+    def allocate(self, columns: list[Feature], outputs: int) -> None:
+        super().allocate(columns, outputs)
+        for name in ("origin", "spread", "points", "factor"):
+            self.register_buffer(name, torch.zeros(0, dtype=torch.float64))
+
+    def learn(self, features: Features, task: Task) -> None:
+        x, mean = features.x.flatten(1).double(), features.mean
+        varying = {c.source for c, s in zip(self.columns, features.deviation, strict=True) if s}
+        self.gamma = self.gamma or 1 / max(1, len(varying))
+        # Distances ignore the origin, and keep more digits about the mean.
+        centred = features.standardize or self.kernel == "rbf"
+        self.origin = mean.clone() if centred else torch.zeros_like(mean)
+        self.spread = features.scale.clone() if features.standardize else torch.ones_like(mean)
+        rows = len(x)
+        check_entries("The kernel needs a matrix", rows, min(rows, self.landmarks))
+        if rows > self.landmarks:
+            x = x[np.random.default_rng(task.seed).choice(rows, self.landmarks, replace=False)]
+            self._notes = [
+                f"The kernel is a low-rank approximation on {self.landmarks:,} of {rows:,} rows; "
+                "the certificate is for that approximation."
+            ]
+        self.points = (x - self.origin) / self.spread
+        matrix = self._against_points(x).numpy()
+        if not np.isfinite(matrix).all():
+            raise InputError(f"{self} overflows on these features.")
+        # Pivoting stops at the numerical rank, which for a smooth kernel is far below n.
+        factor, order, rank, _ = dpstrf(matrix.T, tol=1e-13 * matrix.diagonal().max(), lower=1)
+        self.points = self.points[order[: max(rank, 1)] - 1]
+        self.factor = torch.from_numpy(np.tril(factor[:rank, :rank]) if rank else np.ones((1, 1)))
+
+    def expand(self, x: Tensor) -> Tensor:
+        values = self._against_points(x)
+        return torch.linalg.solve_triangular(self.factor.T, values, upper=True, left=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        slopes = self.theta[1:] / self.scale.unsqueeze(1)
+        dual = torch.linalg.solve_triangular(self.factor.T, slopes, upper=True)
+        values = self._against_points(x.flatten(1).to(self.theta.dtype))
+        return torch.addmm(self.theta[0] - self.center @ slopes, values, dual).squeeze(1)
+
+    def rounding(self, features: Features) -> Tensor:
+        return 1e-15 * self.factor[0, 0] ** 2 / (self.factor.diagonal() * self.scale)
+
+    def layout(self) -> Layout:
+        return Layout()
+
+    def notes(self) -> list[str]:
+        return self._notes
+
+    def _against_points(self, x: Tensor) -> Tensor:
+        assert self.gamma is not None
+        z = (x - self.origin) / self.spread
+        if self.kernel == "rbf":
+            squares = z.square().sum(1, keepdim=True) + self.points.square().sum(1)
+            return squares.addmm_(z, self.points.T, alpha=-2).clamp_min(0).mul_(-self.gamma).exp_()
+        products = z @ self.points.T
+        return products if self.kernel == "linear" else (1 + self.gamma * products) ** self.degree

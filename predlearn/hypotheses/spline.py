@@ -1,0 +1,171 @@
+"""Additive smoothing splines."""
+
+from collections.abc import Sequence
+from numbers import Real
+
+import torch
+from torch import Tensor, nn
+
+from predlearn.data.features import Feature, Features
+from predlearn.errors import InputError, check_integer
+from predlearn.hypotheses.base import Task
+from predlearn.hypotheses.linear import FeatureMap, blocks_by_source
+from predlearn.limits import check_entries
+from predlearn.penalties import Layout
+
+#: A lone feature has a knot at each of its values, if they are at most this many.
+EVERY_VALUE = 500
+
+
+class Spline(FeatureMap):
+    """A sum of one spline per numeric feature; dummies enter linearly.
+
+    With ``derivative=2`` each is a natural cubic spline, linear beyond its knots; with 1, it is
+    piecewise linear, and constant beyond them. These minimize the ``roughness`` penalty, the
+    integral of that derivative squared. ``knots`` is a number per feature, or their positions.
+    """
+
+    default_penalty = "roughness"
+    smoother = True
+
+    def __init__(self, derivative: int = 2, knots: int | Sequence[float] | None = None) -> None:
+        super().__init__()
+        if isinstance(derivative, bool) or derivative not in (1, 2):
+            raise InputError(f"derivative must be 1 or 2, not {derivative!r}.")
+        self.derivative = int(derivative)
+        self.knots = None if knots is None else _checked_knots(knots)
+
+    def allocate(self, columns: list[Feature], outputs: int) -> None:
+        super().allocate(columns, outputs)
+        self.curves = nn.ModuleDict(
+            {str(j): _Curves(self.derivative) for j, c in enumerate(columns) if not c.indicator}
+        )
+
+    def learn(self, features: Features, task: Task) -> None:
+        for key, curves in self.curves.items():
+            values, unit = features.x[:, int(key)].double(), features.scale[int(key)]
+            knots = self._knots_for(values) if features.deviation[int(key)] else values[:1]
+            check_entries("These knots need a matrix", 16 * len(knots), len(knots))
+            assert isinstance(curves, _Curves)
+            curves.place(knots, float(unit) if features.standardize else 1.0)
+
+    def expand(self, x: Tensor) -> Tensor:
+        parts = [
+            self.curves[str(j)](x[:, j]) if str(j) in self.curves else x[:, j : j + 1]
+            for j in range(len(self.columns))
+        ]
+        return torch.cat(parts, dim=1)
+
+    def terms(self) -> list[Feature]:
+        return [
+            column if column.indicator else Feature(f"s({column.name})[{k}]", column.source)
+            for column, roughness in zip(self.columns, self._roughness(), strict=True)
+            for k in range(len(roughness))
+        ]
+
+    def layout(self) -> Layout:
+        return blocks_by_source(self.terms(), torch.cat(self._roughness()))
+
+    def _roughness(self) -> list[Tensor]:
+        flat = torch.zeros(1, dtype=torch.float64)
+        keys = map(str, range(len(self.columns)))
+        return [self.curves[k].get_buffer("roughness") if k in self.curves else flat for k in keys]
+
+    def _knots_for(self, values: Tensor) -> Tensor:
+        if isinstance(self.knots, list):
+            return values.new_tensor(self.knots)
+        distinct, count = values.unique(), self.knots
+        if count is None and len(self.curves) == 1:
+            count = EVERY_VALUE if len(distinct) <= EVERY_VALUE else 128
+        count = count or min(32, max(8, 512 // len(self.curves)))
+        if len(distinct) > count:
+            distinct = distinct[torch.linspace(0, len(distinct) - 1, count).round().long()]
+        # Values that differ by rounding alone are one knot.
+        apart = distinct.diff() > 1e-12 * (distinct[-1] - distinct[0])
+        return distinct[nn.functional.pad(apart, (1, 0), value=True)]
+
+
+def _checked_knots(knots: int | Sequence[float]) -> int | list[float]:
+    if not hasattr(knots, "__len__") or isinstance(knots, str):
+        return check_integer("knots", knots, least=2)
+    assert not isinstance(knots, int)
+    if all(isinstance(knot, Real) and abs(knot) < torch.inf for knot in knots):
+        positions = sorted({float(knot) for knot in knots})
+        if len(positions) >= 2:
+            return positions
+    raise InputError(f"knots must be a count, or two or more finite positions, not {knots!r}.")
+
+
+class _Curves(nn.Module):
+    """One feature's basis: orthogonal at the knots, and with a diagonal roughness penalty.
+
+    Each function is held as its ``values`` and second derivatives (``bends``) at the knots.
+    """
+
+    knots: Tensor
+    values: Tensor
+    bends: Tensor
+    roughness: Tensor
+
+    def __init__(self, derivative: int) -> None:
+        super().__init__()
+        self.derivative = derivative
+        for name in ("knots", "values", "bends", "roughness"):
+            self.register_buffer(name, torch.zeros(0, dtype=torch.float64))
+
+    def place(self, knots: Tensor, unit: float) -> None:
+        """Make the basis for sorted ``knots``; derivatives are taken per ``unit`` of x."""
+        if len(knots) < 2:
+            self.knots, self.roughness = knots.new_tensor([0.0, 1.0]), knots.new_zeros(1)
+            self.values, self.bends = knots.new_zeros(2, 1), knots.new_zeros(2, 1)
+            return
+        span = float(knots[-1] - knots[0])
+        position = ((knots - knots[0]) / span).unsqueeze(1)
+        gap, level = position.diff(dim=0), torch.ones_like(position)
+        # First, functions on [0, 1] whose roughness is the sum of their squared coefficients.
+        if self.derivative == 1:
+            rises = torch.diag(gap[:, 0].sqrt())
+            bends, flat = torch.zeros_like(position) * gap.T, level
+        else:
+            inner = gap[1:-1, 0] / 6
+            overlap = torch.diag((gap[:-1, 0] + gap[1:, 0]) / 3)
+            if len(inner):
+                overlap += inner.diag(1) + inner.diag(-1)
+            identity = torch.eye(len(overlap), dtype=knots.dtype)
+            upper = torch.linalg.cholesky(overlap).T
+            bends = torch.linalg.solve_triangular(upper, identity, upper=True)
+            bends = nn.functional.pad(bends, (0, 0, 1, 1))
+            turns = gap * (bends[:-1] + bends[1:]) / 2
+            slopes = turns.cumsum(0) - turns
+            rises = gap * slopes + gap.square() * (2 * bends[:-1] + bends[1:]) / 6
+            flat = torch.cat([level, position], dim=1)
+        values = nn.functional.pad(rises.cumsum(0), (0, 0, 1, 0))
+        flat = torch.linalg.qr(flat).Q
+        values = values - flat @ (flat.T @ values)
+        _, sizes, turn = torch.linalg.svd(values / len(knots) ** 0.5, full_matrices=False)
+        visible = sizes > 1e-13 * sizes[:1].sum()
+        mix = turn[visible].T / sizes[visible]
+        self.knots, self.values, self.bends = knots, values @ mix, bends @ mix / span**2
+        self.roughness = (unit / span) ** (2 * self.derivative - 1) / sizes[visible].square()
+        if self.derivative == 2:
+            line = (knots - knots.mean()).unsqueeze(1) / unit
+            self.values = torch.cat([line, self.values], dim=1)
+            self.bends = nn.functional.pad(self.bends, (1, 0))
+            self.roughness = nn.functional.pad(self.roughness, (1, 0))
+
+    def forward(self, x: Tensor) -> Tensor:
+        inside = x.clamp(self.knots[0], self.knots[-1]).contiguous()
+        left = (torch.searchsorted(self.knots, inside) - 1).clamp_min(0)
+        gap = self.knots[left + 1] - self.knots[left]
+        after = (inside - self.knots[left]) / gap
+        before = 1 - after
+        beyond = (x - inside) / gap * (self.derivative - 1)
+        shares = [
+            before - beyond,
+            after + beyond,
+            (before**3 - before + beyond * (1 - 3 * before**2)) * gap**2 / 6,
+            (after**3 - after + beyond * (3 * after**2 - 1)) * gap**2 / 6,
+        ]
+        rows = torch.stack([left, left + 1, left + len(self.knots), left + len(self.knots) + 1], 1)
+        table, weights = torch.cat([self.values, self.bends]), torch.stack(shares, dim=1)
+        return nn.functional.embedding_bag(rows, table, per_sample_weights=weights, mode="sum")

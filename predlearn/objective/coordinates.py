@@ -1,0 +1,123 @@
+"""Choosing the columns in which a linear problem has one answer and is cheap to solve."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from predlearn.data.features import Features
+from predlearn.hypotheses import FeatureMap, Task
+from predlearn.linalg.design import Design, standardized
+from predlearn.linalg.extended import Pair
+from predlearn.linalg.factors import independent_columns, is_well_conditioned, triangular_factor
+from predlearn.linalg.moments import EPSILON
+from predlearn.linalg.threads import threads_for
+from predlearn.objective.linear import Coordinates, LinearObjective, shrinkage_of
+from predlearn.penalties import Form, Sum
+
+
+def linear_objective(
+    hypothesis: FeatureMap, expanded: Tensor, features: Features, task: Task, penalty: Sum
+) -> LinearObjective:
+    """The problem on ``expanded`` (n, m), less its aliased columns, which the hypothesis notes."""
+    device, weight = expanded.device, task.weight.to(expanded.device)
+
+    def with_intercept(values: Tensor, first: float) -> Tensor:
+        return torch.cat([values.new_full((1,), first), values]).to(device)
+
+    columns = with_intercept(~hypothesis.aliased, hypothesis.intercept).nonzero()[:, 0]
+    center, scale = hypothesis.center.to(device), hypothesis.scale.to(device)
+    design = standardized(expanded, center, scale, columns)
+    unit = with_intercept(hypothesis.unit, 0.0)
+    size, intercept = len(unit), hypothesis.intercept
+    coordinates = Coordinates(size, columns, unit[columns], intercept)
+    form = _structure(penalty)
+    free = shrinkage_of(form, coordinates).free.nonzero()[:, 0]
+    noise = with_intercept(hypothesis.rounding(features), 0.0)[columns]
+    plain = isinstance(form.quadratic, float) and not form.kinked
+    features_per_row = (design.width - intercept) / design.rows
+    conditioned = len(free) <= 1
+    if plain and features_per_row > (1.5 if task.penalized else 1.0):
+        norm = hypothesis.unit if task.penalized else hypothesis.standard
+        norm = with_intercept(norm, 0.0)[columns]
+        design, basis = _row_space(design, weight, norm, None if task.penalized else noise)
+        ones = torch.ones_like(basis[0])
+        ones[: int(intercept)] = 0.0
+        coordinates = Coordinates(size, columns, ones, intercept, basis)
+    elif not (conditioned := conditioned or is_well_conditioned(design.keep(free), weight)):
+        kept = _identified(design, weight, free, noise)
+        hypothesis.aliased[columns[~kept].cpu() - 1] = True
+        design, coordinates = design.keep(kept.nonzero()[:, 0]), coordinates.keep(kept)
+        columns = coordinates.columns
+
+    def exact_rows(rows: slice) -> Pair:
+        high, low = hypothesis.exact_design(features.x[rows].flatten(1).double())
+        return high.to(device)[:, columns], low.to(device)[:, columns]
+
+    loss = task.loss if device.type == "cpu" else copy.deepcopy(task.loss).to(device)
+    exact = exact_rows if coordinates.basis is None else None
+    y = task.y.to(device)
+    return LinearObjective(design, y, weight, loss, penalty, coordinates, exact, conditioned)
+
+
+def reconditioned(problem: LinearObjective) -> tuple[LinearObjective, Callable[[Tensor], Tensor]]:
+    """The problem with orthonormal unpenalized columns if it needs them, and the way back.
+
+    A Hessian squares the condition number, so it would hide weak directions from a solver and
+    from its certificate. On a fold, columns may also have become dependent.
+    """
+    design, weight = problem.design, problem.weight
+    if problem.conditioned:
+        return problem, lambda theta: theta
+    is_free = shrinkage_of(_structure(problem.penalty), problem.coordinates).free
+    free = is_free.nonzero()[:, 0]
+    if len(free) <= 1 or is_well_conditioned(design.keep(free), weight):
+        return problem, lambda theta: theta
+    kept = _identified(design, weight, free, torch.zeros_like(problem.coordinates.unit))
+    columns, free = kept.nonzero()[:, 0], is_free[kept].nonzero()[:, 0]
+    dense = design.keep(columns).dense().clone()
+    upper = triangular_factor(Design(dense[:, free]), weight)
+    upper = upper * upper.diagonal().sign().unsqueeze(1)
+    dense[:, free] = torch.linalg.solve_triangular(upper, dense[:, free], upper=True, left=False)
+
+    def back(theta: Tensor) -> Tensor:
+        own = torch.linalg.solve_triangular(upper, theta[free], upper=True)
+        return problem.zeros().index_copy_(0, columns, theta.index_copy(0, free, own))
+
+    coordinates = problem.coordinates.keep(kept)
+    return replace(problem.reweighted(weight), design=Design(dense), coordinates=coordinates), back
+
+
+def _structure(penalty: Sum) -> Form:
+    """A penalty without a form is taken to reach every weight."""
+    return penalty.structure() or Form(absolute=1.0)
+
+
+def _identified(design: Design, weight: Tensor, free: Tensor, noise: Tensor) -> Tensor:
+    """A mask of all columns but those among ``free`` that depend on earlier ones."""
+    independent = independent_columns(design.keep(free), weight, noise[free])
+    return torch.ones_like(noise, dtype=torch.bool).index_copy(0, free, independent)
+
+
+def _row_space(
+    design: Design, weight: Tensor, norm: Tensor, noise: Tensor | None
+) -> tuple[Design, Tensor]:
+    """A design of about n columns, and their basis, orthonormal for the weights ``norm * theta``.
+
+    Directions outside the span of the rows change no score, so the minimum of a ridge and the
+    solution of least norm both lie inside it. Given ``noise``, dependent directions go as well.
+    """
+    dense, first = design.dense(), int(norm[0] == 0)
+    scaled = dense[:, first:] / norm[first:]
+    with threads_for(design.width):
+        basis, upper = torch.linalg.qr(scaled.T)
+        reduced = upper.T
+        if noise is not None:
+            _, sizes, turn = torch.linalg.svd(reduced * weight.sqrt().unsqueeze(1))
+            blur = (noise[first:] / norm[first:]).abs() @ (basis @ turn.T).abs()
+            turn = turn[sizes > blur.clamp_min(design.width * EPSILON * float(sizes[0]))].T
+            basis, reduced = basis @ turn, reduced @ turn
+    basis = torch.block_diag(basis.new_ones(first, first), basis / norm[first:, None])
+    return Design(torch.cat([dense[:, :first], reduced], dim=1)), basis

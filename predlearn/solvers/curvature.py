@@ -1,0 +1,159 @@
+"""The Hessian of a linear objective's risk: whole, from a sample of rows, or never formed."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from predlearn.linalg.design import Design
+from predlearn.linalg.factors import Cholesky, Pencil
+from predlearn.linalg.threads import product, sum_blocks
+from predlearn.objective import LinearObjective, Point
+
+#: Parameters beyond which a Hessian is not formed.
+MAX_ORDER = 3000
+_ROWS_PER_COLUMN = 80
+
+Inverse = Callable[[Tensor], Tensor]
+
+
+def hessian(design: Design, curvature: Tensor, weight: Tensor) -> Tensor:
+    """The Hessian (p * c, p * c), for the second result of ``Loss.derivatives``."""
+    if curvature.ndim == 1:
+        return design.gram(weight * curvature)
+    classes, width = curvature.shape[1], design.width
+    roots = curvature * weight.sqrt().unsqueeze(1)
+
+    def visit(rows: slice) -> Tensor:
+        spread = (roots[rows].unsqueeze(2) * design.dense(rows).unsqueeze(1)).flatten(1)
+        return product(spread.T, spread)
+
+    size = max(512, width * classes) * (64 if weight.is_cuda else 1)
+    blocks = [slice(start, start + size) for start in range(0, design.rows, size)]
+    pairs = sum_blocks(visit, blocks, weight).neg_().view(classes, width, classes, width)
+    # p * (1 - p) is the sum of p * q over the other classes, which cancels nothing.
+    own = pairs.diagonal(dim1=0, dim2=2).zero_()
+    own.copy_(-pairs.sum(2).permute(1, 2, 0))
+    return pairs.permute(1, 0, 3, 2).reshape(width * classes, -1)
+
+
+class Curvature:
+    """Estimates the risk's Hessian along one descent, from more rows whenever it is told to."""
+
+    def __init__(self, problem: LinearObjective) -> None:
+        self.problem = problem
+        design = problem.design
+        self.order = design.width * problem.loss.outputs
+        #: Whether a new Hessian costs no more than the bookkeeping of a step.
+        self.cheap = design.rows * self.order**2 <= 4e6
+        self.sample = design.rows if self.cheap else max(1000, _ROWS_PER_COLUMN * design.width)
+        self.single = not self.cheap
+        #: How much of a curvature that bounds the loss from above is added to the true one.
+        self.damping = 0.0 if problem.loss.unbounded_margin or problem.loss.quadratic else 1.0
+        self._matrix: Tensor | None = None
+        self._pencil: tuple[Tensor, Pencil] | None = None
+
+    @property
+    def exact(self) -> bool:
+        """Whether ``estimate`` uses every row and every digit."""
+        return 2 * self.sample > self.problem.design.rows and not self.single
+
+    def cost(self) -> float:
+        """About how many passes over the rows a new estimate is worth."""
+        rows = self.problem.design.rows
+        return (min(self.sample, rows) + self.order) * self.order / (100 * rows)
+
+    def sharpen(self) -> None:
+        """Use more rows, and in the end more digits."""
+        self.single = self.single and 2 * self.sample <= self.problem.design.rows
+        self.sample *= 3
+
+    def after_step(self, length: float) -> None:
+        """Damp more after a step that had to be cut short, and less after a whole one."""
+        if length < 0.3:
+            self.damping = min(1.0, max(10 * self.damping, 0.01))
+        elif length >= 1:
+            self.damping = self.damping / 10 if self.damping > 1e-9 else 0.0
+
+    def estimate(self, point: Point, design: Design | None = None) -> Tensor:
+        """The Hessian at ``point``, in the columns of ``design``."""
+        design, weight = design or self.problem.design, self.problem.weight
+        curvature = self._of_rows(point)
+        if 2 * self.sample <= design.rows:
+            strength = curvature if curvature.ndim == 1 else 1 - curvature.square().sum(1)
+            rows, share = draw_rows(weight * strength * design.row_squares, self.sample)
+            design, curvature, weight = (
+                Design(design.dense(rows)),
+                curvature[rows],
+                weight[rows] / share,
+            )
+        if not self.single:
+            return hessian(design, curvature, weight)
+        size = float((weight * curvature.reshape(len(weight), -1)[:, 0]).max()) or 1.0
+        size = size if curvature.ndim == 1 else 1.0
+        single = hessian(design.in_single_precision(), (curvature / size).float(), weight.float())
+        return single.double() * size
+
+    def inverse(self, point: Point, ridge: Tensor, free: Tensor, renew: bool) -> Inverse:
+        """Solves with the Hessian plus ``diag(ridge)``; unless ``renew``, the last one."""
+        if self.order > MAX_ORDER:
+            return self._factored_inverse(point, ridge)
+        if renew or self._matrix is None:
+            self._matrix = self.estimate(point)
+        outputs, matrix = self.problem.loss.outputs, self._matrix.clone()
+        matrix.diagonal().add_(ridge.repeat_interleave(outputs))
+        if self.problem.loss.relative_scores:
+            # Moving all classes together changes nothing, so it is given a curvature.
+            own = matrix.view(len(ridge), outputs, len(ridge), outputs).diagonal(dim1=0, dim2=2)
+            own += own.diagonal().mean(1) / outputs
+        factor = Cholesky.nearest(matrix, 1e-7 if self.single else 0.0)
+        return lambda right: factor.solve(right.reshape(-1, 1)).view_as(right)
+
+    def _of_rows(self, point: Point) -> Tensor:
+        loss, y = self.problem.loss, self.problem.y
+        assert point.score is not None
+        slope, curvature = loss.derivatives(point.score, y)
+        if curvature.ndim > 1:
+            return curvature.lerp(torch.full_like(curvature, 1 / loss.outputs), self.damping / 10)
+        curvature = curvature.nan_to_num(0.0, 0.0, 0.0).clamp_min(0)
+        if not self.damping:
+            return curvature
+        value = loss(point.score, y)
+        value = value - value.min().clamp_max(0)
+        bound = slope.square() / (2 * value + 1e-6 * value.mean()).clamp_min(1e-300)
+        return torch.maximum(curvature, self.damping * bound)
+
+    def _factored_inverse(self, point: Point, ridge: Tensor) -> Inverse:
+        """As if all rows had the mean curvature; with too many columns, its diagonal alone."""
+        problem, curvature = self.problem, self._of_rows(point)
+        if curvature.ndim == 1:
+            mean = (problem.weight @ curvature).view(1, 1)
+        else:
+            weighted = curvature * problem.weight.unsqueeze(1)
+            mean = weighted.sum(0).diag() - weighted.T @ curvature
+            mean += mean.trace() / len(mean) ** 2
+        sizes, turn = torch.linalg.eigh(mean)
+        sizes = sizes.clamp_min(1e-6 * float(sizes[-1]) + 1e-300)
+        if problem.design.width > MAX_ORDER:
+            squares = problem.design.column_squares(problem.weight).clamp_min(1e-12)
+            diagonal = squares.unsqueeze(1) * sizes + ridge.unsqueeze(1)
+            return lambda right: (right @ turn / diagonal) @ turn.T
+        if self._pencil is None:
+            self._pencil = ridge, Pencil.of(problem.gram(), ridge)
+        first, pencil = self._pencil
+        ratio = float(ridge.sum() / first.sum()) if first.any() else 1.0
+        return lambda right: pencil.solve(right @ turn, sizes, ratio) @ turn.T
+
+
+def draw_rows(importance: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """About ``count`` rows, evenly spaced in cumulative importance, and the chance of each."""
+    chance = importance.clamp_min(0) + 1e-300
+    for _ in range(3):
+        chance = chance.mul_(count / chance.sum()).clamp_max_(1)
+    # The irrational stride keeps the draw from locking onto a period in the rows.
+    marks = torch.arange(count, device=chance.device, dtype=chance.dtype)
+    marks += (marks.square() * 0.6180339887498949).frac()
+    total = chance.cumsum(0)
+    rows = torch.searchsorted(total, marks[marks < total[-1]]).clamp_max_(len(chance) - 1)
+    rows, times = rows.unique_consecutive(return_counts=True)
+    return rows, chance[rows] / times

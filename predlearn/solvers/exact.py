@@ -1,0 +1,226 @@
+"""What the exact solvers share: paths of penalties, folds, and several classes."""
+
+import itertools
+import math
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from predlearn.data.splits import Split
+from predlearn.errors import check_integer
+from predlearn.hypotheses import FeatureMap
+from predlearn.linalg.threads import single_threaded
+from predlearn.losses import Loss
+from predlearn.losses.margin import Reduction
+from predlearn.objective import LinearObjective, Objective
+from predlearn.objective.coordinates import reconditioned
+from predlearn.penalties import Form, Sum
+from predlearn.solvers.base import Result, Solver, choose_device
+from predlearn.solvers.separation import is_separated
+
+#: Entries of a design below which the copy to a GPU costs more than it saves.
+GPU_WORTHWHILE = 10_000_000
+#: From best to worst.
+_STATUSES = ["optimal", "stationary", "not_converged", "separation", "diverged"]
+
+
+@dataclass(frozen=True)
+class Solution:
+    """Parameters (p, c) of a ``LinearObjective``; ``low`` holds digits beyond float64."""
+
+    theta: Tensor
+    objective: float
+    certificate: float
+    status: str
+    iterations: int
+    low: Tensor | None = None
+
+
+def status_of(converged: bool, loss: Loss, objective: float) -> str:
+    """What a small enough certificate proves for this loss."""
+    if not math.isfinite(objective):
+        return "diverged"
+    return ("optimal" if loss.convex else "stationary") if converged else "not_converged"
+
+
+def binary_part(loss: Loss) -> Loss:
+    """The loss of the problems that a solver is handed."""
+    return loss.binary if isinstance(loss, Reduction) else loss
+
+
+class ExactSolver(Solver):
+    """Solves a hypothesis that is linear in its parameters, in float64, with a certificate."""
+
+    certificate_kind: str
+    #: Whether ``descend`` copes with nearly dependent columns by itself.
+    careful = False
+
+    def __init__(self, max_iterations: int = 1000) -> None:
+        self.max_iterations = check_integer("max_iterations", max_iterations)
+
+    def mismatch(self, loss: Loss, form: Form, y: Tensor) -> str | None:
+        """Why this solver cannot take a loss and penalty of this shape, or None if it can."""
+        raise NotImplementedError
+
+    def descend(
+        self, problem: LinearObjective, penalties: Sequence[Sum], start: Tensor | None, rough: bool
+    ) -> Iterator[Solution]:
+        """The solution for each penalty in turn. ``rough`` ones need only serve for validation."""
+        raise NotImplementedError
+
+    def objection(self, objective: Objective) -> str | None:
+        if not objective.hypothesis.linear_in_parameters:
+            name = type(objective.hypothesis).__name__
+            return f"it needs a hypothesis that is linear in its parameters, and {name} is not"
+        form = objective.penalty.structure()
+        if form is None:
+            return f"the penalty {objective.penalty} has no form that it knows"
+        return self.mismatch(binary_part(objective.loss), form, objective.y[:1].double())
+
+    def solve(self, objectives: Sequence[Objective], device: str) -> list[Result]:
+        with single_threaded():
+            return [self._solve_one(objective, device) for objective in objectives]
+
+    def path(
+        self, problem: LinearObjective, penalties: Sequence[Sum], rough: bool = False
+    ) -> Iterator[Solution]:
+        """The solution for each penalty in turn, each starting from the one before."""
+        if isinstance(problem.loss, Reduction):
+            yield from self._by_binary_problems(problem, problem.loss, penalties, rough)
+            return
+        if self.careful and problem.exact_rows is not None:
+            yield from self.descend(problem, penalties, None, rough)
+            return
+        inner, back = reconditioned(problem)
+        solutions = self._through_stages(inner, penalties, rough)
+        separated = None if problem.loss.unbounded_margin and not rough else False
+        for penalty, solution in zip(penalties, solutions, strict=True):
+            if separated is None:
+                # Only unpenalized columns can run away, so one check serves the whole path.
+                separated = is_separated(inner.at(penalty), solution.theta)
+            status = "separation" if separated else solution.status
+            yield replace(solution, theta=back(solution.theta), status=status)
+
+    def validate(
+        self, objective: Objective, penalties: Sequence[Sum], folds: Sequence[Split], device: str
+    ) -> Tensor:
+        """Folds share the design. One penalty's path ends where its risk has clearly turned up."""
+        with single_threaded():
+            problem = problem_on(objective, device)
+            trains, tests = _fold_problems(problem, folds)
+            paths = [self.path(train, penalties, rough=True) for train in trains]
+            risks = torch.full((len(folds), len(penalties)), torch.nan, dtype=torch.float64)
+            chunk = 20 if problem.loss.quadratic else 2
+            for start in range(0, len(penalties), chunk):
+                for fold, (path, test) in enumerate(zip(paths, tests, strict=True)):
+                    thetas = torch.stack([s.theta for s in itertools.islice(path, chunk)])
+                    held_out = test.risks(thetas).nan_to_num(torch.inf, torch.inf)
+                    risks[fold, start : start + chunk] = held_out
+                done = start + chunk
+                if len(penalties[0].terms()) == 1 and _has_turned(risks[:, :done], penalties):
+                    break
+        return risks
+
+    def _solve_one(self, objective: Objective, device: str) -> Result:
+        started = time.perf_counter()
+        problem = problem_on(objective, device)
+        [solution] = self.path(problem, [objective.penalty])
+        hypothesis = objective.hypothesis
+        assert isinstance(hypothesis, FeatureMap)
+        hypothesis.theta.data = problem.coordinates.lift(solution.theta).cpu()
+        if solution.low is not None:
+            hypothesis.theta_low = problem.coordinates.lift(solution.low).cpu()
+        seconds = time.perf_counter() - started
+        return Result(
+            self.name, solution.status, solution.objective, solution.iterations, seconds,
+            solution.certificate, self.certificate_kind,
+        )  # fmt: skip
+
+    def _through_stages(
+        self, problem: LinearObjective, penalties: Sequence[Sum], rough: bool
+    ) -> Iterator[Solution]:
+        stages = problem.loss.warm_up()
+        if not stages:
+            yield from self.descend(problem, penalties, None, rough)
+            return
+        convex = self.descend(replace(problem, loss=stages[0]), penalties, None, True)
+        for penalty, solution in zip(penalties, convex, strict=True):
+            steps = solution.iterations
+            for loss in [*stages[1:], problem.loss]:
+                roughly = rough or loss is not problem.loss
+                stage = replace(problem, loss=loss)
+                [solution] = self.descend(stage, [penalty], solution.theta, roughly)
+                steps += solution.iterations
+            yield replace(solution, iterations=steps)
+
+    def _by_binary_problems(
+        self, problem: LinearObjective, loss: Reduction, penalties: Sequence[Sum], rough: bool
+    ) -> Iterator[Solution]:
+        def solve(label: Tensor) -> Iterator[Solution]:
+            binary = replace(problem, y=label, loss=loss.binary)
+            rows = ((label != 0) & (problem.weight > 0)).nonzero()[:, 0]
+            if len(rows) == 0:
+                return itertools.repeat(Solution(binary.zeros(), 0.0, 0.0, "optimal", 0))
+            if loss.strategy == "ovr":
+                return self.path(binary, penalties, rough)
+            # A pair's risk is a mean over all rows, of which it holds only this share.
+            share = float(problem.weight[rows].sum())
+            scaled = [Sum([t.at(t.strength / share) for t in p.terms()]) for p in penalties]
+            solutions = list(self.path(binary.take(rows), scaled, rough))
+            return (
+                replace(s, objective=share * s.objective, certificate=share * s.certificate)
+                for s in solutions
+            )
+
+        paths = [solve(code[problem.y]) for code in loss.code.to(problem.weight).T]
+        combine = sum if self.certificate_kind == "duality_gap" else max
+        for _, *parts in zip(penalties, *paths, strict=False):
+            yield Solution(
+                torch.cat([part.theta for part in parts], dim=1),
+                sum(part.objective for part in parts),
+                combine(part.certificate for part in parts),
+                max((part.status for part in parts), key=_STATUSES.index),
+                max(part.iterations for part in parts),
+            )
+
+
+def problem_on(objective: Objective, device: str) -> LinearObjective:
+    """The objective's design matrix form, on the device that suits its size."""
+    entries = len(objective.y) * objective.hypothesis.get_buffer("center").numel()
+    return objective.linear(choose_device(device, entries >= GPU_WORTHWHILE))
+
+
+def _fold_problems(
+    problem: LinearObjective, folds: Sequence[Split]
+) -> tuple[list[LinearObjective], list[LinearObjective]]:
+    weight = problem.weight
+    indices = [[torch.from_numpy(rows).to(weight.device) for rows in fold] for fold in folds]
+    tests = [problem.take(test) for _, test in indices]
+    trains = [
+        problem.reweighted(torch.zeros_like(weight).index_copy_(0, train, weight[train]))
+        for train, _ in indices
+    ]
+    partition = all(len(train) + len(test) == len(weight) for train, test in folds)
+    if binary_part(problem.loss).quadratic and partition and problem.design.width <= len(weight):
+        # Each fold's Gram matrix is the sum of those of the other folds' test rows.
+        shares = [weight[test].sum() for _, test in indices]
+        grams = [share * test.gram() for share, test in zip(shares, tests, strict=True)]
+        if sum(len(test) for _, test in folds) == len(weight):
+            problem.sums.setdefault("gram", sum(grams[1:], grams[0]))
+            for train, share, gram in zip(trains, shares, grams, strict=True):
+                train.sums["gram"] = (problem.gram() - gram) / (1 - share)
+    return trains, tests
+
+
+def _has_turned(risks: Tensor, penalties: Sequence[Sum]) -> bool:
+    """Whether a strength thirty times below the best is worse on every fold, and getting worse."""
+    mean = risks.mean(0)
+    best, last = int(mean.argmin()), len(mean) - 1
+    strengths = [penalties[place].terms()[0].strength for place in (best, last)]
+    if not strengths[1] < strengths[0] / 30:
+        return False
+    worse = bool((risks[:, last] > risks[:, best] + 0.02 * mean[best].abs()).all())
+    return worse and bool(mean[last] > mean[last - 1])

@@ -1,0 +1,202 @@
+"""Hinge, absolute and quantile losses, with quadratic and lasso penalties."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from predlearn.linalg.design import Design
+from predlearn.losses import Loss
+from predlearn.objective import LinearObjective
+from predlearn.penalties import Form, Sum
+from predlearn.solvers.exact import ExactSolver, Solution, status_of
+from predlearn.solvers.newton import Newton
+from predlearn.solvers.piecewise import Piecewise, imbalance_cost, interior_point
+from predlearn.solvers.proximal import Proximal
+
+
+class InteriorPoint(ExactSolver):
+    """Solves any loss that declares two ``slopes``; the certificate is a duality gap.
+
+    With many rows, a smoothed loss first tells which of them are clearly on one side of the
+    kink. Those are merged into one term, and the gap, taken over all rows, shows any mistake.
+    """
+
+    name = "interior_point"
+    certificate_kind = "duality_gap"
+
+    def mismatch(self, loss: Loss, form: Form, y: Tensor) -> str | None:
+        if loss.slopes(y) is None:
+            return f"it needs a piecewise linear loss, not {loss}"
+        return None if form.group is None else "it takes no group lasso"
+
+    def descend(
+        self, problem: LinearObjective, penalties: Sequence[Sum], start: Tensor | None, rough: bool
+    ) -> Iterator[Solution]:
+        for penalty in penalties:
+            solution = _Search(problem.at(penalty), 1e-5 if rough else 1e-10).run(
+                start, self.max_iterations
+            )
+            start = solution.theta
+            yield solution
+
+
+class _Search:
+    """One problem, and the rows that are still in doubt."""
+
+    def __init__(self, problem: LinearObjective, goal: float) -> None:
+        self.problem, self.goal, self.shrinkage = problem, goal, problem.shrinkage
+        slopes = problem.loss.slopes(problem.y)
+        assert slopes is not None
+        low, high = (slope * problem.weight for slope in slopes)
+        self.whole = Piecewise(problem.design, problem.y, low, high, self.shrinkage.quadratic)
+        self.present = high > low
+        self.center, self.spread = problem.loss.score_units(*self._some_targets())
+        self.origin = problem.zeros()
+        if problem.coordinates.intercept:
+            self.origin[0] = self.center
+        #: Objectives far below that of a constant are not resolved any further.
+        self.floor = 1e-3 * self.spread * float((high - low).sum())
+        self.lasso = self.shrinkage.sparse.nonzero()[:, 0]
+
+    def run(self, start: Tensor | None, max_iterations: int) -> Solution:
+        rows, count = int(self.present.sum()), 600 + 30 * self.problem.design.width
+        theta, iterations = self.origin, 0
+        doubtful = self.present
+        if 3 * count < rows:
+            theta = self._smoothed(start, count / rows)
+            doubtful = torch.zeros_like(self.present)
+        residual = self.whole.residual(theta)
+        while True:
+            if not doubtful.equal(self.present):
+                doubtful = self.present & (doubtful | self._nearest(residual, count))
+            side = torch.where(residual > 0, self.whole.high, self.whole.low)
+            budget = min(200, max_iterations - iterations)
+            found, dual, pulls, steps = self._solve(doubtful, side, theta, residual, budget)
+            solution, new_residual = self._certified(found, dual, pulls)
+            iterations += steps
+            crossed = self.present & ~doubtful & (new_residual * residual < 0)
+            finished = solution.certificate <= 10 * self.goal * max(solution.objective, self.floor)
+            if finished or doubtful.equal(self.present) or iterations >= max_iterations:
+                return replace(solution, iterations=iterations)
+            if 0 < int(crossed.sum()) <= count // 2:
+                theta, residual, doubtful = found, new_residual, doubtful | crossed
+            else:
+                count *= 3
+                doubtful = doubtful if 2 * count < rows else self.present
+
+    def _some_targets(self) -> tuple[Tensor, Tensor]:
+        rows = self.present.nonzero()[:, 0]
+        rows = rows[:: 1 + len(rows) // 2000]
+        return self.problem.y[rows], self.problem.weight[rows] / self.problem.weight[rows].sum()
+
+    def _nearest(self, residual: Tensor, count: int) -> Tensor:
+        """The rows that the smallest change in the parameters would put on the kink."""
+        distance = residual.square() / self.problem.design.row_squares.clamp_min(1e-300)
+        distance = distance.masked_fill_(~self.present, torch.inf)
+        return distance <= _low_quantile(distance, count / len(distance))
+
+    def _smoothed(self, start: Tensor | None, share: float) -> Tensor:
+        """Nearly the solution, from ever less rounded kinks, down to this ``share`` of the rows."""
+        problem = self.problem
+        theta, shares = (self.origin, [0.3, 0.08]) if start is None else (start, [0.08])
+        for level in [*(level for level in shares if level > share / 2), share / 3]:
+            sizes = self.whole.residual(theta)[self.present].abs()
+            width = max(_low_quantile(sizes, level), 1e-6 * self.spread)
+            width = self.spread / 2 if theta is self.origin else width
+            stage = replace(problem, loss=_Rounded(problem.loss, width))
+            solver = Newton(30) if self.shrinkage.smooth else Proximal(30)
+            tolerance = level * (1e-4 if self.shrinkage.smooth else 1e-2)
+            first = None if theta is self.origin else theta
+            [solution] = solver.run(stage, [problem.penalty], first, tolerance)
+            theta = solution.theta if solution.theta.isfinite().all() else theta
+        return theta
+
+    def _solve(
+        self, doubtful: Tensor, side: Tensor, theta: Tensor, residual: Tensor, budget: int
+    ) -> tuple[Tensor, Tensor, Tensor, int]:
+        """Parameters, the duals of all rows and of the lasso's terms, and the number of steps."""
+        whole, rows = self.whole, doubtful.nonzero()[:, 0]
+        design = whole.design if len(rows) == len(doubtful) else Design(whole.design.dense(rows))
+        # Solving for a change keeps a large target's digits.
+        part = Piecewise(design, whole.y[rows], whole.low[rows], whole.high[rows], whole.ridge)
+        barrier = float((residual[rows].abs() * (part.high - part.low)).mean())
+        barrier = max(barrier, 1e-3 * self.floor / len(doubtful))
+        strength = self.shrinkage.absolute[self.lasso, 0]
+        picks = F.one_hot(self.lasso, design.width).to(strength) if len(strength) else theta.T[:0]
+        part = part.with_rows(picks, torch.zeros_like(strength), -strength, strength)
+        settled = side.masked_fill(doubtful, 0.0)
+        merged = bool(settled.any())
+        if merged:
+            total, one = whole.design.correlate(settled.unsqueeze(1)).T, side.new_ones(1)
+            part = part.with_rows(total, (settled @ whole.y).view(1), 0 * one, one)
+        theta, dual, steps = interior_point(
+            part, theta, barrier, self.spread, self.goal, self.floor, budget
+        )
+        everywhere = (settled * dual[-1] if merged else settled).index_copy(
+            0, rows, dual[: len(rows)]
+        )
+        return theta, everywhere, dual[len(rows) : len(rows) + len(strength)], steps
+
+    def _certified(self, theta: Tensor, dual: Tensor, pulls: Tensor) -> tuple[Solution, Tensor]:
+        """The solution with its gap on the whole problem, and its residuals."""
+        whole, strength = self.whole, self.shrinkage.absolute[self.lasso, 0]
+        balance = whole.design.correlate(dual.unsqueeze(1))
+        balance = balance.index_add_(0, self.lasso, pulls.unsqueeze(1))
+        # A weight whose dual is further from its bound than the weight is from 0 belongs at 0.
+        idle = self.lasso[1 - pulls.abs() / strength > theta[self.lasso, 0].abs() / self.spread]
+        for candidate in [theta.index_fill(0, idle, 0.0), theta][: 1 + bool(len(idle))]:
+            residual, weights = whole.residual(candidate), candidate[self.lasso, 0]
+            terms = whole.terms(residual)
+            value = float(terms.sum()) + self.shrinkage.value(candidate)
+            gap = float(
+                (terms - dual * residual).sum() + strength @ weights.abs() + pulls @ weights
+            )
+            imbalance = balance - 2 * whole.ridge * candidate
+            gap += imbalance_cost(
+                imbalance, whole.ridge, (candidate - self.origin).abs() + self.spread
+            )
+            gap = max(0.0, min(gap, value))
+            rounding = 1e-14 * abs(self.center)
+            if converged := gap <= 1000 * self.goal * max(value, self.floor) + rounding:
+                break
+        status = status_of(converged, self.problem.loss, value)
+        return Solution(candidate, value, gap, status, 0), residual
+
+
+def _low_quantile(values: Tensor, share: float) -> float:
+    some = values[:: 1 + len(values) // 20_000]
+    return float(some.kthvalue(min(len(some), 1 + int(share * len(some)))).values)
+
+
+class _Rounded(Loss):
+    """A two-sloped loss whose kink is replaced by a hyperbola of this ``width``."""
+
+    convex = smooth = True
+
+    def __init__(self, loss: Loss, width: float) -> None:
+        super().__init__()
+        self.loss, self.width = loss, width
+
+    def _parts(self, score: Tensor, y: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        slopes = self.loss.slopes(y)
+        assert slopes is not None
+        residual, half = y - score, (slopes[1] - slopes[0]) / 2
+        return residual, residual.square().add_(self.width**2).sqrt_(), slopes[0] + half, half
+
+    def forward(self, score: Tensor, y: Tensor) -> Tensor:
+        return self.value_and_slope(score, y)[0]
+
+    def value_and_slope(self, score: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        residual, size, middle, half = self._parts(score, y)
+        value = torch.addcmul(middle * residual, half, size)
+        return value, torch.addcmul(middle, half, residual.div_(size)).neg_()
+
+    def derivatives(self, score: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        residual, size, middle, half = self._parts(score, y)
+        return -(middle + half * residual / size), half * (self.width / size).square() / size
+
+    def score_units(self, y: Tensor, weight: Tensor) -> tuple[float, float]:
+        return self.loss.score_units(y, weight)

@@ -1,0 +1,128 @@
+"""Newton's method for smooth losses with quadratic penalties."""
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+
+import torch
+from torch import Tensor
+
+from predlearn.linalg.moments import largest
+from predlearn.losses import Loss
+from predlearn.objective import LinearObjective, Point
+from predlearn.penalties import Form, Sum
+from predlearn.solvers.curvature import MAX_ORDER, Curvature, Inverse, draw_rows
+from predlearn.solvers.exact import ExactSolver, Solution, status_of
+from predlearn.solvers.line_search import backtrack
+
+
+class Newton(ExactSolver):
+    """Damped Newton steps; the certificate is the gradient's largest entry.
+
+    The gradient always comes from every row. On large problems the Hessian comes from a sample
+    of them, or is never formed, and quasi-Newton updates make up the difference.
+    """
+
+    name = "newton"
+    certificate_kind = "gradient_norm"
+
+    def mismatch(self, loss: Loss, form: Form, y: Tensor) -> str | None:
+        if loss.smooth is False:
+            return f"it needs curvature, and {loss} has a kink"
+        return "it needs a smooth penalty, and lasso has a kink" if form.kinked else None
+
+    def descend(
+        self, problem: LinearObjective, penalties: Sequence[Sum], start: Tensor | None, rough: bool
+    ) -> Iterator[Solution]:
+        return self.run(problem, penalties, start, 1e-7 if rough else 1e-13)
+
+    def run(
+        self,
+        problem: LinearObjective,
+        penalties: Sequence[Sum],
+        start: Tensor | None,
+        tolerance: float,
+    ) -> Iterator[Solution]:
+        """``descend``, until the predicted gain is ``tolerance`` times the objective."""
+        curvature = Curvature(problem)
+        if start is None:
+            start = self._start(problem.at(penalties[0]), curvature)
+        point = problem.evaluate(start)
+        for penalty in penalties:
+            point, solution = self._minimize(problem.at(penalty), point, curvature, tolerance)
+            yield solution
+
+    def _start(self, problem: LinearObjective, curvature: Curvature) -> Tensor:
+        """The early steps, which no row count makes exact, are taken on a sample."""
+        if 8 * curvature.sample > problem.design.rows or curvature.order > MAX_ORDER:
+            return problem.constant()
+        rows, chance = draw_rows(problem.weight, curvature.sample)
+        sample = problem.take(rows).reweighted(problem.weight[rows] / chance)
+        [solution] = Newton(max_iterations=6).run(sample, [problem.penalty], None, 1e-3)
+        curvature.damping /= 100
+        return solution.theta if solution.theta.isfinite().all() else problem.constant()
+
+    def _minimize(
+        self, problem: LinearObjective, point: Point, curvature: Curvature, tolerance: float
+    ) -> tuple[Point, Solution]:
+        loss, shrinkage = problem.loss, problem.shrinkage
+        ridge = 2 * shrinkage.quadratic[:, 0]
+        gradient, value = problem.residual(point), problem.value(point)
+        first_value, slope_size = abs(value), problem.slope_size(point)
+        if loss.unbounded_margin or not loss.convex:
+            slope_size = max(slope_size, 1.0) if loss.unbounded_margin else slope_size
+        flat = slope_size * (10 * tolerance**0.5 if loss.smooth else 0.1 * tolerance**0.5)
+        history: deque[tuple[Tensor, Tensor]] = deque(maxlen=30)
+        inverse = curvature.inverse(point, ridge, shrinkage.free, curvature.cheap)
+        age, before, iteration, stalls, converged = 0, torch.inf, 0, 0, False
+        while iteration < self.max_iterations and gradient.isfinite().all():
+            step = -_quasi_newton(inverse, history, gradient)
+            decrement = -float((gradient * step).sum())
+            scale = max(abs(value), first_value * (1e-8 if loss.convex else 1.0))
+            scale = max(scale, 0.1) if loss.unbounded_margin else scale
+            converged = decrement <= tolerance * scale and largest(gradient) <= flat
+            # Where steps are cheap, one more brings the coefficients to full precision.
+            if converged and not (curvature.cheap and tolerance < 1e-10):
+                break
+            moved, length = backtrack(problem, point, step, decrement, scale)
+            new_gradient = problem.residual(moved)
+            if converged and largest(new_gradient) > largest(gradient):
+                break
+            shift, change = moved.theta - point.theta, new_gradient - gradient
+            point, gradient, gain = moved, new_gradient, value - problem.value(moved)
+            value, iteration, age = value - gain, iteration + 1, age + 1
+            stalls = stalls + 1 if gain <= 1e-15 * scale else 0
+            if converged or stalls >= (4 if curvature.exact else 10):
+                converged = converged or (decrement <= 1e-9 * scale and largest(gradient) <= flat)
+                break
+            curvature.after_step(length)
+            slow = length < 1 or decrement > 0.05 * before or decrement > 0.01 * scale
+            if length == 0 or curvature.cheap or (slow and age >= curvature.cost()):
+                stuck = decrement > 0.3 * before and decrement < 1e-4 * scale and age <= 2
+                if length < 0.1 or stuck:
+                    curvature.sharpen()
+                inverse, age = curvature.inverse(point, ridge, shrinkage.free, True), 0
+                if length == 0 or (loss.convex and curvature.order <= MAX_ORDER):
+                    history.clear()
+            keeps_history = age > 0 or not loss.convex or curvature.order > MAX_ORDER
+            if keeps_history and (shift * change).sum() > 1e-10 * shift.norm() * change.norm():
+                history.append((shift, change))
+            before = decrement
+        value = problem.value(point)
+        status = status_of(converged, loss, value)
+        return point, Solution(point.theta, value, largest(gradient), status, iteration)
+
+
+def _quasi_newton(
+    inverse: Inverse, history: Sequence[tuple[Tensor, Tensor]], right: Tensor
+) -> Tensor:
+    """``inverse(right)``, corrected by the steps taken and what they did to the gradient (BFGS)."""
+    parts = []
+    for shift, change in reversed(history):
+        bend = float((shift * change).sum())
+        along = float((shift * right).sum()) / bend
+        right = right.sub(change, alpha=along)
+        parts.append((shift, change, bend, along))
+    result = inverse(right)
+    for shift, change, bend, along in reversed(parts):
+        result = result.add(shift, alpha=along - float((change * result).sum()) / bend)
+    return result

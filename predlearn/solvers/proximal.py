@@ -1,0 +1,174 @@
+"""Proximal Newton for smooth losses with lasso and group lasso penalties."""
+
+from collections.abc import Iterator, Sequence
+
+import torch
+from torch import Tensor
+
+from predlearn.linalg.design import Design
+from predlearn.linalg.moments import largest
+from predlearn.linalg.threads import product
+from predlearn.losses import Loss
+from predlearn.objective import LinearObjective, Point, Shrinkage
+from predlearn.penalties import Form, Sum
+from predlearn.solvers.active_set import ActiveSet
+from predlearn.solvers.curvature import Curvature
+from predlearn.solvers.exact import ExactSolver, Solution, status_of
+from predlearn.solvers.group_model import GroupModel
+from predlearn.solvers.line_search import backtrack
+
+
+class Proximal(ExactSolver):
+    """Minimizes a quadratic model of the risk with the penalty's kinks, on a working set.
+
+    Zeros are exact. The certificate is the largest violation of the optimality conditions, over
+    all columns.
+    """
+
+    name = "proximal"
+    certificate_kind = "kkt_residual"
+
+    def mismatch(self, loss: Loss, form: Form, y: Tensor) -> str | None:
+        return f"it needs curvature, and {loss} has a kink" if loss.smooth is False else None
+
+    def descend(
+        self, problem: LinearObjective, penalties: Sequence[Sum], start: Tensor | None, rough: bool
+    ) -> Iterator[Solution]:
+        return self.run(problem, penalties, start, 1e-5 if rough else 1e-9)
+
+    def run(
+        self,
+        problem: LinearObjective,
+        penalties: Sequence[Sum],
+        start: Tensor | None,
+        tolerance: float,
+    ) -> Iterator[Solution]:
+        """``descend``, until the certificate is ``tolerance`` times the typical slope."""
+        point = problem.evaluate(problem.constant())
+        allowed, scale = tolerance * problem.slope_size(point), abs(point.risk)
+        if start is not None:
+            point = problem.evaluate(start)
+        model = _Model(problem, point, alone=len(penalties) == 1)
+        for penalty in penalties:
+            current, iteration, stalls = problem.at(penalty), 0, 0
+            violation = largest(residual := current.residual(point))
+            while violation > allowed and iteration < self.max_iterations and stalls < 5:
+                point, progressed = model.step(current, point, residual, allowed / 4, scale)
+                before, violation = violation, largest(residual := current.residual(point))
+                model.note(violation / before)
+                iteration += 1
+                stalls = 0 if progressed or violation < before / 2 else stalls + 1
+            value = current.value(point)
+            # On badly scaled columns rounding can stop it a little short of the tolerance.
+            status = status_of(violation <= 100 * allowed, problem.loss, value)
+            yield Solution(point.theta, value, violation, status, iteration)
+
+
+class _Model:
+    """The quadratic model on the working set of columns, which only ever grows."""
+
+    def __init__(self, problem: LinearObjective, anchor: Point, alone: bool) -> None:
+        self.problem, self.curvature = problem, Curvature(problem)
+        design = problem.design
+        self.columns = torch.zeros(0, dtype=torch.long, device=problem.weight.device)
+        self.block = problem.weight.new_zeros(0, design.rows)
+        self.hessian = problem.weight.new_zeros(0, 0)
+        self.stale = True
+        self.lasso: ActiveSet | None = None
+        self.ridge = self.hessian.diagonal()
+        #: With the whole Gram matrix, a path of squared losses never returns to the rows.
+        self.anchor = None
+        affordable = design.width <= min(design.rows, 300 if alone else 2000)
+        if problem.loss.quadratic and (affordable or "gram" in problem.sums):
+            self.columns = torch.arange(design.width, device=problem.weight.device)
+            self.hessian, self.anchor = 2 * problem.gram(), None if alone else anchor
+
+    def note(self, ratio: float) -> None:
+        """Learn how far a step cut the violation."""
+        if not self.problem.loss.quadratic:
+            if self.stale and ratio > 0.5 and not self.curvature.damping:
+                self.curvature.sharpen()
+            self.stale = self.curvature.cheap or ratio > 0.2
+
+    def step(
+        self, problem: LinearObjective, point: Point, residual: Tensor, allowed: float, scale: float
+    ) -> tuple[Point, bool]:
+        """The next point, and whether it lowered the objective by more than rounding."""
+        shrinkage = problem.shrinkage
+        grown = self._admit(shrinkage, point, residual)
+        if not problem.loss.quadratic and (self.stale or grown):
+            whole = len(self.columns) == problem.design.width and len(self.block) == 0
+            design = problem.design if whole else Design(self.block.T)
+            self.hessian, self.lasso = self.curvature.estimate(point, design), None
+            self.stale = True
+        if not problem.loss.quadratic:
+            allowed = max(allowed, 1e-3 * largest(residual))
+        target = point.theta.index_copy(0, self.columns, self._minimize(shrinkage, point, allowed))
+        step = target - point.theta
+        if self.anchor is not None:
+            shift = target - self.anchor.theta
+            gradient = self.anchor.gradient + product(self.hessian, shift)
+            gain = float(((self.anchor.gradient + gradient) * shift).sum()) / 2
+            return Point(target, self.anchor.risk + gain, gradient), False
+        if problem.loss.quadratic:
+            return problem.evaluate(target), grown
+        decrease = shrinkage.value(point.theta) - shrinkage.value(target)
+        decrease -= float((point.gradient * step).sum())
+        moved, length = backtrack(problem, point, step, max(decrease, 0.0), scale)
+        self.curvature.after_step(length)
+        return moved, grown or problem.value(point) - problem.value(moved) > 1e-14 * scale
+
+    def _admit(self, shrinkage: Shrinkage, point: Point, residual: Tensor) -> bool:
+        """Let in the columns that violate their conditions most, and those that soon may."""
+        design, size = self.problem.design, len(self.columns)
+        if size == design.width:
+            return False
+        outside = torch.ones_like(shrinkage.free).index_fill_(0, self.columns, False)
+        needed = outside & (~shrinkage.sparse | (point.theta != 0).any(1))
+        violated = outside & (residual != 0).any(1)
+        if not (needed | violated).any():
+            return False
+        if design.width * self.problem.loss.outputs <= 100 and size == 0:
+            self.columns = outside.nonzero()[:, 0]
+            return True
+        if shrinkage.group is None:
+            urgency = point.gradient.abs().amax(1) / shrinkage.absolute[:, 0]
+            wanted = outside & (urgency > 0.9)
+        else:
+            urgency = shrinkage.group_norms(residual).amax(1)[shrinkage.group]
+            wanted = outside & (urgency > 0)
+        room = max(32, size // 2)
+        if int(wanted.sum()) > room:
+            wanted &= urgency >= urgency[wanted].topk(room).values[-1]
+        chosen = wanted | needed
+        if shrinkage.group is not None:
+            chosen = outside & torch.isin(shrinkage.group, shrinkage.group[chosen])
+        self._extend(chosen.nonzero()[:, 0])
+        return True
+
+    def _extend(self, new: Tensor) -> None:
+        rows, size = self.problem.design.keep(new).dense().T, len(self.columns)
+        self.columns, self.block = torch.cat([self.columns, new]), torch.cat([self.block, rows])
+        if self.problem.loss.quadratic:
+            edge = product(rows * (2 * self.problem.weight), self.block.T)
+            self.hessian = torch.cat([torch.cat([self.hessian, edge[:, :size].T], dim=1), edge])
+
+    def _minimize(self, shrinkage: Shrinkage, point: Point, allowed: float) -> Tensor:
+        own, outputs = shrinkage.keep(self.columns).cpu(), point.theta.shape[1]
+        theta = point.theta[self.columns].cpu()
+        gradient = torch.addcmul(point.gradient[self.columns].cpu(), own.quadratic, theta, value=2)
+        ridge = own.quadratic.expand(-1, outputs).flatten()
+
+        def with_ridge() -> Tensor:
+            return self.hessian.cpu() + 2 * ridge.diag() if ridge.any() else self.hessian.cpu()
+
+        if own.group is not None:
+            return GroupModel(with_ridge(), theta, gradient, own).minimize(allowed).to(point.theta)
+        if self.lasso is None or not torch.equal(ridge[: len(self.ridge)], self.ridge):
+            self.lasso = ActiveSet(with_ridge().contiguous().numpy())
+        elif len(ridge) > len(self.ridge):
+            self.lasso.hessian = with_ridge().numpy()
+        self.ridge = ridge
+        flat = [part.flatten().numpy() for part in (theta, gradient, own.absolute.expand_as(theta))]
+        solved = self.lasso.minimize(flat[0], flat[1], flat[2], allowed)
+        return torch.from_numpy(solved).view_as(theta).to(point.theta)

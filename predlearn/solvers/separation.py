@@ -1,0 +1,80 @@
+"""Whether the classes are separated, so that the risk falls forever along some direction."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from predlearn.linalg.design import Design
+from predlearn.objective import LinearObjective
+from predlearn.solvers.curvature import MAX_ORDER, hessian
+
+#: A slope below which a row has no say in the fit any more.
+_SATURATED = 1e-6
+
+
+def is_separated(problem: LinearObjective, theta: Tensor) -> bool:
+    """Whether unpenalized columns can raise some margins and lower none, given a near-minimum.
+
+    Such a direction cannot move the rows that still pull on ``theta``. Those usually leave no
+    direction at all; otherwise a small linear program searches what they leave.
+    """
+    free = problem.shrinkage.free.nonzero()[:, 0]
+    if len(free) <= int(problem.coordinates.intercept):
+        return False
+    present, y = problem.weight > 0, problem.y
+    score = problem.design.scores(theta).squeeze(1)
+    pull = problem.loss.value_and_slope(score, y)[1].abs()
+    if pull[present].min() > _SATURATED:
+        return False
+    design, pulling = problem.design.keep(free), pull > _SATURATED
+    if (_margins(design.scores(theta[free]).squeeze(1), y)[present] > 0).all():
+        return True
+    if len(free) * theta.shape[1] > MAX_ORDER:
+        return False
+    if score.ndim == 2:
+        pulling = pulling.scatter(1, y.unsqueeze(1), True)
+    for rows in (slice(None, None, 1 + len(y) // (20 * len(free))), slice(None)):
+        sample = design if rows.step is None else Design(design.dense(rows))
+        open_directions = _unconstrained(sample, pulling[rows], present[rows])
+        if len(open_directions) == 0:
+            return False
+    rest = (present & ~pulling.reshape(len(y), -1).all(1)).nonzero()[:, 0]
+    block = design.dense(rest)
+    gains = [
+        _margins((block @ d).squeeze(1), y[rest]).nan_to_num(0, 0).flatten()
+        for d in open_directions
+    ]
+    return _can_raise_all(torch.stack(gains, dim=1))
+
+
+def _margins(score: Tensor, y: Tensor) -> Tensor:
+    """The lead of the right class over each other one; over itself, infinity."""
+    if score.ndim == 1:
+        return y * score
+    return (score.gather(1, y.unsqueeze(1)) - score).scatter(1, y.unsqueeze(1), torch.inf)
+
+
+def _unconstrained(design: Design, pulling: Tensor, present: Tensor) -> Tensor:
+    """The directions (k, p, c) that leave the margins of the pulling rows as they are."""
+    outputs = pulling.shape[1] if pulling.ndim == 2 else 1
+    matrix = hessian(design, pulling.double(), present.double())
+    if outputs > 1:
+        # The first class stays at 0.
+        matrix = (
+            matrix.view(design.width, outputs, -1, outputs)[:, 1:, :, 1:].flatten(2).flatten(0, 1)
+        )
+    sizes, vectors = torch.linalg.eigh(matrix)
+    found = vectors[:, sizes <= 1e-12 * sizes[-1]].T.unflatten(1, (design.width, -1))
+    return F.pad(found, (1, 0)) if outputs > 1 else found
+
+
+def _can_raise_all(gains: Tensor) -> bool:
+    from scipy.optimize import linprog
+
+    sizes = gains.norm(dim=1)
+    moving = sizes > 1e-7 * max(1.0, float(sizes.max())) if len(sizes) else sizes > 0
+    if not moving.any():
+        return False
+    rows = (gains[moving] / sizes[moving].unsqueeze(1)).cpu().numpy()
+    best = linprog(-rows.sum(0), A_ub=-rows, b_ub=[1e-9] * len(rows), bounds=(-1, 1))
+    return bool(best.success and (rows @ best.x).max() > 1e-4)

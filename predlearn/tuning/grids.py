@@ -1,0 +1,72 @@
+"""The strengths that ``"cv"`` tries, from where a penalty dominates to where it hardly counts."""
+
+import itertools
+import math
+
+import numpy as np
+import torch
+
+from predlearn.linalg.moments import largest
+from predlearn.objective import LinearObjective, Objective, risk
+from predlearn.penalties import Penalty, Sum
+from predlearn.solvers import Solver
+from predlearn.solvers.exact import ExactSolver, problem_on
+
+#: Values for each strength where every candidate is a fit of its own, or several are tuned.
+_FEW = 8
+
+
+def candidates(objective: Objective, solver: Solver, device: str) -> list[Sum]:
+    """The objective's penalty at every combination of strengths, the strongest first."""
+    terms = objective.penalty.terms()
+    alone = sum(term.strength == "cv" for term in terms) == 1
+    few = not (alone and isinstance(solver, ExactSolver))
+    options = [
+        [term.at(s) for s in term.grid or _grid(objective, term, few, device)]
+        if term.strength == "cv"
+        else [term]
+        for term in terms
+    ]
+    return [Sum(combination) for combination in itertools.product(*options)]
+
+
+def _grid(objective: Objective, term: Penalty, few: bool, device: str) -> list[float]:
+    alone = Sum([term.at(1.0)])
+    if not objective.hypothesis.linear_in_parameters or alone.form() is None:
+        # Such weights are of order 1, so strengths are in the units of the risk.
+        constant = torch.full_like(objective.weight, objective.task.units[0])
+        outputs = objective.loss.outputs
+        score = constant.unsqueeze(1).expand(-1, outputs).squeeze(1)
+        size = abs(float(risk(objective.loss, score, objective.y, objective.weight))) or 1.0
+        return (size * np.geomspace(1e-2, 1e-6, 5)).tolist()
+    problem = problem_on(objective, device).at(alone)
+    if problem.shrinkage.smooth:
+        top, bottom = _quadratic_range(problem)
+        count = min(40, 1 + math.ceil(3 * math.log10(top / bottom)))
+    else:
+        top = _all_zero_strength(problem)
+        bottom = top * (1e-4 if problem.design.rows > problem.design.width else 1e-3)
+        count = 100 if objective.loss.quadratic and problem.shrinkage.group is None else 30
+    return np.geomspace(top, bottom, _FEW if few else count).tolist()
+
+
+def _all_zero_strength(problem: LinearObjective) -> float:
+    """About the least strength at which the constant predictor is optimal."""
+    shrinkage = problem.shrinkage
+    gradient = problem.evaluate(problem.constant()).gradient
+    pull = gradient / shrinkage.unit.masked_fill(shrinkage.unit == 0, torch.inf)
+    if shrinkage.norms is not None:
+        pull = shrinkage.group_norms(pull) / shrinkage.norms.clamp_min(1).unsqueeze(1)
+    return largest(pull) or 1.0
+
+
+def _quadratic_range(problem: LinearObjective) -> tuple[float, float]:
+    """Strengths well above and below those at which columns are shrunk by half."""
+    ridge = problem.shrinkage.quadratic[:, 0]
+    halving = (problem.design.column_squares(problem.weight) / ridge)[ridge > 0]
+    point = problem.evaluate(problem.constant())
+    bend = (problem.slope_size(point) ** 2 / (4 * abs(point.risk)) if point.risk else 0.0) or 1.0
+    if not halving.any():
+        return bend, bend / 10
+    top = 100 * bend * float(halving.sum())
+    return top, max(1e-6 * bend * float(halving.min()), 1e-13 * top)

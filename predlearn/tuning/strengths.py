@@ -1,0 +1,115 @@
+"""Paths over a penalty's strength, and choosing a point on one by cross-validation."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from predlearn import penalties
+from predlearn.errors import DivergenceError, InputError
+from predlearn.hypotheses import FeatureMap
+from predlearn.linalg.threads import single_threaded
+from predlearn.objective import Objective
+from predlearn.penalties import Sum
+from predlearn.solvers import Solver
+from predlearn.solvers.exact import ExactSolver, problem_on
+from predlearn.tuning.grids import candidates
+
+
+@dataclass(frozen=True)
+class Path:
+    """Fits at k strengths, the strongest first.
+
+    ``strengths`` maps each varied penalty's name to its values (k,). A linear, polynomial or
+    basis model has ``coef`` (k, terms), or (k, outputs, terms), and ``intercept``. After
+    cross-validation, ``validation`` is the mean held-out risk and ``best`` the chosen place.
+    """
+
+    strengths: dict[str, np.ndarray]
+    coef: np.ndarray | None = None
+    intercept: np.ndarray | None = None
+    objective: np.ndarray | None = None
+    certificate: np.ndarray | None = None
+    status: list[str] | None = None
+    validation: np.ndarray | None = None
+    validation_error: np.ndarray | None = None
+    best: int | None = None
+
+
+def cross_validate(objective: Objective, solver: Solver, device: str) -> tuple[Sum, Path]:
+    """The penalty whose strengths give the least held-out risk, and the path that led to it."""
+    options = candidates(objective, solver, device)
+    wanted = max(term.folds for term in objective.penalty.terms() if term.strength == "cv")
+    rows = objective.rows
+    count = min(wanted, int(rows.units().max()) + (rows.time is None))
+    if count < 2:
+        raise InputError(
+            "A strength of 'cv' needs at least two folds, but there are too few rows, groups or "
+            f"times (n_samples={rows.count}). Give the strength as a number."
+        )
+    folds = [fold for fold in rows.folds(count, objective.task.seed) if len(fold[0])]
+    if not folds:
+        raise InputError(
+            "No fold has training rows before its test rows, as groups overlap in time."
+        )
+    risks = solver.validate(objective, options, folds, device)
+    tried = int((~risks.isnan().all(0)).sum())
+    options, risks = options[:tried], risks[:, :tried].nan_to_num(torch.inf, torch.inf)
+    shares = torch.stack([objective.weight[test].sum() for _, test in folds])
+    mean = shares @ risks / shares.sum()
+    if not mean.isfinite().any():
+        raise DivergenceError("The held-out risk is not finite at any strength.")
+    path = Path(_varied(objective.penalty, options))
+    if isinstance(solver, ExactSolver) and _has_coefficients(objective):
+        rough = _along(objective, solver, options, device, rough=True)
+        path = replace(path, coef=rough.coef, intercept=rough.intercept)
+    error = (risks - mean).square().mean(0).sqrt() / max(1, len(folds) - 1) ** 0.5
+    best = int(mean.argmin())
+    curve = {"validation": mean.numpy(), "validation_error": error.numpy()}
+    return options[best], replace(path, best=best, **curve)  # type: ignore[arg-type]
+
+
+def trace(objective: Objective, solver: Solver, device: str) -> Path:
+    """The certified fit on all rows at each strength that ``"cv"`` would try."""
+    if not isinstance(solver, ExactSolver):
+        raise InputError(f"A path needs an exact solver, and this problem goes to {solver.name}.")
+    if not objective.penalty.is_tuned():
+        raise InputError("A path needs a strength of 'cv' to vary, as in penalty={'lasso': 'cv'}.")
+    return _along(objective, solver, candidates(objective, solver, device), device, rough=False)
+
+
+def _along(
+    objective: Objective, solver: ExactSolver, options: Sequence[Sum], device: str, rough: bool
+) -> Path:
+    hypothesis = objective.hypothesis
+    assert isinstance(hypothesis, FeatureMap)
+    with single_threaded():
+        problem = problem_on(objective, device)
+        solutions = list(solver.path(problem, options, rough))
+    path = Path(
+        _varied(objective.penalty, options),
+        objective=np.array([solution.objective for solution in solutions]),
+        certificate=np.array([solution.certificate for solution in solutions]),
+        status=[solution.status for solution in solutions],
+    )
+    if not _has_coefficients(objective):
+        return path
+    thetas: Tensor = problem.coordinates.lift(torch.cat([s.theta for s in solutions], dim=1)).cpu()
+    table = hypothesis.coefficients(thetas).T.unflatten(0, (len(options), -1)).squeeze(1).numpy()
+    return replace(path, coef=table[..., 1:], intercept=table[..., 0])
+
+
+def _has_coefficients(objective: Objective) -> bool:
+    return isinstance(objective.hypothesis, FeatureMap) and not objective.hypothesis.smoother
+
+
+def _varied(penalty: Sum, options: Sequence[Sum]) -> dict[str, np.ndarray]:
+    varied: dict[str, np.ndarray] = {}
+    for place, term in enumerate(penalty.terms()):
+        if term.strength == "cv":
+            name = next(iter(penalties.FAMILY.describe(term) or [type(term).__name__]))
+            name = f"{name}_{place}" if name in varied else name
+            varied[name] = np.array([option.terms()[place].strength for option in options])
+    return varied

@@ -1,0 +1,142 @@
+"""Model files: whole, safe, and equal to what was saved."""
+
+import json
+import os
+import pickle
+
+import numpy as np
+import pytest
+import torch
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
+from torch import nn
+
+import predlearn as pr
+
+BRIEF = {"lightning": {"epochs": 2}}
+RIDGE = {"ridge": 0.01}
+MODELS = {
+    "ols": pr.OLS("cv"),
+    "huber": pr.ERM({"polynomial": {"degree": 2}}, "huber", RIDGE),
+    "basis": pr.ERM({"basis": {"terms": ["log(body_mass_g)", "island"]}}, "absolute"),
+    "spline": pr.ERM({"spline": {"knots": 5}}, pr.losses.Quantile(0.8), {"roughness": 0.1}),
+    "kernel": pr.ERM("kernel", "logistic", RIDGE),
+    "softmax": pr.ERM(
+        "linear", "logistic", pr.penalties.GroupLasso(0.01) + pr.penalties.Ridge(0.1)
+    ),
+    "ovo": pr.ERM(
+        "linear", "hinge", RIDGE, multiclass="ovo", categorical={"year": [2009, 2008, 2007]}
+    ),
+    "perceptron": pr.ERM("perceptron", "probit", solver=BRIEF),
+    "mlp": pr.ERM("mlp", solver=BRIEF),
+    "resnet": pr.ERM("resnet", "logistic", solver=BRIEF),
+}
+ATTRIBUTES = [
+    "coef_",
+    "intercept_",
+    "terms_",
+    "rank_",
+    "edf_",
+    "classes_",
+    "objective_",
+    "strengths_",
+]
+
+
+def penguins(classify):
+    X, y = pr.datasets.penguins()
+    X.loc[::9, "bill_depth_mm"] = np.nan
+    return (X, y) if classify else (X.drop(columns="bill_length_mm"), X["bill_length_mm"])
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_loaded_model_equals_the_saved_one(name, tmp_path):
+    X, y = penguins(hasattr(MODELS[name], "decision_function"))
+    model = MODELS[name].fit(X, y)
+    model.save(tmp_path / "first.safetensors")
+    pr.load(tmp_path / "first.safetensors").save(tmp_path / "second.safetensors")
+    loaded = pr.load(tmp_path / "second.safetensors")
+    assert type(loaded) is type(model) and loaded.result_ == model.result_
+    np.testing.assert_array_equal(loaded.predict(X), model.predict(X))
+    assert loaded.risk(X, y) == model.risk(X, y)
+    for attribute in ATTRIBUTES:
+        np.testing.assert_equal(getattr(loaded, attribute, None), getattr(model, attribute, None))
+    if hasattr(model, "path_"):
+        np.testing.assert_equal(vars(loaded.path_), vars(model.path_))
+    assert loaded.fit(X, y).objective_ == pytest.approx(model.objective_)
+
+
+class Fourth(nn.Module):
+    def forward(self, score, y):
+        return (score - y) ** 4
+
+
+class Largest(nn.Module):
+    def forward(self, weights):
+        return 1e-3 * weights.abs().max()
+
+
+def test_own_modules_are_asked_for_and_then_loaded(tmp_path):
+    def own():
+        network = nn.Sequential(nn.Linear(8, 4), nn.BatchNorm1d(4), nn.Tanh(), nn.Linear(4, 1))
+        return {"hypothesis": network, "loss": Fourth(), "penalty": Largest()}
+
+    X, y = pr.datasets.concrete()
+    model = pr.ERM(**own(), solver=BRIEF).fit(X, y)
+    model.save(tmp_path / "own")
+    for role in own():
+        with pytest.raises(pr.InputError, match=f"{role}=..."):
+            pr.load(tmp_path / "own", **{**own(), role: None})
+    with pytest.raises(pr.InputError):
+        pr.load(tmp_path / "own", **{**own(), "hypothesis": nn.Linear(8, 1)})
+    np.testing.assert_array_equal(pr.load(tmp_path / "own", **own()).predict(X), model.predict(X))
+
+
+@pytest.fixture
+def saved(tmp_path):
+    pr.OLS().fit([[1], [2], [4]], [1, 2, 3]).save(tmp_path / "model")
+    return tmp_path / "model"
+
+
+def test_a_failed_save_leaves_the_old_file(saved, monkeypatch):
+    def full_disk(descriptor):
+        raise OSError("No space left on device")
+
+    before = saved.read_bytes()
+    monkeypatch.setattr(os, "fsync", full_disk)
+    with pytest.raises(OSError, match="space"):
+        pr.OLS().fit([[1], [2]], [5, 9]).save(saved)
+    assert saved.read_bytes() == before and list(saved.parent.iterdir()) == [saved]
+
+
+class MakesFolder:
+    def __init__(self, path):
+        self.path = str(path)
+
+    def __reduce__(self):
+        return os.mkdir, (self.path,)
+
+
+def test_other_files_are_refused_and_never_run(saved):
+    whole, marker = saved.read_bytes(), saved.with_name("marker")
+    for content in (b"", whole[:-9], whole[:40], pickle.dumps(MakesFolder(marker))):
+        saved.write_bytes(content)
+        with pytest.raises(pr.InputError, match="not a whole predlearn model"):
+            pr.load(saved)
+    assert not marker.exists()
+    save_file({"w": torch.zeros(1)}, saved)
+    with pytest.raises(pr.InputError, match="not a predlearn model"):
+        pr.load(saved)
+
+
+def test_a_newer_format_is_refused(saved):
+    with safe_open(saved, "pt") as file:
+        document = json.loads(file.metadata()["predlearn"])
+    assert document["format"] == 1
+    save_file(
+        load_file(saved),
+        saved.with_name("new"),
+        {"predlearn": json.dumps({**document, "format": 2})},
+    )
+    with pytest.raises(pr.InputError, match="format 2.*Upgrade"):
+        pr.load(saved.with_name("new"))

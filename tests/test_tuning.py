@@ -1,0 +1,105 @@
+"""Strengths chosen by cross-validation, and Huber's default threshold."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from problems import problem
+
+import predlearn as pr
+from predlearn.data.splits import RowStructure
+
+
+def sparse(n=150, d=30, seed=0):
+    random = np.random.default_rng(seed)
+    X = random.normal(size=(n, d))
+    return X, X[:, :3] @ [2, -1, 1] + random.normal(size=n)
+
+
+@pytest.mark.parametrize(
+    ("loss", "name"),
+    [("squared", "ridge"), ("squared", "lasso"), ("logistic", "ridge"), ("logistic", "lasso"),
+     ("huber", "group_lasso"), ("absolute", "lasso"), ("hinge", "ridge")],
+)  # fmt: skip
+@pytest.mark.parametrize(
+    "ties", [{}, {"groups": np.arange(80) // 4}, {"time": np.arange(80)}], ids=list
+)
+def test_the_validation_curve_equals_separate_fits(loss, name, ties):
+    X, y, weight = problem("weighted", 0, loss in ("logistic", "hinge"), rows=80)
+    loss = {"huber": {"delta": 1}} if loss == "huber" else loss
+    grid = np.geomspace(0.1, 0.004, 15 if loss == "squared" else 2)
+    model = pr.ERM("linear", loss, {name: {"grid": grid}}, standardize=False).fit(
+        X, y, weight, **ties
+    )
+    classes = (y > 0).astype(int) if hasattr(model, "classes_") else None
+    folds = RowStructure(80, classes, **ties).folds(5, 0)
+    for place in (0, -1):
+        alone = pr.ERM("linear", loss, {name: grid[place]}, standardize=False)
+        risks = [
+            alone.fit(X[a], y[a], weight[a]).risk(X[b], y[b], None, weight[b]) for a, b in folds
+        ]
+        expected = np.average(risks, weights=[weight[b].sum() for _, b in folds])
+        assert model.path_.validation[place] == pytest.approx(expected, rel=3e-3)
+    chosen = pr.ERM("linear", loss, model.strengths_, standardize=False).fit(X, y, weight)
+    assert model.strengths_[name] == grid[model.path_.validation.argmin()]
+    assert model.objective_ == pytest.approx(chosen.objective_)
+    np.testing.assert_allclose(model.path_.coef[model.path_.best], chosen.coef_, atol=5e-3)
+
+
+@pytest.mark.parametrize(
+    "penalty", [{"lasso": "cv"}, {"group_lasso": "cv"}, {"lasso": "cv", "ridge": "cv"}], ids=str
+)
+@pytest.mark.parametrize("d", [30, 300])
+def test_a_tuned_lasso_finds_a_sparse_truth(penalty, d):
+    model = pr.ERM(penalty=penalty).fit(*sparse(d=d))
+    assert set(model.strengths_) == set(penalty)
+    assert model.score(*sparse(500, d, seed=1)) > 0.8
+    assert (model.coef_[3:] == 0).mean() > 0.4
+
+
+@pytest.mark.parametrize("hypothesis", ["spline", "kernel"])
+@pytest.mark.parametrize("loss", ["squared", "absolute"])
+@pytest.mark.parametrize("unit", [1e-6, 1e6])
+def test_smoothers_tune_themselves_in_any_units(hypothesis, loss, unit):
+    random = np.random.default_rng(2)
+    x = random.uniform(0, 8, 100)
+    model = pr.ERM(hypothesis, loss).fit(
+        np.c_[x] / unit, unit * (np.sin(x) + 0.3 * random.normal(size=100))
+    )
+    assert np.std(model.predict(np.c_[x] / unit) / unit - np.sin(x)) < 0.15
+    assert 4 < model.edf_ < 20
+
+
+def test_groups_keep_duplicates_from_favouring_interpolation():
+    X, y = sparse(40, 30)
+    X, y, groups = X.repeat(5, 0), y.repeat(5), np.arange(40).repeat(5)
+    leaky, honest = (pr.OLS("cv").fit(X, y, groups=g).strengths_["ridge"] for g in (None, groups))
+    assert honest > 10 * leaky
+
+
+@given(st.integers(0, 1000), st.booleans(), st.booleans())
+def test_folds_respect_groups_and_time(seed, grouped, timed):
+    random = np.random.default_rng(seed)
+    time = random.integers(0, 40, 200)
+    groups = time // 2 if timed else random.integers(0, 12, 200)
+    structure = RowStructure(200, None, groups if grouped else None, time if timed else None)
+    for train, test in structure.folds(4, seed):
+        assert len(train) and len(test) and not set(train) & set(test)
+        assert not grouped or not set(groups[train]) & set(groups[test])
+        assert not timed or time[train].max() < time[test].min()
+
+
+def test_a_trained_hypothesis_is_tuned_too():
+    X, y = sparse(60, 4)
+    penalty = {"ridge": {"grid": [100, 1e-4], "folds": 2}}
+    model = pr.ERM("perceptron", penalty=penalty, solver={"lightning": {"epochs": 100}}).fit(X, y)
+    assert model.strengths_ == {"ridge": 1e-4}
+
+
+@pytest.mark.parametrize("unit", [1e-5, 1e5])
+def test_huber_threshold_follows_the_noise_and_not_the_outliers(unit):
+    X, y = sparse(4000, 3)
+    y[:40] += 1000
+    assert pr.ERM(loss="huber").fit(X, y * unit).loss_.delta == pytest.approx(
+        1.345 * unit, rel=0.07
+    )
