@@ -4,10 +4,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from predlearn import datasets, hypotheses, losses, penalties, solvers
+    from predlearn import datasets, hypotheses, limits, losses, penalties, plots, solvers
+    from predlearn.data.images import read_images
     from predlearn.data.tables import read_table
     from predlearn.errors import DataWarning, DivergenceError, FitWarning, InputError
     from predlearn.estimator import ERM, OLS, load
+    from predlearn.studies.comparison import compare
+    from predlearn.studies.grids import sweep, tune
+    from predlearn.studies.study import Study, load_study
     from predlearn.training.module import ERMModule
 
 __version__ = "0.1.0"
@@ -20,20 +24,32 @@ __all__ = [
     "ERMModule",
     "FitWarning",
     "InputError",
+    "Study",
+    "compare",
     "datasets",
     "hypotheses",
+    "limits",
     "load",
+    "load_study",
     "losses",
     "penalties",
+    "plots",
+    "read_images",
     "read_table",
     "solvers",
+    "sweep",
+    "tune",
 ]
 
 # Names load on first use: torch and Lightning take seconds to import.
 _HOMES = {
+    "data.images": ["read_images"],
     "data.tables": ["read_table"],
     "errors": ["DataWarning", "DivergenceError", "FitWarning", "InputError"],
     "estimator": ["ERM", "OLS", "load"],
+    "studies.comparison": ["compare"],
+    "studies.grids": ["sweep", "tune"],
+    "studies.study": ["Study", "load_study"],
     "training.module": ["ERMModule"],
 }
 

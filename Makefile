@@ -1,0 +1,38 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+CPU_TORCH ?= torch==2.13.0
+
+.PHONY: demo test lint
+
+demo: $(VENV)/installed
+	$(BIN)/predlearn run configs/concrete.yaml
+
+test: $(VENV)/installed-test
+	$(BIN)/python -m pytest
+
+lint: $(VENV)/installed-test
+	$(BIN)/ruff check .
+	$(BIN)/mypy
+
+# On Linux, pip's usual torch brings several GB of CUDA libraries. Without an NVIDIA GPU, look
+# for a CPU build: first where pip is set up to look, then in PyTorch's own index.
+$(VENV)/has-torch:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.11")'
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	@if [ "$$(uname)" = Linux ] && ! nvidia-smi -L >/dev/null 2>&1 && ! $(BIN)/python -m pip show --quiet torch 2>/dev/null; then \
+		echo "No NVIDIA GPU: installing a CPU build of torch."; \
+		$(PIP) '$(CPU_TORCH)+cpu' 2>/dev/null \
+		|| $(PIP) --retries 1 --no-deps --index-url https://download.pytorch.org/whl/cpu '$(CPU_TORCH)' \
+		|| echo "Found no CPU build, so pip will take its usual torch, which is several GB."; \
+	fi
+	@touch $@
+
+$(VENV)/installed: pyproject.toml $(VENV)/has-torch
+	$(PIP) --editable .
+	@touch $@
+
+$(VENV)/installed-test: pyproject.toml $(VENV)/has-torch
+	$(PIP) --editable '.[test]'
+	@touch $@ $(VENV)/installed

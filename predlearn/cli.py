@@ -1,0 +1,210 @@
+"""The ``predlearn`` command. Slow imports wait until a config is known to be well formed."""
+
+import itertools
+import sys
+import warnings
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import predlearn
+from predlearn.errors import FitWarning, InputError, check_choice
+from predlearn.files import write_atomically
+from predlearn.studies.config import Config, dump_config, load_config
+from predlearn.terminal import printable
+
+FAILED, MISTAKE = 1, 2
+
+app = typer.Typer(
+    help="Does the network really beat the linear model? Compare models on your data.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"predlearn {predlearn.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def run(
+    config: Annotated[Path, typer.Argument(help="The study, as a YAML file.")],
+    overrides: Annotated[
+        list[str] | None, typer.Argument(help="Changes to the config, such as split.folds=10.")
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="The run folder; by default, runs/NAME for NAME.yaml.")
+    ] = None,
+    device: Annotated[str | None, typer.Option(help="auto, cpu, cuda or cuda:N.")] = None,
+    jobs: Annotated[int, typer.Option(min=1, help="Worker processes, or cluster jobs.")] = 1,
+) -> None:
+    """Compare a config's models on shared splits. Run it again to resume."""
+    settings = load_config(config, overrides or [])
+    out = out or _default_folder(config.stem, settings)
+
+    from predlearn.studies import export, verdict
+    from predlearn.studies.comparison import compare
+    from predlearn.studies.contenders import enlist
+    from predlearn.studies.sources import study_arguments
+
+    placed = {} if device is None else {"device": device}
+    models = {name: arguments | placed for name, arguments in settings["models"].items()}
+    _, classify = enlist(models, settings["seed"], weighted=False)
+    arguments = study_arguments(settings, classify)
+    arguments |= {key: settings.get(key) for key in ("seed", "metric", "slurm")}
+    with warnings.catch_warnings():
+        # Failed fits are listed below the table.
+        warnings.filterwarnings("ignore", r"\d+ fit\(s\) failed", FitWarning)
+        study = compare(models, **arguments, out=out, jobs=jobs, progress=True, config=settings)
+    print(export.plain(export.summary_cells(study, list(study.metrics)[: 2 if classify else 3])))
+    _conclude(study, verdict.method(study), out / "report.html")
+    if len(study.failures):
+        _complain(f"{len(study.failures)} fit(s) failed; the same command tries them again.")
+        raise typer.Exit(FAILED)
+
+
+@app.command()
+def report(
+    folder: Annotated[Path, typer.Argument(help="A run folder, finished or not.")],
+    form: Annotated[
+        str, typer.Option("--format", help="text, markdown or latex, for the printed table.")
+    ] = "text",
+) -> None:
+    """Print a study's table, and write its report.html again."""
+    check_choice("format", form, ["text", "markdown", "latex"])
+
+    from predlearn.studies import export, verdict
+
+    study = predlearn.load_study(folder)
+    if form != "text":
+        print(study.to_markdown() if form == "markdown" else study.to_latex(), end="")
+        return
+    print(export.plain(export.summary_cells(study)))
+    study.report(folder / "report.html")
+    _conclude(study, verdict.method(study), folder / "report.html")
+
+
+@app.command()
+def predict(
+    model: Annotated[Path, typer.Argument(help="A saved model (.safetensors).")],
+    data: Annotated[Path, typer.Argument(help="A table, or a folder of images.")],
+    out: Annotated[Path | None, typer.Option(help="A file, in place of standard output.")] = None,
+    probabilities: Annotated[
+        bool, typer.Option("--probabilities", help="Add each class's probability.")
+    ] = False,
+    force: Annotated[bool, typer.Option("--force", help="Replace --out, whatever it is.")] = False,
+) -> None:
+    """Write CSV with one prediction for each row of DATA, in order."""
+    if out is not None:
+        _check_destination(out, [model, data], force)
+
+    import pandas as pd
+
+    from predlearn.studies import export
+
+    fitted, columns = predlearn.load(model), {}
+    if probabilities and not hasattr(fitted, "predict_proba"):
+        raise InputError("This model gives no probabilities; 'logistic' and 'probit' losses do.")
+    if data.is_dir():
+        from predlearn.data.images import read_images
+
+        X, _, columns["file"] = read_images(data, size=getattr(fitted, "image_size_", None))
+    else:
+        X = predlearn.read_table(data, text=fitted.text_columns_)
+    columns["prediction"] = fitted.predict(X)
+    if probabilities:
+        columns |= export.probability_columns(fitted.classes_, fitted.predict_proba(X))
+    content = export.csv(pd.DataFrame(columns))
+    if out is None:
+        sys.stdout.buffer.write(content)
+        sys.stdout.buffer.flush()
+    else:
+        write_atomically(out, content)
+
+
+@app.command("list")
+def list_components() -> None:
+    """Show the names that a config may use, with their arguments."""
+    from predlearn import datasets, hypotheses, losses, penalties, solvers
+    from predlearn.components import signature_of
+    from predlearn.studies import metrics
+
+    for module in (losses, hypotheses, penalties, solvers):
+        print(module.__name__.rpartition(".")[2].capitalize())
+        for name, member in module.FAMILY.members.items():
+            arguments = ", ".join(
+                key if p.default is p.empty else f"{key}={p.default!r}"
+                for key, p in signature_of(member).items()
+            )
+            also = [alias for alias, meant in module.FAMILY.aliases.items() if meant == name]
+            print(f"  {name}" + f"({arguments})" * bool(arguments), *(f"or {a}" for a in also))
+    print("Metrics")
+    for task, family in (("regression", metrics.REGRESSION), ("classes", metrics.CLASSIFICATION)):
+        print(f"  {task}: {', '.join(metric.name for metric in family)}")
+    print("Datasets")
+    for name, target in datasets.TARGETS.items():
+        print(f"  {name} (target {target})")
+
+
+def _default_folder(stem: str, settings: Config) -> Path:
+    """The first of runs/NAME, runs/NAME-2, ... that is free or holds this very config."""
+    stem = stem.strip(".") or "study"
+    for number in itertools.count(1):
+        folder = Path("runs", stem if number == 1 else f"{stem}-{number}")
+        stored = folder / "config.yaml"
+        if not stored.is_file() or stored.read_bytes() == dump_config(settings):
+            break
+    return folder
+
+
+def _check_destination(out: Path, inputs: list[Path], force: bool) -> None:
+    """Earlier predictions may be replaced; anything else could be the user's only copy."""
+    if not out.is_file():
+        return
+    if any(path.exists() and out.samefile(path) for path in inputs):
+        raise InputError(f"--out {out} is one of the inputs; choose another file.")
+    with out.open("rb") as file:
+        names = file.readline(2**16).strip().removeprefix(b"file,").split(b",")
+    ours = names[0] == b"prediction" and all(n.startswith(b"probability_") for n in names[1:])
+    if not (force or ours or out.stat().st_size == 0):
+        raise InputError(f"{out} exists and holds no predictions; --force would replace it.")
+
+
+def _conclude(study: Any, method: str, page: Path) -> None:
+    print(f"\n{printable(study.verdict)}\n\n{method}")
+    for warning in study.warnings:
+        _complain(warning, "Warning")
+    print(f"Report: {printable(str(page))}")
+
+
+def _complain(message: object, kind: str = "Error") -> None:
+    sys.stdout.flush()
+    print(f"{kind}: {printable(str(message))}", file=sys.stderr)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Run the command. It exits with 2 for a mistake in the input, and 1 for a failure."""
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: _complain(message, "Warning")
+            app(args=arguments, prog_name="predlearn")
+    except InputError as error:
+        _complain(error)
+        sys.exit(MISTAKE)
+    except OSError as error:
+        _complain(f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}.")
+        sys.exit(FAILED)

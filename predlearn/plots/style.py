@@ -1,0 +1,51 @@
+"""What all plots share: axes, colours, and labels that stay text."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from matplotlib.axes import Axes
+
+from predlearn.data.labels import spelling
+from predlearn.terminal import printable
+
+#: Okabe and Ito's colours, which colour-blind readers can tell apart.
+COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
+BLUE, ORANGE, GREY = COLOURS[0], COLOURS[1], "#777777"
+
+
+def colour(place: int) -> str:
+    """The colour of the series at this place."""
+    return COLOURS[place % len(COLOURS)]
+
+
+def axes(ax: Axes | None) -> Axes:
+    """``ax``, or the axes of a new figure."""
+    if ax is None:
+        from matplotlib import pyplot
+
+        ax = pyplot.figure(layout="constrained").add_subplot()
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def label(name: Any, width: int = 36) -> str:
+    """``name`` shortened in the middle, and never read as a formula."""
+    text = printable(spelling(name))
+    if len(text) > width:
+        text = f"{text[: width // 2 - 1]}…{text[-(width // 2) :]}"
+    return text.replace("$", r"\$")
+
+
+def name_rows(ax: Axes, names: Sequence[Any]) -> None:
+    """Label the rows 0, 1, ... from the top."""
+    ax.set_yticks(range(len(names)), [label(name) for name in names])
+    ax.set_ylim(max(len(names), 1) - 0.5, -0.5)
+
+
+def legend(ax: Axes, handles: Sequence[Any], names: Sequence[Any], above: bool = False) -> None:
+    """A legend that also shows names beginning with an underscore."""
+    place: dict[str, Any] = {"loc": "lower right", "bbox_to_anchor": (1, 1), "ncols": len(names)}
+    box = ax.legend(handles, ["name"] * len(names), fontsize="small", **place if above else {})
+    box.set_frame_on(not above)
+    for text, name in zip(box.get_texts(), names, strict=True):
+        text.set_text(label(name, 28))

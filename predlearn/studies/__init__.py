@@ -1,0 +1,1 @@
+"""Comparing models on shared splits: configs, fitting, run folders, the verdict and its report."""

@@ -1,0 +1,206 @@
+"""``compare``: from models and data to a finished study."""
+
+import os
+import warnings
+from collections import Counter
+from collections.abc import Mapping
+from contextlib import ExitStack
+from numbers import Number
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from predlearn.data.labels import spelling
+from predlearn.data.splits import Split
+from predlearn.errors import FitWarning, InputError, check_integer
+from predlearn.estimator import ERM
+from predlearn.studies import execution, identity
+from predlearn.studies import sample as rows
+from predlearn.studies.config import check_slurm, dump_config
+from predlearn.studies.contenders import Contender, enlist
+from predlearn.studies.fitting import Bench
+from predlearn.studies.folder import RunFolder
+from predlearn.studies.metrics import deciding_metric
+from predlearn.studies.nesting import on_paths
+from predlearn.studies.progress import tracked
+from predlearn.studies.records import ALL_ROWS, Plan, Record
+from predlearn.studies.study import Study
+
+
+def compare(
+    models: Mapping[str, Any],
+    X: Any,
+    y: Any,
+    sample_weight: Any = None,
+    groups: Any = None,
+    time: Any = None,
+    *,
+    folds: Any = None,
+    repeats: int = 1,
+    test_fraction: float | None = None,
+    test: tuple | None = None,
+    inner_folds: int = 5,
+    metric: Any = None,
+    seed: int = 0,
+    out: str | os.PathLike[str] | None = None,
+    refit: bool | None = None,
+    jobs: int = 1,
+    slurm: Mapping[str, Any] | None = None,
+    progress: bool | None = None,
+    config: Mapping[str, Any] | None = None,
+) -> Study:
+    """Fit and score ``models`` on the same splits of ``X`` (n, ...) and ``y`` (n,).
+
+    A model is any scikit-learn estimator, or a mapping of ``ERM``'s arguments; any argument may
+    be ``tune([...])`` or ``sweep([...])``. Rows are split by ``folds`` (5 by default; or a
+    splitter, or pairs of row positions), by ``test_fraction``, or by a separate ``test=(X, y)``.
+    With ``out``, every fit is kept in that folder, the same call resumes, and the models are
+    ``refit`` on all rows and saved. ``config`` is what that folder's ``config.yaml`` should say.
+
+    >>> import predlearn as pr
+    >>> X, y = pr.datasets.concrete()
+    >>> study = pr.compare({"ols": pr.OLS(), "poly": pr.ERM("polynomial")}, X, y)
+    >>> study.best, study.test("poly", "ols").p < 0.05
+    ('poly', True)
+    """
+    seed, repeats = check_integer("seed", seed, least=0), check_integer("repeats", repeats)
+    inner_folds, jobs = check_integer("inner_folds", inner_folds, 2), check_integer("jobs", jobs)
+    folder = None if out is None else RunFolder(Path(out).expanduser().absolute())
+    if slurm is not None:
+        if folder is None:
+            raise InputError("Cluster jobs hand back their fits in the run folder: give out=.")
+        slurm = check_slurm(slurm)
+    contenders, classify = enlist(models, seed, sample_weight is not None)
+    metric = _metric_spec(metric, contenders, classify)
+    deciding = deciding_metric(classify, metric)
+    contenders = [on_paths(contender, deciding, inner_folds) for contender in contenders]
+    sample, given = rows.gather((X, y, sample_weight, groups, time), test, classify)
+    splits, per_repeat, method = _split(sample, given, folds, repeats, test_fraction, test, seed)
+    tests = [test_rows for _, test_rows in splits]
+    plan = Plan(
+        models=[contender.name for contender in contenders],
+        metric=identity.describe(metric),
+        target_name=str(getattr(y, "name", None) or "y"),
+        classes=None if sample.classes is None else list(map(_label, sample.classes)),
+        method=method,
+        unit_name="periods" if time is not None else "groups" if groups is not None else "rows",
+        folds=per_repeat,
+        train_sizes=[len(train) for train, _ in splits],
+        tests=tests,
+        row=sample.row,
+        unit=rows.independent_units(sample, tests),
+        **vars(sample.truth()),
+    )
+    # With one split, the model that was tested is the one to keep.
+    kept = 0 if len(splits) == 1 else ALL_ROWS if refit or (refit is None and folder) else None
+    bench = Bench(sample, splits, metric, seed, inner_folds, kept)
+    with ExitStack() as stack:
+        if folder is not None:
+            described = _identity(bench, plan, contenders)
+            stack.enter_context(folder.claimed(described, plan))
+            folder.write("config.yaml", dump_config(config or described["config"]))
+            folder.forget_failures()
+        records = _run(bench, contenders, folder, jobs, slurm, progress)
+        study = Study(plan, records, folder)
+        if folder is not None:
+            study.write_files()
+    if failed := [record for record in study.records.values() if record.error]:
+        message = f"{len(failed)} fit(s) failed; of {failed[0].model!r}: {failed[0].error}"
+        warnings.warn(message, FitWarning, stacklevel=2)
+    return study
+
+
+def _run(
+    bench: Bench,
+    contenders: list[Contender],
+    folder: RunFolder | None,
+    jobs: int,
+    slurm: Any,
+    progress: bool | None,
+) -> list[Record]:
+    records = [] if folder is None else folder.records()
+    batches = execution.pending_batches(bench, contenders, records)
+    if slurm is None or folder is None:
+        arrivals = execution.run_locally(bench, batches, folder, jobs)
+    else:
+        arrivals = execution.run_on_cluster(bench, batches, folder, jobs, slurm)
+    left = Counter(batch.contender.name for batch in batches for _ in batch.splits)
+    records += tracked(arrivals, left, jobs, progress)
+    real = [record for record in records if record.model != contenders[-1].name]
+    if all(record.mistake for record in real):
+        if folder is not None:
+            folder.discard()
+        first = min(real, key=lambda record: record.split)
+        raise InputError(f"Model {first.model!r}: {first.error}")
+    return records
+
+
+def _metric_spec(metric: Any, contenders: list[Contender], classify: bool) -> Any:
+    without = [contender.name for contender in contenders if not contender.has_probabilities]
+    if metric is None:
+        return "rmse" if not classify else "error" if without else "log_loss"
+    deciding = deciding_metric(classify, metric)
+    if deciding.needs_probabilities and without:
+        raise InputError(
+            f"{deciding.name} needs probabilities, and the model {without[0]!r} gives none. "
+            "Compare on 'error' or 'auroc'."
+        )
+    return metric
+
+
+def _split(
+    sample: rows.Sample, given: int, folds: Any, repeats: int, fraction: Any, test: Any, seed: int
+) -> tuple[list[Split], int, str]:
+    """The splits, how many of them make one repeat, and the method in words."""
+    if sum(choice is not None for choice in (folds, fraction, test)) > 1:
+        raise InputError("Give only one of folds, test_fraction and test.")
+    counted = folds is None or isinstance(folds, Number | str)
+    if repeats > 1 and (test is not None or sample.time is not None or not counted):
+        raise InputError(
+            "repeats must be 1 with time, a separate test set or given folds: these splits are "
+            "not random, so a repeat would count the same evidence twice."
+        )
+    if test is not None:
+        splits = [(np.flatnonzero(sample.row < given), np.flatnonzero(sample.row >= given))]
+        method = "a separate test set"
+    elif fraction is not None:
+        splits = rows.holdout(sample, fraction, repeats, seed)
+        method = f"a holdout of {fraction:.0%}"
+    else:
+        splits = rows.cross_validation(sample, 5 if folds is None else folds, repeats, seed, given)
+        method = f"{len(splits) // repeats}-fold cross-validation"
+    if not all(len(train) for train, _ in splits):
+        raise InputError("A split has no rows before its test rows, as groups overlap in time.")
+    if not counted:
+        method = f"{len(splits)} given split(s)"
+    elif test is None:
+        method += ", forward in time" if sample.time is not None else ""
+        method += " by groups" if sample.groups is not None else ""
+        method += f", repeated {repeats} times" if repeats > 1 else ""
+    per_repeat = len(splits) // repeats
+    if not counted:
+        per_repeat //= getattr(folds, "n_repeats", 1)
+    return splits, per_repeat, method
+
+
+def _label(value: Any) -> Any:
+    value = value.item() if isinstance(value, np.number | np.bool_) else value
+    return value if type(value) in (bool, int, float) else spelling(value)
+
+
+def _identity(bench: Bench, plan: Plan, contenders: list[Contender]) -> dict[str, Any]:
+    models = {}
+    for contender in contenders[:-1]:
+        model = contender.template
+        models[contender.name] = identity.describe(model)
+        if isinstance(model, ERM):
+            # A run may be resumed on another device.
+            arguments = {key: getattr(model, key) for key in model.get_params(deep=False)}
+            models[contender.name] = identity.describe({**arguments, "device": "auto"})
+    split = {"method": plan.method, "inner_folds": bench.inner_folds}
+    return {
+        "config": {"split": split, "seed": bench.seed, "metric": plan.metric, "models": models},
+        "data": {"rows": len(bench.sample), "sha256": identity.hash_sample(bench.sample)},
+        "splits": identity.hash_arrays(side for split in bench.splits for side in split),
+    }

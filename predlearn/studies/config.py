@@ -1,0 +1,200 @@
+"""Reading and checking a study's YAML file. Nothing here imports torch or pandas."""
+
+import io
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML, YAMLError
+
+from predlearn import datasets
+from predlearn.errors import InputError, check_choice, check_integer, check_keys, check_number
+from predlearn.studies import grids
+
+Config = dict[str, Any]
+
+#: Bounds on a config with its aliases written out; a few lines could otherwise fill memory.
+MAX_VALUES, MAX_DEPTH = 100_000, 30
+
+TOP_KEYS = ["data", "split", "seed", "metric", "models", "slurm"]
+DATA_KEYS = ["path", "dataset", "target", "weights", "features", "drop"]
+SPLIT_KEYS = ["folds", "repeats", "inner_folds", "test_fraction", "test_path", "groups", "time"]
+MODEL_KEYS = [
+    *["hypothesis", "loss", "penalty", "solver", "standardize", "categorical", "missing"],
+    *["multiclass", "device", "random_state"],
+]
+SLURM_COUNTS = ["minutes", "cpus", "gpus", "memory_gb"]
+SLURM_WORDS = ["partition", "account", "qos", "constraint"]
+
+
+def load_config(path: Path, overrides: Sequence[str] = ()) -> Config:
+    """The checked config, with ``key.path=value`` overrides, defaults and absolute paths."""
+    try:
+        config = _parse(path.read_bytes(), str(path))
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    config = _mapping(str(path), config)
+    for override in overrides:
+        _apply(config, override)
+    check_keys("config key", config, TOP_KEYS)
+    for key in ("data", "models"):
+        if not config.get(key):
+            raise InputError(f"{path} needs a {key!r} section.")
+    resolved = {
+        "data": _data(_mapping("data", config["data"]), path.parent),
+        "split": _split(_mapping("split", config.get("split")), path.parent),
+        "seed": check_integer("seed", config.get("seed", 0), least=0),
+        "metric": config.get("metric"),
+        "models": {
+            name: check_model(name, arguments)
+            for name, arguments in _mapping("models", config["models"]).items()
+        },
+    }
+    if "slurm" in config:
+        resolved["slurm"] = check_slurm(config["slurm"])
+    return resolved
+
+
+def dump_config(config: Mapping[str, Any]) -> bytes:
+    """``config`` as YAML, in its own order."""
+    yaml, stream = YAML(typ="safe", pure=True), io.BytesIO()
+    yaml.representer.sort_base_mapping_type_on_output = False
+    yaml.representer.ignore_aliases = lambda _: True
+    yaml.dump(dict(config), stream)
+    return stream.getvalue()
+
+
+def check_model(name: Any, arguments: Any) -> dict[str, Any]:
+    """The arguments of one model, if its keys and its grids are well formed."""
+    arguments = _mapping(f"models.{name}", arguments)
+    check_keys(f"key of models.{name}:", arguments, MODEL_KEYS)
+    for _, swept in grids.expand(arguments, "sweep"):
+        grids.expand(swept, "tune")
+    return arguments
+
+
+def check_slurm(settings: Any) -> dict[str, Any]:
+    """The settings of cluster jobs, if none could add a line to the batch script."""
+    settings = _mapping("slurm", settings)
+    check_keys("key of slurm:", settings, [*SLURM_COUNTS, *SLURM_WORDS, "executor"])
+    if "minutes" not in settings:
+        raise InputError("slurm needs 'minutes', the time limit of each job.")
+    for key, value in settings.items():
+        if key == "executor":
+            check_choice("slurm.executor", value, ["slurm", "local"])
+        elif key in SLURM_COUNTS:
+            check_integer(f"slurm.{key}", value, least=int(key != "gpus"))
+        elif not re.fullmatch(r"[\w.,:@&|+-]+", str(value)):
+            raise InputError(f"slurm.{key} must be one word, not {value!r}.")
+    return settings
+
+
+def _parse(text: bytes | str, source: str) -> Any:
+    try:
+        return _plain(YAML(typ="safe", pure=True).load(text), [MAX_VALUES], 0)
+    except InputError:
+        raise
+    except (YAMLError, ValueError, TypeError) as error:
+        mark = getattr(error, "problem_mark", None)
+        place = f", line {mark.line + 1}, column {mark.column + 1}" if mark else ""
+        problem = getattr(error, "problem", None) or error
+        raise InputError(f"{source}{place} is not valid YAML: {problem}.") from error
+    except RecursionError as error:
+        raise InputError(f"{source} is nested too deeply.") from error
+
+
+def _plain(node: Any, budget: list[int], depth: int) -> Any:
+    """A copy without shared parts, so that an override changes one place only."""
+    budget[0] -= 1
+    if budget[0] < 0 or depth > MAX_DEPTH:
+        raise InputError(
+            f"With its aliases written out, the config has over {MAX_VALUES:,} "
+            f"values or {MAX_DEPTH} levels."
+        )
+    if isinstance(node, Mapping):
+        return {str(key): _plain(value, budget, depth + 1) for key, value in node.items()}
+    if isinstance(node, list):
+        return [_plain(value, budget, depth + 1) for value in node]
+    return node if node is None or isinstance(node, int | float) else str(node)
+
+
+def _apply(config: Config, override: str) -> None:
+    keys, equals, text = override.partition("=")
+    if not equals or not all(keys.split(".")):
+        raise InputError(f"An override looks like split.folds=10, not {override!r}.")
+    *parents, last = keys.split(".")
+    if parents[:1] == ["models"] and len(parents) > 1:
+        check_keys("model", parents[1:2], _mapping("models", config.get("models")))
+    section = config
+    for key in parents:
+        # A bare name, such as `hypothesis: resnet`, is short for the name with no arguments.
+        inner = {section[key]: None} if isinstance(section.get(key), str) else section.get(key)
+        section[key] = _mapping(f"In {override!r}, {key}", inner)
+        section = section[key]
+    if parents == ["models"] and text == "null":
+        check_keys("model", [last], section)
+        del section[last]
+        return
+    section[last] = _parse(text, f"The override {override!r}")
+
+
+def _mapping(name: str, section: Any) -> dict[str, Any]:
+    if section is not None and not isinstance(section, Mapping):
+        raise InputError(f"{name} must hold key: value pairs, not {section!r:.60}.")
+    return dict(section or {})
+
+
+def _text(name: str, value: Any) -> str:
+    if isinstance(value, Mapping | list):
+        raise InputError(f"{name} must be one name, not {value!r}.")
+    return str(value)
+
+
+def _located(name: str, value: Any, folder: Path) -> str:
+    return str((folder / Path(_text(name, value)).expanduser()).resolve())
+
+
+def _data(given: Config, folder: Path) -> Config:
+    check_keys("key of data:", given, DATA_KEYS)
+    data = {key: value for key, value in given.items() if value is not None}
+    if ("path" in data) == ("dataset" in data):
+        raise InputError(
+            f"data needs either a path or a bundled dataset ({', '.join(datasets.TARGETS)})."
+        )
+    if "dataset" in data:
+        name = check_choice("dataset", data["dataset"], datasets.TARGETS)
+        data.setdefault("target", datasets.TARGETS[name])
+    else:
+        data["path"] = _located("data.path", data["path"], folder)
+    if "target" not in data and not Path(data["path"]).is_dir():
+        raise InputError("data needs a target, the column to predict, unless path is a folder.")
+    for key, value in data.items():
+        if key in ("features", "drop"):
+            names = value if isinstance(value, list) else [value]
+            data[key] = [_text(f"Each of data.{key}", name) for name in names]
+        else:
+            data[key] = _text(f"data.{key}", value)
+    return data
+
+
+def _split(given: Config, folder: Path) -> Config:
+    check_keys("key of split:", given, SPLIT_KEYS)
+    split = {key: value for key, value in given.items() if value is not None}
+    chosen = [key for key in ("folds", "test_fraction", "test_path") if key in split]
+    if len(chosen) > 1:
+        raise InputError(
+            f"split has both {chosen[0]} and {chosen[1]}; keep one. On the command line, "
+            f"split.{chosen[0]}=null removes the first."
+        )
+    split = {**({} if chosen else {"folds": 5}), **split}
+    for key, value in split.items():
+        if key in ("folds", "inner_folds", "repeats"):
+            check_integer(f"split.{key}", value, least=1 if key == "repeats" else 2)
+        elif key == "test_fraction":
+            check_number("split.test_fraction", value, below=1.0)
+        elif key == "test_path":
+            split[key] = _located("split.test_path", value, folder)
+        else:
+            split[key] = _text(f"split.{key}", value)
+    return {**split, "repeats": split.get("repeats", 1), "inner_folds": split.get("inner_folds", 5)}

@@ -1,0 +1,66 @@
+"""Fitting and predicting in one way for predlearn's estimators and for any other."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from predlearn.data.labels import class_indices
+from predlearn.errors import DivergenceError, InputError
+from predlearn.estimator import ERM, Fit, fit_together
+from predlearn.studies.contenders import Baseline, weight_keyword
+from predlearn.studies.metrics import Output
+from predlearn.studies.sample import Sample
+
+
+def fit_all(fits: Sequence[tuple[Any, Sample]]) -> list[Exception | None]:
+    """Fit each model to its rows, in place. The result is each one's error."""
+    if all(isinstance(model, ERM) for model, _ in fits):
+        return fit_together([Fit(m, s.X, s.y, s.weight, s.groups, s.time) for m, s in fits])
+    return [_fit_foreign(model, rows) for model, rows in fits]
+
+
+def _fit_foreign(model: Any, rows: Sample) -> Exception | None:
+    weights = {} if rows.weight is None else {weight_keyword(model): rows.weight}
+    try:
+        if isinstance(model, Baseline):
+            model.fit(rows.X, rows.y, **weights)
+        else:
+            # On one thread, rounding cannot depend on the number of jobs.
+            with threadpool_limits(1):
+                model.fit(rows.X, rows.y, **weights)
+    except Exception as error:
+        return error
+    return None
+
+
+def predict(model: Any, rows: Sample) -> Output:
+    """The model's predictions, with classes and probability columns in the study's order."""
+    prediction = np.asarray(model.predict(rows.X))
+    if prediction.size != len(rows):
+        raise InputError(f"The model gave the shape {prediction.shape} for {len(rows)} rows.")
+    prediction = prediction.reshape(len(rows))
+    if rows.classes is None:
+        output = Output(prediction.astype(float))
+    else:
+        output = Output(class_indices(prediction, rows.classes), **_class_evidence(model, rows))
+    if not all(np.isfinite(a).all() for a in vars(output).values() if a is not None):
+        raise DivergenceError("Some predictions are not finite.")
+    return output
+
+
+def _class_evidence(model: Any, rows: Sample) -> dict[str, np.ndarray]:
+    assert rows.classes is not None
+    table = np.zeros((len(rows), len(rows.classes)))
+    columns = class_indices(np.asarray(model.classes_), rows.classes)
+    if hasattr(model, "predict_proba"):
+        table[:, columns] = model.predict_proba(rows.X)
+        return {"probability": table}
+    if hasattr(model, "decision_function") and len(columns) == len(rows.classes):
+        score = np.asarray(model.decision_function(rows.X))
+        score = np.stack([-score, score], 1) if score.ndim == 1 else score
+        if score.shape == table.shape:
+            table[:, columns] = score
+            return {"score": table}
+    return {}

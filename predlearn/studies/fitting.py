@@ -1,0 +1,135 @@
+"""Tuning, fitting and scoring one contender on some of a study's splits."""
+
+import time
+import warnings
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from predlearn.data.labels import spelling
+from predlearn.data.splits import Split
+from predlearn.errors import DivergenceError, FitWarning, InputError
+from predlearn.estimator import ERM
+from predlearn.studies.contenders import Baseline, Contender
+from predlearn.studies.estimators import fit_all, predict
+from predlearn.studies.metrics import Metric, Output, metrics_for
+from predlearn.studies.nesting import choose
+from predlearn.studies.records import ALL_ROWS, Record
+from predlearn.studies.sample import Sample
+
+#: The training score is taken on at most this many rows.
+TRAINING_ROWS_SCORED = 2_000
+
+
+@dataclass(frozen=True)
+class Bench:
+    """All that a fit needs besides its model. The fit on split ``kept`` returns its estimator."""
+
+    sample: Sample
+    splits: list[Split]
+    metric: Any
+    seed: int
+    inner_folds: int
+    kept: int | None
+
+    def metrics(self) -> dict[str, Metric]:
+        """The metrics by name, first the one that decides."""
+        return metrics_for(self.sample.classes is not None, self.metric)
+
+    def training_rows(self, split: int) -> Sample:
+        """The only rows that the fit on ``split`` may see."""
+        return self.sample if split == ALL_ROWS else self.sample.take(self.splits[split][0])
+
+
+def run_fits(bench: Bench, contender: Contender, splits: Sequence[int]) -> list[Record]:
+    """One record for each of ``splits``; an error in a fit goes into its record."""
+    started = time.perf_counter()
+    records = [Record(contender.name, split) for split in splits]
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        ready, metric = [], next(iter(bench.metrics().values()))
+        for record in records:
+            train = bench.training_rows(record.split)
+            try:
+                model, fitted = choose(
+                    contender, train, metric, bench.inner_folds, bench.seed, record
+                )
+                ready.append((record, model, train, fitted))
+            except Exception as error:
+                _fail(record, error)
+        # What the discarded candidates warned of says nothing about the chosen one.
+        caught.clear()
+        failures = iter(
+            fit_all([(model, train) for _, model, train, fitted in ready if not fitted])
+        )
+        shared = [str(w.message) for w in caught if len(ready) == 1 or w.category is not FitWarning]
+        for record, model, train, fitted in ready:
+            caught.clear()
+            try:
+                if not fitted and (failure := next(failures)) is not None:
+                    raise failure
+                _describe(record, model)
+                _evaluate(bench, record, model, train)
+            except Exception as error:
+                _fail(record, error)
+            record.notes += shared + [str(warning.message) for warning in caught]
+    for record in records:
+        record.seconds = (time.perf_counter() - started) / len(records)
+    return records
+
+
+def _fail(record: Record, error: Exception) -> None:
+    record.mistake = isinstance(error, InputError) and not isinstance(error, DivergenceError)
+    kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
+    record.error, record.scores, record.output = f"{kind}{error}", {}, None
+
+
+def _describe(record: Record, model: Any) -> None:
+    if not isinstance(model, ERM):
+        return
+    record.result = asdict(model.result_)
+    record.notes += record.result.pop("notes")
+    if hasattr(model, "path_") and model.path_.validation is not None:
+        strengths, risks = model.path_.strengths, model.path_.validation
+        record.chosen |= {name: f"{value:.4g}" for name, value in model.strengths_.items()}
+        for name, values in strengths.items():
+            # With several strengths, each curve shows the best over the others.
+            distinct = np.unique(values)
+            best = [float(risks[values == value].min()) for value in distinct]
+            curve = {"x": name, "y": "risk", "values": distinct.tolist(), "scores": best}
+            record.tuning.append(curve)
+
+
+def _evaluate(bench: Bench, record: Record, model: Any, train: Sample) -> None:
+    if record.split != ALL_ROWS:
+        metrics, test = bench.metrics(), bench.sample.take(bench.splits[record.split][1])
+        seen = train
+        if len(train) > TRAINING_ROWS_SCORED:
+            order = np.random.default_rng(bench.seed).permutation(len(train))
+            seen = train.take(np.sort(order[:TRAINING_ROWS_SCORED]))
+        record.output = predict(model, test)
+        record.scores = {name: of(test.truth(), record.output) for name, of in metrics.items()}
+        record.train = next(iter(metrics.values()))(seen.truth(), predict(model, seen))
+        if not isinstance(model, Baseline):
+            record.notes += _doubts(record.output, train, test)
+    if record.split == bench.kept:
+        record.estimator = model
+
+
+def _doubts(output: Output, train: Sample, test: Sample) -> list[str]:
+    notes = []
+    if np.ptp(output.prediction) == 0 and np.ptp(test.target) > 0:
+        if test.classes is None:
+            notes.append("It predicts one constant value.")
+        else:
+            label = spelling(test.classes[output.prediction[0]])
+            notes.append(f"It predicts one class only, {label!r}.")
+    if test.classes is not None:
+        for absent in test.classes[np.setdiff1d(test.target, train.target)]:
+            notes.append(
+                f"The class {spelling(absent)!r} has test rows but no training rows, so its "
+                "probability is 0; log_loss counts that as 1e-15."
+            )
+    return notes

@@ -1,0 +1,125 @@
+"""Choosing among a contender's candidates, from the training rows of one split alone."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+
+from predlearn import losses
+from predlearn.errors import InputError
+from predlearn.estimator import OLS
+from predlearn.studies import grids
+from predlearn.studies.contenders import Contender, variants
+from predlearn.studies.estimators import fit_all, predict
+from predlearn.studies.metrics import Metric
+from predlearn.studies.records import Record
+from predlearn.studies.sample import Sample
+
+#: Inner fits handed to the stacked trainer at once.
+TUNING_STACK = 20
+
+
+def on_paths(contender: Contender, metric: Metric, inner_folds: int) -> Contender:
+    """``contender`` with tuned strengths left to ``"cv"``, whose fits share one path."""
+
+    def as_cv(strength: Any) -> Any:
+        values = strength.get("tune") if isinstance(strength, Mapping) else None
+        if values is None or not all(isinstance(value, Real) and value > 0 for value in values):
+            return strength
+        return {"strength": "cv", "grid": list(values), "folds": inner_folds}
+
+    if len(contender.candidates) == 1 or not _risk_decides(contender, metric):
+        return contender
+    template = clone(contender.template)
+    if isinstance(template, OLS):
+        template.set_params(ridge=as_cv(template.ridge))
+    elif isinstance(template.penalty, Mapping):
+        template.set_params(penalty={n: as_cv(s) for n, s in template.penalty.items()})
+    choices, candidates = zip(*variants(template, "tune"), strict=True)
+    return replace(contender, candidates=list(candidates), choices=list(choices))
+
+
+def choose(
+    contender: Contender, train: Sample, metric: Metric, inner_folds: int, seed: int, record: Record
+) -> tuple[Any, bool]:
+    """A copy of the best candidate, and whether it is already fitted to ``train``."""
+    if len(contender.candidates) == 1:
+        record.chosen = dict(contender.choices[0])
+        return clone(contender.candidates[0]), False
+    models = [clone(candidate) for candidate in contender.candidates]
+    if fitted := _validate_themselves(contender, metric, inner_folds):
+        errors = fit_all([(model, train) for model in models])
+        risks = [
+            np.nan if e else m.path_.validation.min() for m, e in zip(models, errors, strict=True)
+        ]
+        scores, failure = (
+            np.power(risks, 0.5 if metric.root else 1),
+            next(filter(None, errors), None),
+        )
+    else:
+        scores, failure = _inner_scores(contender, train, metric, inner_folds, seed)
+    if np.isnan(scores).all():
+        raise failure or InputError(f"Cannot tune: {metric.name} is undefined on the inner folds.")
+    if failure is not None:
+        record.notes.append(f"A tuning candidate failed and was passed over: {failure}")
+    best = int(np.nanargmin(metric.sign * scores))
+    record.chosen = dict(contender.choices[best])
+    labels = [grids.caption(choices) for choices in contender.choices]
+    record.tuning.append({"x": "", "y": metric.name, "values": labels, "scores": scores.tolist()})
+    # A fit that fell short is made again, so that its warning is heard.
+    return models[best], fitted and models[best].result_.status == "optimal"
+
+
+def _risk_decides(contender: Contender, metric: Metric) -> bool:
+    """Whether every candidate is solved exactly, for the very loss that the study measures."""
+    if not contender.ours or contender.stacks or metric.loss is None:
+        return False
+    return all(
+        type(settings.loss) is losses.FAMILY.members[metric.loss]
+        and settings.multiclass in ("auto", "softmax")
+        and settings.missing == "impute"
+        for settings in (candidate.settings() for candidate in contender.candidates)
+    )
+
+
+def _validate_themselves(contender: Contender, metric: Metric, inner_folds: int) -> bool:
+    """Whether all candidates run ``"cv"`` on the same folds, whose risks can then rank them."""
+    if not _risk_decides(contender, metric):
+        return False
+    settings = [candidate.settings() for candidate in contender.candidates]
+    return len({each.seed for each in settings}) == 1 and all(
+        {term.folds for term in each.penalty.terms() if term.strength == "cv"} == {inner_folds}
+        for each in settings
+    )
+
+
+def _inner_scores(
+    contender: Contender, train: Sample, metric: Metric, inner_folds: int, seed: int
+) -> tuple[np.ndarray, Exception | None]:
+    """Each candidate's mean score on inner folds, NaN if a fit failed; and one such failure."""
+    structure = train.structure()
+    count = min(inner_folds, int(structure.units().max()) + (train.time is None))
+    folds = [fold for fold in structure.folds(max(count, 2), seed) if len(fold[0])]
+    scores = np.full((len(contender.candidates), len(folds)), np.nan)
+    failures: dict[int, Exception] = {}
+    cells = [(fold, place) for fold in range(len(folds)) for place in range(len(scores))]
+    size = TUNING_STACK if contender.stacks else len(scores)
+    for start in range(0, len(cells), size):
+        stack = cells[start : start + size]
+        sides = {f: [train.take(rows) for rows in folds[f]] for f in {fold for fold, _ in stack}}
+        fits = [(clone(contender.candidates[place]), sides[fold][0]) for fold, place in stack]
+        for (fold, place), (model, _), failure in zip(stack, fits, fit_all(fits), strict=True):
+            held_out = sides[fold][1]
+            try:
+                if failure is not None:
+                    raise failure
+                scores[place, fold] = metric(held_out.truth(), predict(model, held_out))
+            except Exception as error:
+                failures[place] = error
+    defined = np.isfinite(scores).any(0)
+    means = scores[:, defined].mean(1) if defined.any() else np.full(len(scores), np.nan)
+    means[list(failures)] = np.nan
+    return means, next(iter(failures.values()), None)

@@ -1,0 +1,62 @@
+"""What a study keeps: its plan, and one record for each fit. Both are plain values and arrays."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from predlearn.studies.metrics import Output, Truth
+
+#: Stands in place of a split's number, for the fit to all rows.
+ALL_ROWS = -1
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The rows and splits that every model of a study shares."""
+
+    #: The last is the trivial baseline.
+    models: list[str]
+    metric: Any
+    target_name: str
+    classes: list[Any] | None
+    #: How the rows were split, in words.
+    method: str
+    #: What counts as independent on a test set: rows, groups or periods.
+    unit_name: str
+    folds: int
+    train_sizes: list[int]
+    #: For each split, the positions of its test rows in the arrays below.
+    tests: list[np.ndarray]
+    row: np.ndarray
+    unit: np.ndarray
+    target: np.ndarray
+    weight: np.ndarray
+
+    def truth(self, rows: np.ndarray) -> Truth:
+        """The targets and weights of these rows."""
+        return Truth(self.target, self.weight).take(rows)
+
+
+@dataclass
+class Record:
+    """One model's fit on one split. With an ``error``, it failed and has no scores."""
+
+    model: str
+    split: int
+    error: str | None = None
+    #: Whether the error names a mistake in the user's input.
+    mistake: bool = False
+    scores: dict[str, float] = field(default_factory=dict)
+    #: The study's metric on the training rows.
+    train: float = float("nan")
+    seconds: float = 0.0
+    #: The fields of the solver's ``Result``.
+    result: dict[str, Any] = field(default_factory=dict)
+    chosen: dict[str, str] = field(default_factory=dict)
+    #: Curves of held-out scores, as ``{"x": name, "y": name, "values": [...], "scores": [...]}``.
+    tuning: list[dict[str, Any]] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    output: Output | None = field(default=None, repr=False)
+    #: Kept only for the fit that becomes the study's saved model.
+    estimator: Any = field(default=None, repr=False)

@@ -1,0 +1,260 @@
+"""A study's results: scores, tests and the verdict."""
+
+import itertools
+import math
+import os
+from collections import Counter
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from predlearn.errors import InputError, check_choice, check_number
+from predlearn.files import write_atomically
+from predlearn.studies import export, grids, significance, verdict
+from predlearn.studies.folder import RunFolder
+from predlearn.studies.metrics import Metric, Output, metrics_for
+from predlearn.studies.records import ALL_ROWS, Plan, Record
+from predlearn.studies.significance import Estimate
+from predlearn.terminal import printable
+
+
+@dataclass(frozen=True)
+class Difference:
+    """The ``metric`` of ``first`` minus that of ``second``; NaN where it is undefined.
+
+    ``p`` and the interval concern this pair alone. ``p_holm`` allows for all pairs of the study.
+    """
+
+    first: str
+    second: str
+    metric: str
+    difference: float
+    ci_low: float
+    ci_high: float
+    p: float
+    p_holm: float
+
+
+class Study:
+    """What ``compare`` returns and ``load_study`` reopens."""
+
+    def __init__(self, plan: Plan, records: list[Record], folder: RunFolder | None = None) -> None:
+        self.plan, self.folder = plan, folder
+        self.metrics = metrics_for(plan.classes is not None, plan.metric)
+        #: The name of the metric that decides.
+        self.metric = next(iter(self.metrics))
+        self.baseline = plan.models[-1]
+        found = {(record.model, record.split): record for record in records}
+        self.records: dict[tuple[str, int], Record] = {}
+        for key in itertools.product(plan.models, [*range(len(plan.tests)), ALL_ROWS]):
+            if key in found or key[1] != ALL_ROWS:
+                self.records[key] = found.get(key) or Record(*key, error="The run is unfinished.")
+        self._estimates: dict[str, dict[tuple[str, str], Estimate]] = {}
+
+    def records_of(self, model: str) -> list[Record]:
+        """The model's record on each split."""
+        check_choice("model", model, self.plan.models)
+        return [self.records[model, split] for split in range(len(self.plan.tests))]
+
+    @cached_property
+    def scores(self) -> pd.DataFrame:
+        """One row for each model and split: ``model``, ``repeat``, ``fold`` and the metrics."""
+        return pd.DataFrame(
+            self._place(record) | {name: record.scores.get(name, math.nan) for name in self.metrics}
+            for model in self.plan.models
+            for record in self.records_of(model)
+        )
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """Each model's mean scores, the best first. A model with a failed fit has none."""
+        means = self.scores.groupby("model", sort=False)[list(self.metrics)].mean()
+        records = [self.records_of(model) for model in means.index]
+        means.loc[[any(record.error for record in own) for own in records]] = math.nan
+        means["seconds"] = [sum(record.seconds for record in own) for own in records]
+        ascending = not self.metrics[self.metric].higher_is_better
+        return means.sort_values(self.metric, ascending=ascending, kind="stable")
+
+    @property
+    def best(self) -> str:
+        """The model with the best mean score, whether or not its lead is more than chance."""
+        return str(self.table.index[0])
+
+    @cached_property
+    def fits(self) -> pd.DataFrame:
+        """One row for each fit: its solver, certificate, tuned values and error."""
+        solving = ["solver", "status", "certificate", "certificate_kind", "iterations"]
+        return pd.DataFrame(
+            self._place(record)
+            | {name: record.result.get(name) for name in solving}
+            | {"train": record.train, "seconds": record.seconds}
+            | {"chosen": grids.caption(record.chosen), "error": record.error}
+            for record in self.records.values()
+        )
+
+    @property
+    def failures(self) -> pd.DataFrame:
+        """The fits that failed, each with its ``error``."""
+        return self.fits.loc[self.fits["error"].notna(), ["model", "repeat", "fold", "error"]]
+
+    @cached_property
+    def predictions(self) -> pd.DataFrame:
+        """Every out-of-fold prediction. ``row`` is a position in the data, counted from 0."""
+        classes = self.plan.classes
+        labels = None if classes is None else pd.Index(classes).to_numpy()
+        frames = []
+        for record in self.records.values():
+            if record.output is None:
+                continue
+            tested, output = self.plan.tests[record.split], record.output
+            values = {"target": self.plan.target[tested], "prediction": output.prediction}
+            if labels is not None:
+                values = {name: labels[positions] for name, positions in values.items()}
+            if classes is not None and output.probability is not None:
+                values |= export.probability_columns(classes, output.probability)
+            frames.append(
+                pd.DataFrame(self._place(record) | {"row": self.plan.row[tested]} | values)
+            )
+        return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()
+
+    @cached_property
+    def models(self) -> dict[str, Any]:
+        """The estimators fitted to all training rows, if the study was asked to keep them."""
+        from predlearn.estimator import load
+
+        kept = {r.model: r.estimator for r in self.records.values() if r.estimator is not None}
+        for name in self.plan.models[:-1]:
+            if name not in kept and self.folder and self.folder.model_file(name).exists():
+                kept[name] = load(self.folder.model_file(name))
+        return {name: kept[name] for name in self.plan.models[:-1] if name in kept}
+
+    def out_of_fold(self, model: str) -> tuple[np.ndarray, Output]:
+        """The tested rows of the first repeat, as positions in ``plan``, and their predictions."""
+        done = {r.split: r.output for r in self.records_of(model)[: self.plan.folds] if r.output}
+        if not done:
+            raise InputError(f"The model {model!r} has no predictions, as its fits failed.")
+        parts = {name: [getattr(o, name) for o in done.values()] for name in Output.__annotations__}
+        whole = {n: np.concatenate(p) for n, p in parts.items() if all(a is not None for a in p)}
+        return np.concatenate([self.plan.tests[split] for split in done]), Output(**whole)
+
+    def test(
+        self, first: str, second: str, metric: str | None = None, level: float = 0.95
+    ) -> Difference:
+        """Is ``first`` different from ``second``? The interval has the confidence ``level``."""
+        name = check_choice("metric", metric or self.metric, self.metrics)
+        for model in (first, second):
+            check_choice("model", model, self.plan.models)
+        if first == second:
+            raise InputError(f"A test needs two models, not {first!r} twice.")
+        if name not in self._estimates:
+            pairs = itertools.combinations(self.plan.models, 2)
+            self._estimates[name] = {p: self._estimate(*p, self.metrics[name]) for p in pairs}
+        estimates = self._estimates[name]
+        pair, sign = ((first, second), 1) if (first, second) in estimates else ((second, first), -1)
+        own = estimates[pair]
+        own = Estimate(sign * own.difference + 0.0, own.se, own.df)
+        adjusted = significance.holm([estimate.p() for estimate in estimates.values()])
+        interval = own.interval(check_number("level", level, below=1.0))
+        p_holm = float(adjusted[list(estimates).index(pair)])
+        return Difference(first, second, name, own.difference, *interval, own.p(), p_holm)
+
+    @cached_property
+    def against_best(self) -> list[Difference]:
+        """Each other model minus the best, in the order of the table."""
+        return [self.test(str(other), self.best) for other in self.table.index[1:]]
+
+    @cached_property
+    def differences(self) -> pd.DataFrame:
+        """The test of every pair, the better model first."""
+        pairs = itertools.combinations(self.table.index, 2)
+        return pd.DataFrame(asdict(self.test(*pair)) for pair in pairs)
+
+    @property
+    def verdict(self) -> str:
+        """The conclusion, in one sentence."""
+        return verdict.sentence(self)
+
+    @cached_property
+    def warnings(self) -> list[str]:
+        """Failed fits, undefined scores, and whatever a fit had to report."""
+        lines = []
+        for model in self.plan.models:
+            own = [record for record in self.records.values() if record.model == model]
+            notes = Counter(note for record in own for note in dict.fromkeys(record.notes))
+            notes.update(f"Failed: {record.error}" for record in own if record.error)
+            lines += [f"{model} ({n} of {len(own)} fits): {note}" for note, n in notes.items()]
+            scored = [record for record in own if record.scores]
+            for name in self.metrics:
+                count = sum(math.isnan(record.scores[name]) for record in scored)
+                if count and (count < len(scored) or name == self.metric):
+                    lines.append(f"{model}: {name} is undefined on {count} of {len(scored)} folds.")
+        return lines
+
+    def to_markdown(self) -> str:
+        """The table, with each model's difference from the best, as Markdown."""
+        return export.markdown(export.summary_cells(self))
+
+    def to_latex(self) -> str:
+        """The same table as a LaTeX ``tabular``; it needs the booktabs package."""
+        return export.latex(export.summary_cells(self))
+
+    def report(self, path: str | os.PathLike[str]) -> None:
+        """Write the report, as one self-contained HTML file."""
+        from predlearn.studies.report import render
+
+        write_atomically(path, render(self).encode(errors="replace"))
+
+    def write_files(self) -> None:
+        """Write the run folder's tables and report anew from its fits."""
+        assert self.folder is not None
+        for name in ("scores", "fits", "differences", "predictions"):
+            self.folder.write(f"{name}.csv", export.csv(getattr(self, name)))
+        self.folder.write("table.md", self.to_markdown().encode(errors="replace"))
+        self.folder.write("table.tex", self.to_latex().encode(errors="replace"))
+        self.report(self.folder.path / "report.html")
+
+    def __repr__(self) -> str:
+        notes = [printable(f"Warning: {warning}") for warning in self.warnings]
+        table = export.plain(export.summary_cells(self))
+        return "\n".join([table, "", printable(self.verdict), *notes])
+
+    def _repr_html_(self) -> str:
+        from predlearn.studies.report import render_summary
+
+        return render_summary(self)
+
+    def _place(self, record: Record) -> dict[str, Any]:
+        repeat, fold = divmod(record.split, self.plan.folds)
+        if record.split == ALL_ROWS:
+            repeat = fold = ALL_ROWS
+        return {"model": record.model, "repeat": repeat, "fold": fold}
+
+    def _estimate(self, first: str, second: str, metric: Metric) -> Estimate:
+        plan, records = self.plan, [self.records_of(first), self.records_of(second)]
+        # The folds on which a model did not fail are not a fair sample.
+        if any(record.error for own in records for record in own):
+            return Estimate()
+        by_folds = Estimate()
+        if len(plan.tests) > 1:
+            ours, theirs = (np.array([r.scores[metric.name] for r in own]) for own in records)
+            ratio = sum(map(len, plan.tests)) / sum(plan.train_sizes)
+            by_folds = significance.over_folds(ours, theirs, ratio, int(plan.unit.max()) + 1)
+            if by_folds.se != 0 or by_folds.difference == 0:
+                return by_folds
+        (rows, one), (_, other) = self.out_of_fold(first), self.out_of_fold(second)
+        by_rows = significance.over_rows(metric, plan.truth(rows), one, other, plan.unit[rows])
+        # Counts of errors can differ by the same amount on every fold, which is no certainty.
+        return (
+            by_rows if by_folds.se != 0 else Estimate(by_folds.difference, by_rows.se, by_rows.df)
+        )
+
+
+def load_study(path: str | os.PathLike[str]) -> Study:
+    """Reopen a run folder, finished or not, without running any code from it."""
+    folder = RunFolder(Path(path).expanduser().absolute())
+    folder.manifest()
+    return Study(folder.plan(), folder.records(), folder)

@@ -1,0 +1,66 @@
+"""A study's conclusion and its method, in plain words."""
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from predlearn.studies.export import interval, number, p_value
+
+if TYPE_CHECKING:
+    from predlearn.studies.study import Difference, Study
+
+LEVEL = 0.05
+
+
+def sentence(study: "Study") -> str:
+    """Which models the best one beats at the 5% level, after Holm's correction."""
+    best, metric = study.best, study.metric
+    tests = [test for test in study.against_best if not math.isnan(test.p_holm)]
+    if not tests:
+        failed = "fits failed or are unfinished" if len(study.failures) else None
+        return f"There is no verdict: {failed or f'{metric} is defined on too few test rows'}."
+    tied = [test for test in tests if test.p_holm >= LEVEL]
+    beaten = [test.first for test in tests if test.p_holm < LEVEL]
+    if tied:
+        names = [best, *(test.first for test in tied)]
+        text = (
+            f"There is no clear winner {'among' if len(tied) > 1 else 'between'} {_listed(names)}: "
+            f"these data cannot tell them apart ({_evidence(study, tied[0])})"
+        )
+        text += f", though {best} beats {_listed(beaten)}" if beaten else ""
+    else:
+        text = f"{best} beats {_listed(beaten)} ({_evidence(study, tests[0])})"
+    if len(study.plan.tests) == 1:
+        text += "; this concerns these fitted predictors, not the methods that made them"
+    untested = [test.first for test in study.against_best if math.isnan(test.p_holm)]
+    return text + (f"; {_listed(untested)} could not be compared." if untested else ".")
+
+
+def method(study: "Study") -> str:
+    """How the rows were split and the differences tested."""
+    plan = study.plan
+    if len(plan.tests) > 1:
+        rows = f"{len(plan.row):,} rows"
+        test = "Nadeau and Bengio's corrected t-test, which allows for overlapping training sets"
+    else:
+        rows = f"{plan.train_sizes[0]:,} training and {len(plan.tests[0]):,} test rows"
+        test = f"a paired test over the test set's {plan.unit_name}"
+    return (
+        f"{rows}; {plan.method}. Differences in {study.metric} come from {test}. The p-values "
+        "have Holm's correction for all pairs of models; each interval stands alone."
+    )
+
+
+def _evidence(study: "Study", test: "Difference") -> str:
+    lead = study.test(test.second, test.first)
+    p = p_value(lead.p_holm)
+    return (
+        f"{lead.metric} of {lead.first} minus {lead.second}: {number(lead.difference, 3)}, 95% "
+        f"interval {interval(lead.ci_low, lead.ci_high)}, Holm p {'' if '<' in p else '= '}{p}"
+    )
+
+
+def _listed(names: Sequence[str]) -> str:
+    if len(names) > 6:
+        names = [*names[:4], f"{len(names) - 4} others"]
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
