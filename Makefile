@@ -7,7 +7,7 @@ CPU_TORCH ?= torch==2.13.0
 .PHONY: demo test lint
 
 demo: $(VENV)/installed
-	$(BIN)/predlearn run configs/concrete.yaml
+	$(BIN)/predlearn run configs/concrete.yaml --jobs 2
 
 test: $(VENV)/installed-test
 	$(BIN)/python -m pytest

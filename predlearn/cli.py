@@ -116,7 +116,8 @@ def predict(
 
     from predlearn.studies import export
 
-    fitted, columns = predlearn.load(model), {}
+    fitted = predlearn.load(model)
+    columns: dict[str, Any] = {}
     if probabilities and not hasattr(fitted, "predict_proba"):
         raise InputError("This model gives no probabilities; 'logistic' and 'probit' losses do.")
     if data.is_dir():

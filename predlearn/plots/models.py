@@ -119,9 +119,8 @@ def decision_boundary(
     if y is not None:
         known = class_indices(as_column(y, "y", table), classes)
         points = frame[shown].to_numpy(dtype=float, na_value=np.nan)
-        marks = [
-            ax.scatter(*points[known == c].T, s=12, color=colour(c)) for c in range(len(classes))
-        ]  # type: ignore[misc]
+        members = [points[known == place] for place in range(len(classes))]
+        marks = [ax.scatter(m[:, 0], m[:, 1], 12, color=colour(c)) for c, m in enumerate(members)]
         legend(ax, marks, list(classes))
     ax.set(xlabel=label(shown[0]), ylabel=label(shown[1]))
     return ax

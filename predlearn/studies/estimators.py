@@ -1,15 +1,17 @@
 """Fitting and predicting in one way for predlearn's estimators and for any other."""
 
+import functools
+import sys
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from predlearn.data.labels import class_indices
 from predlearn.errors import DivergenceError, InputError
 from predlearn.estimator import ERM, Fit, fit_together
-from predlearn.studies.contenders import Baseline, weight_keyword
+from predlearn.studies.contenders import weight_keyword
 from predlearn.studies.metrics import Output
 from predlearn.studies.sample import Sample
 
@@ -24,15 +26,18 @@ def fit_all(fits: Sequence[tuple[Any, Sample]]) -> list[Exception | None]:
 def _fit_foreign(model: Any, rows: Sample) -> Exception | None:
     weights = {} if rows.weight is None else {weight_keyword(model): rows.weight}
     try:
-        if isinstance(model, Baseline):
+        # On one thread, rounding cannot depend on the number of jobs.
+        with _thread_pools(len(sys.modules)).limit(limits=1):
             model.fit(rows.X, rows.y, **weights)
-        else:
-            # On one thread, rounding cannot depend on the number of jobs.
-            with threadpool_limits(1):
-                model.fit(rows.X, rows.y, **weights)
     except Exception as error:
         return error
     return None
+
+
+@functools.lru_cache(1)
+def _thread_pools(modules: int) -> ThreadpoolController:
+    """Finding the pools is slow, and only an import can add one."""
+    return ThreadpoolController()
 
 
 def predict(model: Any, rows: Sample) -> Output:

@@ -109,8 +109,9 @@ def run_on_cluster(
             arrived |= {(record.model, record.split) for record in records}
             yield records
     finally:
-        for job in submitted if running else []:
-            job.cancel(check=False)
+        if running:
+            for job in submitted:
+                job.cancel(check=False)
     for job, share in zip(submitted, shares, strict=True):
         reason = f"Cluster job {job.job_id} ended before this fit; see {job.paths.stderr}."
         yield [

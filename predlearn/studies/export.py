@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -37,6 +37,8 @@ def number(value: float, digits: int = 4) -> str:
 
 def interval(low: float, high: float) -> str:
     """``-0.12 to 0.34``."""
+    if low == high == 0:
+        return "tied throughout"
     return "undefined" if math.isnan(low) else f"{number(low, 3)} to {number(high, 3)}"
 
 
@@ -107,7 +109,7 @@ def csv(frame: pd.DataFrame) -> bytes:
     return safe.to_csv(index=False, lineterminator=ending).encode(errors="replace")
 
 
-def probability_columns(classes: Sequence[Any], table: np.ndarray) -> dict[str, np.ndarray]:
+def probability_columns(classes: Iterable[Any], table: np.ndarray) -> dict[str, np.ndarray]:
     """One named column for each class of ``table`` (n, classes)."""
     return {f"probability_{spelling(c)}": p for c, p in zip(classes, table.T, strict=True)}
 

@@ -208,7 +208,7 @@ def _packed(document: Any, arrays: dict[str, np.ndarray]) -> bytes:
     return safetensors.numpy.save(contiguous, {_KEY: json.dumps(document, default=float)})
 
 
-def _read(file: Path) -> tuple[Any, dict[str, np.ndarray]]:
+def _read(file: Path) -> tuple[Any, dict[str, Any]]:
     with safe_open(file, framework="numpy") as opened:
         arrays = {name: opened.get_tensor(name).copy() for name in list(opened.keys())}
         return json.loads(opened.metadata()[_KEY]), arrays

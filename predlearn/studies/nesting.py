@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -27,7 +26,9 @@ def on_paths(contender: Contender, metric: Metric, inner_folds: int) -> Contende
 
     def as_cv(strength: Any) -> Any:
         values = strength.get("tune") if isinstance(strength, Mapping) else None
-        if values is None or not all(isinstance(value, Real) and value > 0 for value in values):
+        if values is None or not all(
+            isinstance(value, int | float) and value > 0 for value in values
+        ):
             return strength
         return {"strength": "cv", "grid": list(values), "folds": inner_folds}
 

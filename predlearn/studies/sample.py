@@ -57,13 +57,6 @@ class Sample:
         return RowStructure(len(self), strata, self.groups, self.time)
 
 
-def as_examples(X: Any) -> Table:
-    """``X`` as a table, or as an array of images with rows first."""
-    if getattr(X, "ndim", 2) > 2:
-        return np.asarray(X.detach().cpu() if hasattr(X, "detach") else X)
-    return as_table(X)
-
-
 def gather(given: tuple, test: Any, classify: bool) -> tuple[Sample, int]:
     """The rows of ``(X, y, sample_weight, groups, time)`` and then of ``test``, checked.
 
@@ -93,7 +86,7 @@ def gather(given: tuple, test: Any, classify: bool) -> tuple[Sample, int]:
 
 
 def _checked(X: Any, y: Any, weight: Any = None, groups: Any = None, time: Any = None) -> list[Any]:
-    table = as_examples(X)
+    table = as_table(X)
     as_weights(weight, table)
     if y is None:
         raise InputError("A study needs a target y.")

@@ -50,9 +50,10 @@ class Study:
         self.baseline = plan.models[-1]
         found = {(record.model, record.split): record for record in records}
         self.records: dict[tuple[str, int], Record] = {}
-        for key in itertools.product(plan.models, [*range(len(plan.tests)), ALL_ROWS]):
-            if key in found or key[1] != ALL_ROWS:
-                self.records[key] = found.get(key) or Record(*key, error="The run is unfinished.")
+        for model, split in itertools.product(plan.models, [*range(len(plan.tests)), ALL_ROWS]):
+            if (model, split) in found or split != ALL_ROWS:
+                unfinished = Record(model, split, error="The run is unfinished.")
+                self.records[model, split] = found.get((model, split), unfinished)
         self._estimates: dict[str, dict[tuple[str, str], Estimate]] = {}
 
     def records_of(self, model: str) -> list[Record]:

@@ -53,6 +53,8 @@ def method(study: "Study") -> str:
 
 def _evidence(study: "Study", test: "Difference") -> str:
     lead = study.test(test.second, test.first)
+    if lead.ci_low == lead.ci_high == 0:
+        return f"{lead.first} and {lead.second} have the same {lead.metric} throughout"
     p = p_value(lead.p_holm)
     return (
         f"{lead.metric} of {lead.first} minus {lead.second}: {number(lead.difference, 3)}, 95% "

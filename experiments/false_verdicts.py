@@ -1,0 +1,121 @@
+"""How often a study tells equally good models apart, and how often it finds a real difference.
+
+    python experiments/false_verdicts.py [DESIGN ...] [--studies 1000]
+
+Two models learn from two sets of columns. With ``lead`` 0 the sets are interchangeable, so the
+models are exactly equally good. Every study goes through ``pr.compare``, and a rejection is
+``study.test(...).p < 0.05``, before Holm's correction, which could only lower the rate.
+"""
+
+import argparse
+
+import numpy as np
+from scipy import stats
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+
+import predlearn as pr
+
+ROWS, GROUPS = 200, 25
+FIRST, SECOND = [0, 1], [2, 3]
+#: The first model's columns have coefficients of 1 + LEAD, and the second's of 1 - LEAD.
+LEAD = 0.2
+
+
+class LeastSquares(RegressorMixin, BaseEstimator):
+    """A stable learner on some columns; if ``fixed``, one that ignores its training rows."""
+
+    def __init__(self, columns, fixed=False):
+        self.columns, self.fixed = columns, fixed
+
+    def fit(self, X, y):
+        self.coef_ = np.ones(2) if self.fixed else np.linalg.lstsq(X[:, self.columns], y)[0]
+        return self
+
+    def predict(self, X):
+        return X[:, self.columns] @ self.coef_
+
+
+class NearestNeighbour(ClassifierMixin, BaseEstimator):
+    """An unstable learner, whose errors depend most on the training rows."""
+
+    def __init__(self, columns):
+        self.columns = columns
+
+    def fit(self, X, y):
+        self.rows_, self.labels_, self.classes_ = X[:, self.columns], y, np.unique(y)
+        return self
+
+    def predict(self, X):
+        distance = np.square(X[:, None, self.columns] - self.rows_).sum(2)
+        return self.labels_[distance.argmin(1)]
+
+
+def draw(random, lead, grouped):
+    """Rows; if ``grouped``, in groups of unequal size that share features and noise."""
+    values, groups = random.normal(size=(ROWS, 5)), None
+    if grouped:
+        groups = random.choice(GROUPS, ROWS, p=random.dirichlet(np.full(GROUPS, 3.0)))
+        values = 0.6 * values + 0.8 * random.normal(size=(GROUPS, 5))[groups]
+    return values[:, :4], values @ [1 + lead, 1 + lead, 1 - lead, 1 - lead, 1], groups
+
+
+def two_models(seed, lead, *, grouped=False, classify=False, fixed=False, **split):
+    """The study's p-value, and that of a plain paired t-test on its folds or rows."""
+    X, y, groups = draw(np.random.default_rng(seed), lead, grouped)
+    models = {
+        name: NearestNeighbour(columns) if classify else LeastSquares(columns, fixed)
+        for name, columns in (("first", FIRST), ("second", SECOND))
+    }
+    study = pr.compare(models, X, y > 0 if classify else y, groups=groups, seed=seed, **split)
+    if fixed:
+        rows = study.predictions
+        losses = np.square(rows["target"] - rows["prediction"])
+    else:
+        rows, losses = study.scores, study.scores[study.metric]
+    plain = stats.ttest_rel(*(losses[rows["model"] == name] for name in models)).pvalue
+    return study.test("first", "second").p < 0.05, plain < 0.05
+
+
+def tuned_on_noise(seed):
+    """Whether a model tuned over 24 candidates is said to beat the baseline on pure noise."""
+    random = np.random.default_rng(seed)
+    X, y = random.normal(size=(60, 24)), random.normal(size=60)
+    model = LeastSquares(pr.tune([[column] for column in range(24)]))
+    study = pr.compare({"tuned": model}, X, y, inner_folds=3, seed=seed)
+    return study.best == "tuned" and study.test("tuned", "baseline").p_holm < 0.05
+
+
+DESIGNS = {
+    "kfold": {"folds": 5},
+    "repeated": {"folds": 5, "repeats": 10},
+    "neighbours": {"folds": 5, "repeats": 4, "classify": True},
+    "grouped": {"folds": 5, "repeats": 4, "grouped": True},
+    "time": {"folds": 5, "time": np.arange(ROWS)},
+    "test_rows": {"test_fraction": 0.5, "fixed": True},
+    "test_groups": {"test_fraction": 0.5, "fixed": True, "grouped": True},
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("designs", nargs="*", default=[*DESIGNS, "noise"])
+    parser.add_argument("--studies", type=int, default=1000)
+    arguments = parser.parse_args()
+    count = arguments.studies
+    for name in arguments.designs:
+        if name == "noise":
+            rate = np.mean([tuned_on_noise(seed) for seed in range(count)])
+            print(f"noise: {rate:.1%} of {count} verdicts favour the tuned model", flush=True)
+            continue
+        design = DESIGNS[name]
+        ours, plain = np.mean([two_models(seed, 0.0, **design) for seed in range(count)], axis=0)
+        power = np.mean([two_models(count + s, LEAD, **design)[0] for s in range(count // 4)])
+        print(
+            f"{name}: rejects {ours:.1%} of {count} (plain paired t-test {plain:.1%}); "
+            f"power {power:.0%} of {count // 4}",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,198 @@
+"""The ``predlearn`` command. Most tests call it in this process, as starting one takes seconds."""
+
+import io
+import json
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+
+import predlearn as pr
+from predlearn import cli
+from predlearn.studies import report
+from predlearn.studies.config import load_config
+from predlearn.studies.contenders import enlist
+
+CONFIGS = Path(__file__).parents[1] / "configs"
+COMMAND = [sys.executable, "-m", "predlearn"]
+LOGISTIC = {"loss": "logistic", "penalty": {"ridge": 0.01}}
+
+
+@pytest.fixture
+def command(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(report, "render", lambda study: study.verdict)
+    random = np.random.default_rng(0)
+    x, site = random.normal(size=60), np.arange(60) % 10
+    table = pd.DataFrame(
+        {"x": x, "site": site, "code": np.tile(["01", "2", "b"], 20), "w": site + 1}
+    )
+    table["y"] = x + 0.1 * random.normal(size=60)
+    table.to_csv("t.csv", index=False)
+    table.assign(y=np.where(x > 0, "+1", "-1")).to_csv("signs.csv", index=False)
+    write_config(data={"path": "t.csv", "target": "y"})
+
+    def command(*arguments, status=0):
+        with pytest.raises(SystemExit) as ending:
+            cli.main(list(map(str, arguments)))
+        printed = capsys.readouterr()
+        assert ending.value.code == status, printed.err
+        return printed
+
+    return command
+
+
+def write_config(**sections):
+    Path("s.yaml").write_text(json.dumps({"models": {"m": {}}, **sections}))
+
+
+def test_the_demo_finds_that_the_polynomial_beats_least_squares(tmp_path, capsys):
+    short = ["split.folds=3", "split.repeats=1", "models.net.solver.lightning.epochs=2"]
+    with pytest.raises(SystemExit, match="0"):
+        cli.main(["run", str(CONFIGS / "concrete.yaml"), *short, "--out", str(tmp_path)])
+    study = pr.load_study(tmp_path)
+    assert study.verdict in capsys.readouterr().out
+    assert study.test("poly", "ols").ci_high < 0
+    assert "Residuals" in (tmp_path / "report.html").read_text()
+    assert {path.stem for path in tmp_path.glob("models/*")} == {"ols", "poly", "net"}
+    assert load_config(tmp_path / "config.yaml") == load_config(CONFIGS / "concrete.yaml", short)
+
+
+def test_the_classification_config_is_valid():
+    config = load_config(CONFIGS / "penguins.yaml")
+    contenders, classify = enlist(config["models"], config["seed"], weighted=False)
+    assert classify and len(contenders) == 4
+
+
+def test_help_and_config_errors_import_no_torch(command):
+    script = (
+        "import sys; from predlearn.cli import main\n"
+        "for arguments in (['--help'], ['run', 's.yaml', 'split.fold=3']):\n"
+        "    try: main(arguments)\n"
+        "    except SystemExit as ending: print('status', ending.code)\n"
+        "assert not {'torch', 'pandas', 'numpy'} & set(sys.modules)"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, check=True
+    )
+    assert "status 0\nstatus 2" in done.stdout
+    assert done.stderr.startswith("Error: Unknown key of split: 'fold'. Did you mean 'folds'?")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["models.m.loss=squard"], "Did you mean 'squared'"),
+        (["models.m.hypothesis.polynomial.degre=2"], "Did you mean 'degree'"),
+        (["data.target=Y"], "Did you mean 'y'"),
+        (["data.path=absent.csv"], "Cannot read"),
+        (["data.target=code"], "classification loss"),
+        (["data.features=[x, y]"], "cannot be one of"),
+        (["split.groups=sight"], "Did you mean 'site'"),
+        (["--device", "tpu"], "device must be"),
+    ],
+)
+def test_a_mistake_exits_with_2_before_anything_is_written(command, arguments, message):
+    assert message in command("run", "s.yaml", *arguments, status=2).err
+    assert not Path("runs").exists()
+
+
+def test_columns_take_their_roles_and_are_no_features(command):
+    command("run", "s.yaml", "split.groups=site", "data.weights=w", "data.drop=code", "--out", "o")
+    table = pr.read_table("t.csv")
+    expected = pr.compare({"m": pr.ERM()}, table[["x"]], table["y"], table["w"], table["site"])
+    pd.testing.assert_frame_equal(pd.read_csv("o/scores.csv"), expected.scores)
+
+
+def test_a_test_file_is_read_with_the_training_types(command):
+    pr.read_table("t.csv").query("code == '01'").to_csv("test.csv", index=False)
+    printed = command("run", "s.yaml", "split.test_path=test.csv")
+    assert "60 training and 20 test rows" in printed.out and not printed.err
+
+
+def test_a_changed_config_gets_the_next_default_folder(command):
+    for folds, folder in ((2, "s"), (3, "s-2"), (2, "s")):
+        printed = command("run", "s.yaml", f"split.folds={folds}").out
+        assert str(Path("runs", folder, "report.html")) in printed
+    assert "another config" in command("run", "s.yaml", "--out", "runs/s", status=2).err
+
+
+def test_a_failing_model_exits_with_1_after_the_rest_finish(command):
+    printed = command("run", "s.yaml", "models.bad={categorical: [nowhere]}", status=1)
+    assert "m beats baseline" in printed.out and "nowhere" in printed.err
+    assert Path("runs/s/models/m.safetensors").exists()
+
+
+def test_report_reopens_a_run(command):
+    command("run", "s.yaml")
+    Path("runs/s/report.html").unlink()
+    assert "m beats baseline" in command("report", "runs/s").out
+    assert Path("runs/s/report.html").exists()
+    assert command("report", "runs/s", "--format", "latex").out.startswith(r"\begin{tabular}")
+
+
+def test_predict_in_a_new_process_prints_the_models_predictions_and_nothing_else(command):
+    X, y = pr.read_table("t.csv", "y")
+    model = pr.ERM({"resnet": {"width": 8}}, solver={"lightning": {"epochs": 2}}).fit(X, y)
+    model.save("m.safetensors")
+    new = X[X["code"] != "b"]
+    new.assign(extra="text").iloc[:, ::-1].to_csv("new.csv", index=False)
+    done = subprocess.run([*COMMAND, "predict", "m.safetensors", "new.csv"], capture_output=True)
+    assert (done.returncode, done.stderr) == (0, b"")
+    printed = pd.read_csv(io.BytesIO(done.stdout))
+    assert list(printed) == ["prediction"]
+    np.testing.assert_allclose(printed["prediction"], model.predict(new), rtol=1e-12)
+
+
+def test_labels_keep_their_spelling_and_predict_replaces_only_predictions(command):
+    write_config(data={"path": "signs.csv", "target": "y"}, models={"m": LOGISTIC})
+    command("run", "s.yaml", "split.folds=2")
+    predict = ["predict", "runs/s/models/m.safetensors", "signs.csv", "--out"]
+    command(*predict, "p.csv", "--probabilities")
+    assert list(pd.read_csv("p.csv")) == ["prediction", "probability_-1", "probability_+1"]
+    command(*predict, "p.csv")
+    assert set(Path("p.csv").read_text().split()) == {"prediction", "-1", "+1"}
+    assert "one of the inputs" in command(*predict, "signs.csv", "--force", status=2).err
+    assert "holds no predictions" in command(*predict, "t.csv", status=2).err
+
+
+def test_folders_of_images(command):
+    random = np.random.default_rng(0)
+    for part, name, least in [
+        (p, *kind) for p in ("a", "b") for kind in (("dark", 0), ("lit", 155))
+    ]:
+        Path(part, name).mkdir(parents=True)
+        for index in range(5):
+            pixels = random.integers(least, least + 100, (8, 8, 3), dtype=np.uint8)
+            Image.fromarray(pixels).save(Path(part, name, f"{index}.png"))
+    write_config(data={"path": "a"}, split={"test_path": "b"}, models={"m": LOGISTIC})
+    assert "m beats baseline" in command("run", "s.yaml").out
+    printed = pd.read_csv(io.StringIO(command("predict", "runs/s/models/m.safetensors", "b").out))
+    assert [Path(file).parent.name for file in printed["file"]] == list(printed["prediction"])
+
+
+def test_list_shows_names_with_their_arguments(command):
+    printed = command("list").out
+    for entry in ("quantile(tau=0.5)", "absolute or l1", "resnet(", "lasso(", "newton", "penguins"):
+        assert entry in printed
+
+
+def test_a_killed_run_resumes_without_refitting(command):
+    arguments = ["run", "s.yaml", "split.repeats=6", "--out"]
+    with subprocess.Popen([*COMMAND, *arguments, "killed"]) as process:
+        while len(list(Path("killed/fits").glob("m.*"))) < 2:
+            assert process.poll() is None
+            time.sleep(0.005)
+        process.send_signal(signal.SIGKILL)
+    assert not Path("killed/report.html").exists()
+    finished = {path: path.stat().st_mtime_ns for path in Path("killed/fits").glob("*.safetensors")}
+    command(*arguments, "killed")
+    command(*arguments, "whole")
+    assert Path("killed/scores.csv").read_bytes() == Path("whole/scores.csv").read_bytes()
+    assert finished == {path: path.stat().st_mtime_ns for path in finished}
