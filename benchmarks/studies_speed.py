@@ -1,8 +1,10 @@
 """Tuned models and a whole study, beside scikit-learn and skorch on the same folds and grids.
 
-    python benchmarks/studies_speed.py [lasso] [logistic] [study] [--rounds 3]
+    python benchmarks/studies_speed.py [lasso] [logistic] [study] [defaults] [--rounds 3]
 
 Each side is timed serially and with a worker for each core; the faster time counts.
+In ``study`` both sides train the same network for the same steps. In ``defaults`` ours is the
+default ensemble of five, and skorch's is one network with early stopping.
 """
 
 import argparse
@@ -24,6 +26,7 @@ import predlearn as pr
 from predlearn.data.splits import RowStructure
 
 ROWS, COLUMNS = 20_000, 200
+EPOCHS, BATCH, RATE = 200, 128, 3e-3
 CORES = os.cpu_count()
 
 
@@ -95,13 +98,13 @@ def logistic(rounds):
 
 
 class Residual(nn.Module):
-    """Two residual blocks of width 64, as in predlearn's default network."""
+    """Two residual blocks of width 64, as in predlearn's ``resnet``."""
 
     def __init__(self, features, width=64):
         super().__init__()
         self.first, self.last = nn.Linear(features, width), nn.Linear(width, 1)
         self.blocks = nn.ModuleList(
-            nn.Sequential(nn.SiLU(), nn.Linear(width, width), nn.SiLU(), nn.Linear(width, width))
+            nn.Sequential(nn.Linear(width, width), nn.SiLU(), nn.Linear(width, width))
             for _ in range(2)
         )
 
@@ -109,24 +112,28 @@ class Residual(nn.Module):
         x = self.first(x)
         for block in self.blocks:
             x = x + block(x)
-        return self.last(x).squeeze(1)
+        return self.last(nn.functional.silu(x)).squeeze(1)
 
 
-def skorch_network(features):
-    """A usual skorch set-up: AdamW, and early stopping on a random fifth of the rows."""
+def skorch_network(features, stopping):
+    """AdamW at a falling rate, or with early ``stopping`` on a random fifth of the rows."""
     from skorch import NeuralNetRegressor
-    from skorch.callbacks import EarlyStopping
+    from skorch.callbacks import EarlyStopping, LRScheduler
     from skorch.dataset import ValidSplit
 
+    falling = LRScheduler(
+        torch.optim.lr_scheduler.LinearLR, start_factor=1.0, end_factor=0.0, total_iters=EPOCHS
+    )
     network = NeuralNetRegressor(
         Residual(features),
         optimizer=torch.optim.AdamW,
-        lr=3e-3,
-        batch_size=128,
-        max_epochs=500,
+        optimizer__weight_decay=0.0,
+        lr=RATE,
+        batch_size=BATCH,
+        max_epochs=500 if stopping else EPOCHS,
         iterator_train__shuffle=True,
-        train_split=ValidSplit(0.2, random_state=0),
-        callbacks=[EarlyStopping(patience=40, load_best=True)],
+        train_split=ValidSplit(0.2, random_state=0) if stopping else None,
+        callbacks=[EarlyStopping(patience=40, load_best=True) if stopping else falling],
         verbose=0,
     )
     return TransformedTargetRegressor(
@@ -135,7 +142,9 @@ def skorch_network(features):
     )
 
 
-def study(rounds):
+def study(rounds, defaults=False):
+    solver = {"lightning": {"epochs": EPOCHS, "batch_size": BATCH, "lr": RATE}}
+    plain = pr.ERM({"resnet": {"width": 64, "recipe": "plain"}}, solver=solver)
     X, y = (part.to_numpy(dtype=float) for part in pr.datasets.concrete())
     folds = list(KFold(5, shuffle=True, random_state=0).split(X))
     degrees, strengths = [1, 2, 3], np.geomspace(1, 1e-6, 13)
@@ -144,7 +153,7 @@ def study(rounds):
         "poly": pr.ERM(
             {"polynomial": {"degree": pr.tune(degrees)}}, penalty={"ridge": pr.tune(strengths)}
         ),
-        "net": pr.ERM("resnet"),
+        "net": pr.ERM("resnet") if defaults else plain,
     }
     grid = {"polynomialfeatures__degree": degrees, "ridge__alpha": strengths * len(folds[0][0])}
     expanded = PolynomialFeatures(include_bias=False)
@@ -153,7 +162,7 @@ def study(rounds):
     theirs = {
         "linear": LinearRegression(),
         "poly": GridSearchCV(polynomial, grid, cv=inner, scoring="neg_mean_squared_error"),
-        "net": skorch_network(X.shape[1]),
+        "net": skorch_network(X.shape[1], stopping=defaults),
     }
 
     def with_predlearn(jobs):
@@ -174,11 +183,12 @@ def study(rounds):
     for label, work in (("predlearn", with_predlearn), ("scikit-learn and skorch", with_skorch)):
         for jobs in (1, CORES):
             contestants[f"{label}, jobs={jobs}"] = lambda work=work, jobs=jobs: work(jobs)
-    race("whole study", contestants, 1)
+    race("study with defaults" if defaults else "whole study", contestants, 1)
 
 
 if __name__ == "__main__":
     races = {"lasso": lasso, "logistic": logistic, "study": study}
+    races["defaults"] = lambda rounds: study(rounds, defaults=True)
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("races", nargs="*", default=list(races))
     parser.add_argument("--rounds", type=int, default=3)

@@ -89,7 +89,7 @@ DESIGNS = {
     "kfold": {"folds": 5},
     "repeated": {"folds": 5, "repeats": 10},
     "neighbours": {"folds": 5, "repeats": 4, "classify": True},
-    "grouped": {"folds": 5, "repeats": 4, "grouped": True},
+    "grouped": {"folds": 5, "repeats": 10, "grouped": True},
     "time": {"folds": 5, "time": np.arange(ROWS)},
     "test_rows": {"test_fraction": 0.5, "fixed": True},
     "test_groups": {"test_fraction": 0.5, "fixed": True, "grouped": True},

@@ -114,11 +114,12 @@ def test_tuning_chooses_what_a_nested_grid_search_chooses(metric):
         "theirs": MeanRidge(pr.tune(strengths)),
     }
     study = pr.compare(models, X, Y, folds=FOLDS, metric=metric)
-    scoring = {"rmse": "neg_root_mean_squared_error", "mae": "neg_mean_absolute_error"}[metric]
+    scoring = {"rmse": "neg_mean_squared_error", "mae": "neg_mean_absolute_error"}[metric]
     for fold, (train, test) in enumerate(FOLDS):
         inner = RowStructure(40).folds(5, 0)
         search = GridSearchCV(MeanRidge(), {"strength": strengths}, cv=inner, scoring=scoring)
         expected = -search.fit(X[train], Y[train]).score(X[test], Y[test])
+        expected **= 0.5 if metric == "rmse" else 1
         assert scores_of(study, "theirs", metric)[fold] == pytest.approx(expected)
         assert scores_of(study, "ours", metric)[fold] == pytest.approx(expected)
 

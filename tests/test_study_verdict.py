@@ -75,6 +75,16 @@ def test_folds_get_nadeau_and_bengios_correction():
     assert study.differences["p_holm"].min() == pytest.approx(3 * study.differences["p"].min())
 
 
+def test_repeats_that_disagree_widen_the_interval():
+    gaps = np.array([[1.0, 1.1, 0.9], [2.0, 2.1, 1.9]])
+    steady = gaps.ravel().reshape(3, 2).T
+    zero = np.zeros((2, 3))
+    assert significance.over_folds(gaps, zero, 0.5, 99).se ** 2 == pytest.approx(
+        0.308 / 3 + 3 * 0.5
+    )
+    assert significance.over_folds(steady, zero, 0.5, 99).se < 0.6
+
+
 @pytest.mark.parametrize("grouped", [False, True])
 def test_one_test_set_gets_a_paired_test_over_rows_or_groups(grouped):
     groups = np.arange(90) // (3 if grouped else 1)

@@ -121,6 +121,11 @@ def _inner_scores(
             except Exception as error:
                 failures[place] = error
     defined = np.isfinite(scores).any(0)
-    means = scores[:, defined].mean(1) if defined.any() else np.full(len(scores), np.nan)
+    # Pooled over rows, as "cv" pools its risks, so that either way makes the same choice.
+    weight, power = train.truth().weight, 2 if metric.root else 1
+    shares = np.array([weight[held_out].sum() for _, held_out in folds])[defined]
+    means = np.full(len(scores), np.nan)
+    if defined.any():
+        means = np.average(scores[:, defined] ** power, 1, shares) ** (1 / power)
     means[list(failures)] = np.nan
     return means, next(iter(failures.values()), None)

@@ -35,9 +35,9 @@ class Estimate:
 
 
 def over_folds(first: np.ndarray, second: np.ndarray, test_to_train: float, units: int) -> Estimate:
-    """Nadeau and Bengio's corrected resampled t-test, on the folds where both are defined.
+    """Nadeau and Bengio's corrected resampled t-test, for scores (repeats, folds).
 
-    Training sets overlap, so the variance of the mean of J differences is taken as
+    Training sets overlap, so the variance of the mean of the J defined differences is taken as
     ``(1 / J + test_to_train)`` times their sample variance. Repeats of a few groups add no
     degrees of freedom beyond the number of independent ``units``.
     """
@@ -49,8 +49,20 @@ def over_folds(first: np.ndarray, second: np.ndarray, test_to_train: float, unit
     df = min(len(gaps), units) - 1
     if np.abs(gaps).max() <= noise:
         return Estimate(0.0, 0.0, df)
-    se = math.sqrt(gaps.var(ddof=1) * (1 / len(gaps) + test_to_train))
-    return Estimate(float(gaps.mean()), se if np.ptp(gaps) > noise else 0.0, df)
+    variance = gaps.var(ddof=1) * (1 / len(gaps) + test_to_train)
+    if defined.all() and min(first.shape) > 1:
+        variance = max(variance, _unstable_variance(first - second))
+    return Estimate(float(gaps.mean()), math.sqrt(variance) if np.ptp(gaps) > noise else 0.0, df)
+
+
+def _unstable_variance(gaps: np.ndarray) -> float:
+    """A floor for learners that depend much on their training rows, where the correction is short.
+
+    To the variance from the test rows it adds that from the training rows. Splitting anew
+    exchanges about one in K of those, so it is K times the variance between repeats.
+    """
+    folds = gaps.shape[1]
+    return float(gaps.var(ddof=1) / folds + folds * gaps.mean(1).var(ddof=1))
 
 
 def over_rows(

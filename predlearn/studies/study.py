@@ -241,7 +241,8 @@ class Study:
             return Estimate()
         by_folds = Estimate()
         if len(plan.tests) > 1:
-            ours, theirs = (np.array([r.scores[metric.name] for r in own]) for own in records)
+            scores = [[record.scores[metric.name] for record in own] for own in records]
+            ours, theirs = np.reshape(scores, (2, -1, plan.folds))
             ratio = sum(map(len, plan.tests)) / sum(plan.train_sizes)
             by_folds = significance.over_folds(ours, theirs, ratio, int(plan.unit.max()) + 1)
             if by_folds.se != 0 or by_folds.difference == 0:

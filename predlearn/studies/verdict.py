@@ -42,6 +42,8 @@ def method(study: "Study") -> str:
     if len(plan.tests) > 1:
         rows = f"{len(plan.row):,} rows"
         test = "Nadeau and Bengio's corrected t-test, which allows for overlapping training sets"
+        if len(plan.tests) > plan.folds > 1:
+            test += ", widened where the repeats disagree"
     else:
         rows = f"{plan.train_sizes[0]:,} training and {len(plan.tests[0]):,} test rows"
         test = f"a paired test over the test set's {plan.unit_name}"
