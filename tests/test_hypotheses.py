@@ -80,7 +80,7 @@ def test_basis_gives_each_level_a_slope_unless_a_common_one_is_there():
 @pytest.mark.parametrize(
     ("term", "message"),
     [
-        ("__import__('os').getcwd()", "function"),
+        ("__import__('os')", "function"),
         ("lgo(x0)", "Did you mean 'log'"),
         ("x7", "column"),
         ("log(x0 - 3)", "not finite where x0 ="),

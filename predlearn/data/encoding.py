@@ -59,6 +59,10 @@ class Encoder:
 
     def transform(self, table: Table) -> Tensor:
         """The rows of ``table`` as a matrix (n, d). Named columns are matched by name."""
+        if table.ndim != 2:
+            raise InputError(
+                f"This model was fitted to a table, but X has the shape {table.shape}."
+            )
         if self.named and _has_names(table):
             present = {str(name): index for index, name in enumerate(table.columns)}  # type: ignore[union-attr]
             for name in self.names:

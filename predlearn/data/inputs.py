@@ -9,6 +9,7 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
+from predlearn.data.images import as_images, is_image_list, stack_images
 from predlearn.errors import InputError, InputTypeError
 
 Table = pd.DataFrame | np.ndarray
@@ -38,8 +39,10 @@ def _plain(values: Any) -> Any:
 
 
 def as_table(X: Any) -> Table:
-    """``X`` as a numeric array (n, d) or a data frame, sharing its memory where possible."""
-    table = _plain(X)
+    """``X`` as a numeric array (n, d), a data frame or images (n, c, h, w); rarely a copy."""
+    table = stack_images(X) if is_image_list(X) else _plain(X)
+    if table.ndim > 2:
+        return as_images(table)
     if isinstance(table, pd.Series):
         table = table.to_frame()
     if table.ndim != 2:

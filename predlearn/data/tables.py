@@ -19,7 +19,9 @@ FilePath = str | os.PathLike[str]
 
 
 @overload
-def read_table(path: FilePath, target: None = None, *, text: Collection[str] = ()) -> pd.DataFrame: ...
+def read_table(
+    path: FilePath, target: None = None, *, text: Collection[str] = ()
+) -> pd.DataFrame: ...
 @overload
 def read_table(
     path: FilePath, target: str, *, text: Collection[str] = ()

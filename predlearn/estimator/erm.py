@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from predlearn import hypotheses, losses
 from predlearn.data.columns import Categorical
 from predlearn.data.inputs import as_table
+from predlearn.data.pixels import ImageEncoder
 from predlearn.errors import InputError
 from predlearn.estimator import storage
 from predlearn.estimator.fitted import Fitted
@@ -105,6 +106,9 @@ class ERM(BaseEstimator):
     path_: Path = _learned(lambda f: f.path, "a strength of 'cv'")
     strengths_: dict[str, float] = _learned(_strengths, "a strength of 'cv'")
     n_features_in_: int = _learned(lambda f: len(f.encoder.names))
+    image_size_: tuple[int, ...] = _learned(
+        lambda f: f.encoder.shape[1:] if isinstance(f.encoder, ImageEncoder) else None, "images"
+    )
     feature_names_in_: np.ndarray = _learned(
         lambda f: np.array(f.encoder.names, dtype=object) if f.encoder.named else None,
         "training data with column names",

@@ -70,7 +70,7 @@ def fit_together(fits: Sequence[Fit]) -> list[Exception | None]:
 
 def fit_path(fit: Fit) -> Path:
     """The path over the strengths that the model leaves to ``"cv"``."""
-    with _fitting_mode():
+    with _fitting_mode(), single_threaded():
         job = _Job(fit)
         path = trace(job.objective, job.solver, job.device)
     for status in set(path.status or []) & set(_SHORTFALLS):
@@ -102,8 +102,8 @@ class _Job:
     def __init__(self, fit: Fit) -> None:
         self.model, self.settings = fit.model, fit.model.settings()
         self.device, complete = self.settings.device, self.settings.missing == "drop"
-        rows = Rows.of(fit.X, fit.y, fit.sample_weight, fit.groups, fit.time, complete)
         with single_threaded():
+            rows = Rows.of(fit.X, fit.y, fit.sample_weight, fit.groups, fit.time, complete)
             self.objective, self.encoder, self.classes = build_objective(self.settings, rows)
         self.solver = solvers.choose(self.settings.solver, self.objective)
         self.path: Path | None = None

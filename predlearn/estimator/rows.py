@@ -11,8 +11,10 @@ from torch import Tensor
 
 from predlearn.data import inputs
 from predlearn.data.encoding import Encoder
+from predlearn.data.features import Features
 from predlearn.data.inputs import Table
 from predlearn.data.labels import class_indices, learn_classes
+from predlearn.data.pixels import ImageEncoder
 from predlearn.data.splits import RowStructure
 from predlearn.errors import DataWarning, InputError
 from predlearn.estimator.settings import Settings
@@ -71,6 +73,20 @@ class Rows:
         return loss.targets(torch.from_numpy(class_indices(self.y, classes)))
 
 
+def _encoded(settings: Settings, rows: Rows) -> tuple[Encoder, Features]:
+    if isinstance(rows.table, np.ndarray) and rows.table.ndim == 4:
+        if settings.categorical:
+            raise InputError("categorical names columns of a table, but X holds images.")
+        return ImageEncoder.of(rows.table, rows.weight, settings.standardize)
+    return Encoder.learn(
+        rows.table,
+        rows.weight,
+        categorical=settings.categorical,
+        coding=settings.hypothesis.coding(bool(settings.penalty.terms())),
+        standardize=settings.standardize,
+    )
+
+
 def build_objective(settings: Settings, rows: Rows) -> tuple[Objective, Encoder, np.ndarray | None]:
     """The objective on these rows, with the encoder and the classes learned from them."""
     loss, hypothesis, penalty = settings.loss, settings.hypothesis, settings.penalty
@@ -79,13 +95,7 @@ def build_objective(settings: Settings, rows: Rows) -> tuple[Objective, Encoder,
         classes = learn_classes(rows.y)
         loss = loss.for_classes(len(classes), settings.multiclass)
     y = rows.targets(loss, classes)
-    encoder, features = Encoder.learn(
-        rows.table,
-        rows.weight,
-        categorical=settings.categorical,
-        coding=hypothesis.coding(bool(penalty.terms())),
-        standardize=settings.standardize,
-    )
+    encoder, features = _encoded(settings, rows)
     if loss.needs_residual_scale:
         loss.set_residual_scale(residual_deviation(hypothesis, features, y))
     indices = None if classes is None else y.long().clamp_min(0).numpy()

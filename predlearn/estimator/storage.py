@@ -16,7 +16,8 @@ from torch import Tensor, nn
 import predlearn
 from predlearn import hypotheses, losses, penalties, solvers
 from predlearn.components import Family
-from predlearn.data.encoding import Encoder, column_named
+from predlearn.data.encoding import column_named
+from predlearn.data.pixels import encoder_from_json
 from predlearn.errors import InputError
 from predlearn.estimator.fitted import Fitted
 from predlearn.files import write_atomically
@@ -103,7 +104,7 @@ def _rebuilt(
             )
         if name is not None:
             specs[role] = arguments[role] = module
-    encoder, loss = Encoder.from_json(document["encoder"]), losses.resolve(specs["loss"])
+    encoder, loss = encoder_from_json(document["encoder"]), losses.resolve(specs["loss"])
     classes = None if document["classes"] is None else _classes_from_json(document["classes"])
     if isinstance(loss, losses.MarginLoss) != (classes is not None):
         raise InputError(f"The loss {loss} is not of the kind that this model was fitted with.")

@@ -99,7 +99,8 @@ class ConvResNet(Trained):
         self.offset, self.amplitude = torch.tensor(task.units, dtype=torch.float64).unbind()
 
     def pace(self, rows: int) -> Pace:
-        return Pace(max(200, _EPOCHS * -(-rows // _BATCH)), min(_BATCH, max(16, rows // 8)), 0.005)
+        steps = max(200, _EPOCHS * -(-rows // _BATCH))
+        return Pace(steps, min(_BATCH, max(16, rows // 8)), 0.01, "muon")
 
     def augment(self, x: Tensor) -> Tensor:
         count, channels, height, width = x.shape

@@ -25,12 +25,13 @@ class Blueprint:
 
     generators: Sequence[torch.Generator]
     outputs: int
-    #: What turns each dense input's weights into penalized ones.
+    #: For each dense input, its feature and what turns its weights into penalized ones.
+    source: Tensor
     unit: Tensor
     embedded: int = 0
     embedding_rows: int = 0
     units: tuple[float, float] = (0.0, 1.0)
-    #: The strength of the L1 penalty on the scales of the inputs; at 0 there are no scales.
+    #: The strength of the L1 penalty on the features' scales; at 0 there are no scales.
     selection: float = 0.0
 
 
@@ -52,8 +53,9 @@ class Dense(nn.Module):
 
 
 class FirstLayer(Dense):
-    """A dense layer with a learnable scale for each input, plus the embeddings of levels."""
+    """A dense layer with a learnable scale for each feature, plus the embeddings of levels."""
 
+    source: Tensor
     unit: Tensor
     selection: Tensor
 
@@ -62,7 +64,10 @@ class FirstLayer(Dense):
         members, inputs, _ = self.weight.shape
         self.embedded = blueprint.embedded
         ones = self.weight.new_ones(members, inputs, 1)
-        self.gate = nn.Parameter(ones.clone()) if blueprint.selection else None
+        features, source = blueprint.source.unique(return_inverse=True)
+        gate = ones.new_ones(members, max(1, len(features)), 1)
+        self.gate = nn.Parameter(gate) if blueprint.selection else None
+        self.register_buffer("source", source.view(1, inputs, 1).repeat(members, 1, 1))
         table = self.weight.new_zeros(members, blueprint.embedding_rows, outputs)
         self.table = nn.Parameter(table) if self.embedded else None
         self.register_buffer("unit", ones * blueprint.unit.unsqueeze(1))
@@ -70,7 +75,7 @@ class FirstLayer(Dense):
 
     def gated(self) -> Tensor:
         """The weights (k, inputs, outputs) as they act."""
-        return self.weight if self.gate is None else self.weight * self.gate
+        return self.weight if self.gate is None else self.weight * self.gate.gather(1, self.source)
 
     def forward(self, x: Tensor) -> Tensor:
         x = x.to(self.weight.dtype)
@@ -118,6 +123,9 @@ class Layers(Stack):
 
     def decayed(self) -> list[nn.Parameter]:
         return [p for name, p in self.named_parameters() if name.endswith(("weight", "table"))]
+
+    def hastened(self) -> list[nn.Parameter]:
+        return [] if self.first.gate is None else [self.first.gate]
 
     def regularizer(self) -> Tensor | None:
         if self.first.gate is None:

@@ -130,15 +130,15 @@ class FeatureMap(Hypothesis):
 
     def _expanded_with_moments(self, features: Features) -> tuple[Tensor, Tensor, Tensor]:
         x = features.x.flatten(1)
-        width = self.expand(x[:1]).shape[1]
+        width = self.expand(x[:1].double()).shape[1]
         check_entries(f"{type(self).__name__} expands the features to a matrix", len(x), width)
-        expanded = x.new_empty(len(x), width)
+        expanded = x.new_empty(len(x), width, dtype=torch.float64)
 
         def fill(rows: slice) -> None:
             with torch.no_grad():
                 expanded[rows] = self.expand(x[rows].double())
 
-        list(map_blocks(fill, row_blocks(expanded, 256), expanded))
+        map_blocks(fill, row_blocks(expanded, 256), expanded)
         mean, deviation = column_moments(expanded, features.weight)
         if not (mean.isfinite().all() and deviation.isfinite().all()):
             raise InputError(f"{self} gives features that are not finite on the training rows.")

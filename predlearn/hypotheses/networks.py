@@ -1,7 +1,8 @@
 """Networks for tables: the perceptron, the multilayer perceptron and the residual network."""
 
+import math
 from dataclasses import asdict
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -17,7 +18,7 @@ from predlearn.hypotheses.trained import Trained, mixed_seed
 from predlearn.limits import check_entries
 from predlearn.penalties import Layout, Penalty
 
-#: The L1 strength on the scales of the inputs, times the number of rows, at ``selection=1``.
+#: The L1 strength on the features' scales, times the number of rows, at ``selection=1``.
 _SELECTION = 0.5
 
 
@@ -34,14 +35,9 @@ class Network(Trained):
     def allocate(self, columns: list[Feature], outputs: int) -> None:
         self.columns, self.inputs = columns, TableInputs(self.settings)
         many = [c for c in columns if c.levels > (self.settings.embed_above or torch.inf)]
+        none, selection = self.inputs.source, self.settings.selection
         blueprint = Blueprint(
-            self._generators(0),
-            outputs,
-            torch.ones(0),
-            len(many),
-            0,
-            (0, 1),
-            self.settings.selection,
+            self._generators(0), outputs, none, none, len(many), selection=selection
         )
         self.layers = self.make_layers(blueprint)
 
@@ -54,6 +50,7 @@ class Network(Trained):
         blueprint = Blueprint(
             self._generators(task.seed),
             task.loss.outputs,
+            self.inputs.source,
             unit,
             len(self.inputs.embedded),
             len(self.inputs.row_share),
@@ -113,12 +110,55 @@ class Perceptron(Network):
     def make_layers(self, blueprint: Blueprint) -> Unit:
         return Unit(blueprint, self.activation)
 
+    def build(self, features: Features, task: Task) -> None:
+        super().build(features, task)
+        if self.activation in ("relu", "silu", "gelu"):
+            # A hinge bends one way, and descent cannot turn it over.
+            rows = slice(None, None, max(1, features.x.numel() // 2**22))
+            bend = _bend(self.inputs(features.x[rows]), task, rows)
+            for name in ("amplitude", "offset"):
+                self.layers.get_parameter(name).data *= torch.where(bend < 0, -1.0, 1.0)
+
     def pace(self, rows: int) -> Pace:
         return Pace(steps=max(1000, rows // 100), batch_size=2048, lr=0.1)
 
 
+def _bend(inputs: Tensor, task: Task, rows: slice) -> Tensor:
+    """For each output, how the target curves along the direction in which it rises fastest."""
+    weight = task.weight[rows].unsqueeze(1) / task.weight[rows].sum()
+    flat = weight.new_full((len(weight), task.loss.outputs), task.units[0]).squeeze(1)
+    pull = -task.loss.value_and_slope(flat, task.y[rows])[1].reshape(len(weight), -1)
+    pull = pull - (weight * pull).sum(0)
+    along = inputs @ (inputs.T @ (weight * pull))
+    slope = (weight * along * pull).sum(0) / (weight * along.square()).sum(0)
+    return (weight * along.square() * (pull - slope * along)).sum(0)
+
+
+class _Size(NamedTuple):
+    """The defaults for tables of fewer than ``rows`` rows."""
+
+    rows: float
+    width: int
+    blocks: int
+    activation: str
+    lr: float
+
+
+# Few rows support only smooth functions; many can place the kinks of a ReLU.
+_SIZES = (
+    _Size(2_000, 48, 1, "silu", 0.014),
+    _Size(20_000, 48, 1, "relu", 0.02),
+    _Size(200_000, 96, 2, "relu", 0.02),
+    _Size(math.inf, 192, 2, "relu", 0.02),
+)
+
+
+def _size_for(rows: int) -> _Size:
+    return next(size for size in _SIZES if rows < size.rows)
+
+
 class MLP(Network):
-    """``depth`` hidden layers of ``width`` units, which by default follows the table's size.
+    """``depth`` hidden layers of ``width`` units. What is None follows the table's size.
 
     ``recipe`` is ``"tabular"``, ``"plain"``, or ``{part: value}`` changes to the tabular one.
     """
@@ -126,44 +166,55 @@ class MLP(Network):
     def __init__(
         self,
         width: int | None = None,
-        depth: int = 3,
-        activation: str = "silu",
+        depth: int | None = None,
+        activation: str | None = None,
         recipe: Any = "tabular",
     ) -> None:
         super().__init__()
         self.width = None if width is None else check_integer("width", width)
-        self.depth = check_integer("depth", depth)
-        self.activation = check_choice("activation", activation, ACTIVATIONS)
+        self.depth = None if depth is None else check_integer("depth", depth)
+        self.activation = activation and check_choice("activation", activation, ACTIVATIONS)
         self.settings = resolve_recipe(recipe)
         self.recipe = recipe
 
+    def default_depth(self, blocks: int) -> int:
+        """The depth that goes with this many residual blocks."""
+        return blocks + 1
+
     def build(self, features: Features, task: Task) -> None:
-        rows = len(features.x)
-        self.width = self.width or (64 if rows < 20_000 else 128 if rows < 200_000 else 256)
-        weights = self.settings.members * self.depth * self.width
-        check_entries(f"{type(self).__name__} would have weights", weights, self.width)
+        size = _size_for(len(features.x))
+        self.width = self.width or size.width
+        self.depth = self.depth or self.default_depth(size.blocks)
+        self.activation = self.activation or size.activation
         # Spelled out, so that a saved model outlives a change of the named recipes.
         self.recipe = asdict(self.settings)
         super().build(features, task)
 
     def make_layers(self, blueprint: Blueprint) -> Layers:
-        return Layers(blueprint, self.width or 1, self.depth - 1, self.activation)
+        assert self.width and self.depth and self.activation
+        return Layers(blueprint, self.width, self.depth - 1, self.activation)
+
+    def _generators(self, seed: int) -> list[torch.Generator]:
+        # Narrow layers still cost a module each.
+        width = max(256, self.width or 1)
+        rows = self.settings.members * (self.depth or 1) * width
+        check_entries(f"{type(self).__name__} would have weights", rows, width)
+        return super()._generators(seed)
 
     def pace(self, rows: int) -> Pace:
-        return Pace(steps=800, batch_size=256, lr=0.01)
+        # In coarse steps, so that the folds of one table get the same pace and can be stacked.
+        root = 2 ** (round(2 * math.log2(rows)) / 4)
+        batch_size = min(1024, max(64, 2 ** math.floor(math.log2(root))))
+        lr = _size_for(rows).lr * min(1.0, 48 / (self.width or 1)) ** 0.5
+        return Pace(max(320, round(12 * root)), batch_size, lr)
 
 
 class ResNet(MLP):
     """``depth`` residual blocks of two layers each; the arguments are otherwise ``MLP``'s."""
 
-    def __init__(
-        self,
-        width: int | None = None,
-        depth: int = 2,
-        activation: str = "silu",
-        recipe: Any = "tabular",
-    ) -> None:
-        super().__init__(width, depth, activation, recipe)
+    def default_depth(self, blocks: int) -> int:
+        return blocks
 
     def make_layers(self, blueprint: Blueprint) -> Layers:
-        return ResidualLayers(blueprint, self.width or 1, 2 * self.depth, self.activation)
+        assert self.width and self.depth and self.activation
+        return ResidualLayers(blueprint, self.width, 2 * self.depth, self.activation)

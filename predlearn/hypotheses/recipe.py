@@ -26,7 +26,7 @@ class Recipe:
     clip: bool = False
     #: Columns with more levels than this are looked up in an embedding, not one-hot encoded.
     embed_above: int = 0
-    #: How hard a learnable scale for each input is pulled towards 0.
+    #: How hard a learnable scale for each column is pulled towards 0.
     selection: float = 0.0
     #: Whether the output is centred and scaled to the target's units.
     scale_target: bool = True
@@ -62,11 +62,11 @@ class Recipe:
 RECIPES = {
     "plain": Recipe(),
     "tabular": Recipe(
-        bins=16,
+        bins=32,
         clip=True,
         embed_above=16,
         selection=1.0,
-        members=5,
+        members=8,
         validation=0.2,
         decay=0.3,
         averaging=0.05,
@@ -92,3 +92,4 @@ class Pace:
     steps: int
     batch_size: int
     lr: float
+    optimizer: str = "adamw"

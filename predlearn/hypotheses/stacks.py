@@ -35,6 +35,10 @@ class Stack(nn.Module):
         """The parameters that a recipe's weight decay shrinks."""
         return []
 
+    def hastened(self) -> list[nn.Parameter]:
+        """The parameters that learn at twice the rate."""
+        return []
+
     def regularizer(self) -> Tensor | None:
         """What a recipe adds to the members' summed objectives, each in units of its null risk."""
         return None

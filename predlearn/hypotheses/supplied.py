@@ -99,7 +99,9 @@ class Supplied(Trained):
 
     def _output(self, x: Tensor) -> Tensor:
         dtype = next(p.dtype for p in self.module.parameters() if p.is_floating_point())
-        output = self.module(((x - self.center) / self.scale).to(dtype))
+        # Long integers are indices, such as tokens.
+        z = x if x.dtype == torch.long else ((x - self.center) / self.scale).to(dtype)
+        output = self.module(z)
         shape = tuple(output.shape) if isinstance(output, Tensor) else type(output).__name__
         squeezed = shape == () and len(x) == 1
         if self.outputs == 1 and (squeezed or shape in ((len(x),), (len(x), 1))):
@@ -123,7 +125,7 @@ class Supplied(Trained):
 
     def pace(self, rows: int) -> Pace:
         pace = default_pace(rows)
-        return pace if self.settings.validation else Pace(pace.steps, 2048, 0.1)
+        return pace if self.settings.validation else Pace(pace.steps, 2048, 0.2)
 
     def __repr__(self) -> str:
         return repr(self.module)

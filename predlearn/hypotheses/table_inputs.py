@@ -9,6 +9,8 @@ from predlearn.hypotheses.recipe import Recipe
 _CLIP = 3.0
 #: Wide tables get fewer bins, so that all of them together stay under this number.
 _ALL_BINS = 512
+#: At full size, a column's many bins would drown out its z-score.
+_BIN_SIZE = 0.5
 _QUANTILE_ROWS = 50_000
 
 
@@ -97,7 +99,7 @@ class TableInputs(nn.Module):
         code = x.index_select(1, self.coded)
         hot = ((code == self.level).double() - self.share) * (code >= 0)
         rows = x.index_select(1, self.embedded) + 1 + self.first_row
-        return torch.cat([z, self._filled(x) - self.bin_center, hot, rows], dim=1)
+        return torch.cat([z, _BIN_SIZE * (self._filled(x) - self.bin_center), hot, rows], dim=1)
 
 
 def _bin_edges(values: Tensor, weight: Tensor, bins: int) -> Tensor:

@@ -38,7 +38,8 @@ def input_moments(features: Features) -> tuple[Tensor, Tensor]:
     shape = (features.x.shape[1], -1)
     mean, deviation = features.mean.view(shape), features.deviation.view(shape)
     spread = (deviation.square().mean(1) + mean.var(1, correction=0)).sqrt()
-    return mean.mean(1).view(-1, 1, 1), spread.masked_fill(spread == 0, 1.0).view(-1, 1, 1)
+    channels = (-1, *[1] * (features.x.ndim - 2))
+    return mean.mean(1).view(channels), spread.masked_fill(spread == 0, 1.0).view(channels)
 
 
 def mixed_seed(*parts: int) -> int:

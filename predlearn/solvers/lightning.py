@@ -32,7 +32,7 @@ class Lightning(Solver):
         epochs: int | None = None,
         batch_size: int | None = None,
         lr: float | None = None,
-        optimizer: OptimizerSpec = "adamw",
+        optimizer: OptimizerSpec | None = None,
         callbacks: Any = None,
         logger: Any = None,
         trainer: Mapping[str, Any] | None = None,

@@ -81,7 +81,7 @@ class Whitened(Stack):
 
 
 def _whitening(problem: LinearObjective, scale: float, null: float) -> Tensor:
-    """A matrix (p, p) under which the Gram matrix, plus the penalty's stiffness, is the identity."""
+    """A basis (p, p) in which the Gram matrix plus the penalty's stiffness is the identity."""
     stiffness = 1e-3 * (problem.coordinates.unit > 0).double()
     if problem.penalty.form() is not None:
         shrinkage = problem.shrinkage
@@ -90,7 +90,7 @@ def _whitening(problem: LinearObjective, scale: float, null: float) -> Tensor:
             pull = pull + shrinkage.norms[shrinkage.group] * shrinkage.unit[:, 0]
         # A kink has no curvature, but a steep one needs short steps just as well.
         pull = pull * scale / null
-        stiffness = shrinkage.quadratic[:, 0] * scale**2 / null + pull * (pull + 0.1)
+        stiffness = shrinkage.quadratic[:, 0] * scale**2 / null + pull * (pull + 5)
     if problem.design.width > _MOST_WHITENED:
         return torch.diag((problem.design.width**0.5 + stiffness).rsqrt())
     curvature = problem.gram() + torch.diag(stiffness)

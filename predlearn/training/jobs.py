@@ -9,12 +9,14 @@ import torch
 from torch import Tensor
 
 from predlearn.data.splits import RowStructure, Split
-from predlearn.hypotheses import FeatureMap, Hypothesis, Task
+from predlearn.hypotheses import FeatureMap, Hypothesis, Supplied, Task
 from predlearn.hypotheses.networks import Network
 from predlearn.hypotheses.recipe import Pace, Recipe
 from predlearn.hypotheses.stacks import Stack
 from predlearn.hypotheses.trained import Trained, default_pace, mixed_seed
+from predlearn.losses.base import SuppliedLoss
 from predlearn.objective import Objective, risk
+from predlearn.penalties import SuppliedPenalty
 from predlearn.training.adapters import Alone, Whitened
 
 if TYPE_CHECKING:
@@ -38,6 +40,8 @@ class Plan:
     steps: int
     batch_size: int
     lr: float
+    #: The optimizer that the hypothesis asks for, which the solver's own setting overrides.
+    optimizer: str
     #: Epochs without a better validation risk after which a member is finished.
     patience: int
     validates: bool
@@ -72,8 +76,7 @@ class Job:
 
     def pace(self) -> Pace:
         """The default budget."""
-        hypothesis, rows = self.objective.hypothesis, len(self.objective.y)
-        return hypothesis.pace(rows) if isinstance(hypothesis, Trained) else default_pace(rows)
+        return pace_of(self.objective.hypothesis, len(self.objective.y))
 
     def inputs(self, dtype: torch.dtype) -> Tensor:
         """The rows from which batches are drawn."""
@@ -133,7 +136,7 @@ class LinearJob(Job):
     def pace(self) -> Pace:
         rows = len(self.objective.y)
         batch_size = max(1024, _FULL_BATCH_ENTRIES // max(8, self.width))
-        return Pace(max(1600, 40 * rows // batch_size), batch_size, 0.5)
+        return Pace(max(1600, 40 * rows // batch_size), batch_size, 0.6)
 
     def inputs(self, dtype: torch.dtype) -> Tensor:
         return self.problem.design.dense() @ self.stack.basis[0]
@@ -156,13 +159,16 @@ def recipe_of(hypothesis: Hypothesis) -> Recipe:
     return Recipe(schedule="cubic" if hypothesis.linear_in_parameters else "linear")
 
 
+def pace_of(hypothesis: Hypothesis, rows: int) -> Pace:
+    """The budget that ``hypothesis`` asks for."""
+    return hypothesis.pace(rows) if isinstance(hypothesis, Trained) else default_pace(rows)
+
+
 def is_built_in(module: torch.nn.Module) -> bool:
     """Whether ``module`` runs none of the user's code."""
-    return all(
-        type(part).__module__.startswith("predlearn.") and "Supplied" not in type(part).__name__
-        for part in module.modules()
-        if not isinstance(part, torch.nn.ModuleList)
-    )
+    kinds = [type(part) for part in module.modules()]
+    known = all(kind.__module__.startswith(("predlearn.", "torch.nn.")) for kind in kinds)
+    return known and not {Supplied, SuppliedLoss, SuppliedPenalty}.intersection(kinds)
 
 
 def null_risk(task: Task) -> float:
@@ -206,5 +212,9 @@ def _plan(pace: Pace, recipe: Recipe, splits: list[Split], solver: "Lightning") 
         steps = max(steps, -(-pace.steps // _EPOCHS))
         epochs = -(-pace.steps // steps)
         patience = max(4, epochs // 2)
-    lr = solver.lr or (1.0 if searches else pace.lr)
-    return Plan(epochs, steps, batch_size, lr, patience, len(splits[0][1]) > 0, recipe)
+    # Smaller batches than the default's are noisier, and need shorter steps.
+    shortened = min(1.0, max(0.25, (batch_size / min(rows, pace.batch_size)) ** 0.5))
+    lr = solver.lr or (1.0 if searches else pace.lr * shortened)
+    return Plan(
+        epochs, steps, batch_size, lr, pace.optimizer, patience, len(splits[0][1]) > 0, recipe
+    )

@@ -1,6 +1,8 @@
 """The objective as a ``LightningModule``."""
 
+import json
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -15,10 +17,10 @@ from predlearn.errors import DivergenceError, InputError, check_flag, check_inte
 from predlearn.hypotheses import Task
 from predlearn.hypotheses.networks import Network
 from predlearn.hypotheses.state import replace_tensors
-from predlearn.hypotheses.trained import Trained, default_pace
+from predlearn.hypotheses.trained import Trained
 from predlearn.training import loaders
 from predlearn.training.adapters import Alone
-from predlearn.training.jobs import null_risk, recipe_of
+from predlearn.training.jobs import null_risk, pace_of, recipe_of
 from predlearn.training.metrics import Scoreboard, total_loss
 from predlearn.training.optimizers import (
     OptimizerSpec,
@@ -53,7 +55,7 @@ class ERMModule(LightningModule):
         penalty: Any = None,
         *,
         lr: float | None = None,
-        optimizer: OptimizerSpec = "adamw",
+        optimizer: OptimizerSpec | None = None,
         standardize: bool = True,
         classes: Any = None,
         seed: int = 0,
@@ -80,6 +82,7 @@ class ERMModule(LightningModule):
             raise InputError("The training rows hold NaN or infinity; ERM imputes missing values.")
         if isinstance(self.loss, losses.ClassLoss) and len(self.classes) == 0:
             self.classes = y.double().unique()
+        given = self.loss
         self._adapt_loss()
         features = replace(Features.of(x, weight), standardize=self.standardize)
         if x.dtype == torch.long and isinstance(self.hypothesis, hypotheses.Supplied):
@@ -90,22 +93,18 @@ class ERMModule(LightningModule):
         if self.loss.needs_residual_scale:
             self.loss.set_residual_scale(task.units[1])
         self.hypothesis.build(features, task)
-        lr, unit = self._pace(len(x)), null_risk(task)
+        lr, unit = pace_of(self.hypothesis, len(x)).lr, null_risk(task)
         if isinstance(self.hypothesis, hypotheses.FeatureMap):
             self.hypothesis.theta.data[0] = task.units[0] * self.hypothesis.intercept
             # Its parameters are in the target's units, so its steps must be too.
             lr, unit = _LINEAR_LR * task.units[1], unit / task.units[1]
         if isinstance(self.hypothesis, Network):
             self.hypothesis.layers.set_precision(torch.float32)
-        self._adopt({"columns": len(features.columns), "lr": lr, "unit": unit})
+        described = losses.FAMILY.describe(given) or self.learned.get("loss")
+        self._adopt({"columns": len(features.columns), "loss": described, "lr": lr, "unit": unit})
         return self
 
-    def _pace(self, rows: int) -> float:
-        trained = isinstance(self.hypothesis, Trained)
-        return (self.hypothesis.pace(rows) if trained else default_pace(rows)).lr  # type: ignore[operator]
-
     def _adapt_loss(self) -> None:
-        self._described = losses.FAMILY.describe(self.loss)
         if isinstance(self.loss, losses.ClassLoss) and len(self.classes) < 2:
             raise InputError("The training rows show only one class; name all with classes=[...].")
         if isinstance(self.loss, losses.MarginLoss):
@@ -148,18 +147,18 @@ class ERMModule(LightningModule):
             self.build(*loaders.first_rows(self.trainer))
 
     def configure_optimizers(self) -> Optimizer:
-        decayed, recipe = self._stack().decayed(), recipe_of(self.hypothesis)
-        lr, unit = self.lr or self.learned["lr"], self.learned["unit"]
-        parameters = self.hypothesis.parameters()
-        optimizer = make_optimizer(self.optimizer, parameters, lr, decayed, recipe.decay, unit)
+        hypothesis, learned = self.hypothesis, self.learned
+        optimizer = make_optimizer(
+            self.optimizer or pace_of(hypothesis, 1).optimizer,
+            hypothesis.layers if isinstance(hypothesis, Network) else Alone(hypothesis),
+            self.lr or learned["lr"],
+            recipe_of(hypothesis).decay,
+            learned["unit"],
+        )
         check_shared(optimizer, self.trainer.world_size)
         steps = self.trainer.estimated_stepping_batches
         self._steps = steps if steps > 0 else math.inf
         return optimizer
-
-    def _stack(self) -> Any:
-        network = isinstance(self.hypothesis, Network)
-        return self.hypothesis.layers if network else Alone(self.hypothesis)
 
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
         if math.isfinite(self._steps):
@@ -235,39 +234,49 @@ class ERMModule(LightningModule):
     def on_test_epoch_end(self) -> None:
         self.report(self.read_board("test_"))
 
-    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        """Add, as plain values, what ``load_from_checkpoint`` needs to make this module again."""
+    def _arguments(self) -> dict[str, Any]:
+        """The constructor's arguments as plain values. A module of the user's is left out."""
         terms = [penalties.FAMILY.describe(term) for term in self.penalty.terms()]
-        arguments = {
+        return {
             "hypothesis": hypotheses.FAMILY.describe(self.hypothesis),
-            "loss": losses.FAMILY.describe(self.loss) or self._described,
-            "penalty": terms if all(terms) else _OWN_PENALTY,
+            "loss": self.learned.get("loss"),
+            "penalty": terms if all(terms) else "your own module, to be passed as penalty=...",
             "lr": self.lr,
+            "optimizer": self.optimizer if isinstance(self.optimizer, str) else None,
             "standardize": self.standardize,
             "classes": self.classes.tolist(),
             "seed": self.seed,
         }
-        if isinstance(self.optimizer, str):
-            arguments["optimizer"] = self.optimizer
-        checkpoint[self.CHECKPOINT_HYPER_PARAMS_KEY] = arguments
-        checkpoint["learned"] = self.learned
 
-    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        """Give the hypothesis the sizes of the stored one, before its values are loaded."""
-        stored = checkpoint[self.CHECKPOINT_HYPER_PARAMS_KEY]
-        if not self.learned:
-            self.classes = torch.tensor(stored["classes"], dtype=torch.float64)
-            self._adapt_loss()
-        if stored["loss"] and getattr(losses.resolve(stored["loss"]), "delta", None):
-            self.loss = losses.resolve(stored["loss"])
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint[self.CHECKPOINT_HYPER_PARAMS_KEY] = self._arguments()
+
+    def get_extra_state(self) -> Any:
+        """What a module that has seen no data needs to take this one's state: JSON, as bytes."""
+        document = json.dumps({**self._arguments(), "learned": self.learned})
+        return torch.tensor(list(document.encode()), dtype=torch.uint8)
+
+    def set_extra_state(self, state: Any) -> None:
+        """``load_state_dict`` has used it."""
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **options: Any) -> Any:
+        """Take the sizes of the stored hypothesis, and then its values."""
+        self._resize(state_dict)
+        return super().load_state_dict(state_dict, *args, **options)
+
+    def _resize(self, state: Mapping[str, Any]) -> None:
+        stored = json.loads(bytes(state["_extra_state"].tolist()))
+        learned, device = stored["learned"], self.device
+        if not learned:
+            return
+        self.classes = torch.tensor(stored["classes"], dtype=torch.float64)
+        self.loss = self.loss if learned["loss"] is None else losses.resolve(learned["loss"])
+        self._adapt_loss()
         if stored["hypothesis"] is not None:
             self.hypothesis = hypotheses.resolve(stored["hypothesis"])
-        names = [f"x{index}" for index in range(checkpoint["learned"]["columns"])]
+        names = [f"x{index}" for index in range(learned["columns"])]
         self.hypothesis.allocate([Feature(name, name) for name in names], self.loss.outputs)
-        state = checkpoint["state_dict"].items()
-        own = {name.partition(".")[2]: t for name, t in state if name.startswith("hypothesis.")}
+        own = {n.partition(".")[2]: t for n, t in state.items() if n.startswith("hypothesis.")}
         replace_tensors(self.hypothesis, own)
-        self._adopt(checkpoint["learned"])
-
-
-_OWN_PENALTY = "your own module, which load_from_checkpoint needs as penalty=..."
+        self._adopt(learned)
+        self.to(device)

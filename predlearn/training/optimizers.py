@@ -1,6 +1,6 @@
 """Optimizers by name, and the learning rate over time."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -8,46 +8,40 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from predlearn.errors import InputError, check_choice
+from predlearn.hypotheses.stacks import Stack
 from predlearn.losses import Loss
+from predlearn.training.muon import Muon
 
-NAMES = ("adamw", "adam", "sgd", "rmsprop", "lbfgs")
+NAMES = ("adamw", "adam", "muon", "sgd", "rmsprop", "lbfgs")
 OptimizerSpec = str | Callable[..., Optimizer]
 
 _RISE = 0.03
+_SMALLEST_MATRIX = 16
 #: The share of the steps that is spent on a loss's easier stand-ins.
 _EASIER = 0.45
 
 
-def check_optimizer(spec: Any) -> OptimizerSpec:
-    """``spec``, if it is a known name or can be called as ``spec(parameters, lr=lr)``."""
+def check_optimizer(spec: Any) -> OptimizerSpec | None:
+    """``spec``, if it is None, a known name or can be called as ``spec(parameters, lr=lr)``."""
     if isinstance(spec, Optimizer):
         raise InputError(
             "optimizer must be a name, a class or a function of (parameters, lr): an instance "
             "is tied to parameters that this fit does not train."
         )
-    return spec if callable(spec) else check_choice("optimizer", spec, NAMES)
+    return spec if spec is None or callable(spec) else check_choice("optimizer", spec, NAMES)
 
 
 def make_optimizer(
-    spec: OptimizerSpec,
-    parameters: Iterable[nn.Parameter],
-    lr: float,
-    decayed: Sequence[nn.Parameter] = (),
-    decay: float = 0.0,
-    unit: float = 1.0,
+    spec: OptimizerSpec, stack: Stack, lr: float, decay: float = 0.0, unit: float = 1.0
 ) -> Optimizer:
-    """The optimizer, for gradients of about the size ``unit``. Only ``adamw`` takes the decay."""
-    trained = [parameter for parameter in parameters if parameter.requires_grad]
+    """The optimizer, for gradients of about the size ``unit``. ``adamw`` and ``muon`` decay."""
+    trained = [parameter for parameter in stack.parameters() if parameter.requires_grad]
     adam: dict[str, Any] = {"lr": lr, "betas": (0.9, 0.95), "eps": 1e-8 * unit, "fused": True}
     if callable(spec):
         optimizer = spec(trained, lr=lr)
-    elif spec == "adamw":
-        shrunk = {id(parameter) for parameter in decayed} if decay else set()
-        groups = [
-            {"params": [p for p in trained if id(p) not in shrunk], "weight_decay": 0.0},
-            {"params": [p for p in trained if id(p) in shrunk], "weight_decay": decay},
-        ]
-        optimizer = torch.optim.AdamW([group for group in groups if group["params"]], **adam)
+    elif spec in ("adamw", "muon"):
+        groups = _groups(stack, trained, lr, decay, spec == "muon")
+        optimizer = (Muon if spec == "muon" else torch.optim.AdamW)(groups, **adam)
     elif spec == "adam":
         optimizer = torch.optim.Adam(trained, **adam)
     elif spec == "sgd":
@@ -59,6 +53,23 @@ def make_optimizer(
     for group in optimizer.param_groups:
         group["peak_lr"] = group["lr"]
     return optimizer
+
+
+def _groups(
+    stack: Stack, trained: list[nn.Parameter], lr: float, decay: float, muon: bool
+) -> list[dict[str, Any]]:
+    decayed, hastened = set(stack.decayed()), set(stack.hastened())
+    groups: dict[tuple[bool, bool, bool], list[nn.Parameter]] = {}
+    for parameter in trained:
+        # Muon suits layers between many units, not a head with a few outputs.
+        sides = parameter.shape[-2:] if parameter.ndim < 4 else [len(parameter)]
+        matrix = muon and parameter in decayed and min(sides) >= _SMALLEST_MATRIX
+        role = (parameter in decayed, parameter in hastened, matrix)
+        groups.setdefault(role, []).append(parameter)
+    return [
+        {"params": own, "weight_decay": decay * shrinks, "lr": lr * (1 + fast), "matrices": matrix}
+        for (shrinks, fast, matrix), own in groups.items()
+    ]
 
 
 def check_shared(optimizer: Optimizer, processes: int) -> None:

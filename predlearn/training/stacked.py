@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 #: Lightning's hooks cost as much as a small step, so unwatched fits take many steps in each.
 _STEPS_PER_HOOK = 32
 #: Below this many weights in a member, casting to bfloat16 costs more than it saves.
-_FEWEST_MIXED_WEIGHTS = 60_000
+_FEWEST_MIXED_WEIGHTS = 100_000
 
 
 class Steps:
@@ -100,14 +100,12 @@ class StackedERM(ERMModule):
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         """The state holds everything."""
 
-    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+    def _resize(self, state: Any) -> None:
         """The jobs have given the stack its sizes."""
 
     def configure_optimizers(self) -> Optimizer:
-        stack, plan = self.hypothesis, self.plan
-        optimizer = make_optimizer(
-            self.optimizer, stack.parameters(), plan.lr, stack.decayed(), plan.recipe.decay
-        )
+        plan, spec = self.plan, self.optimizer or self.plan.optimizer
+        optimizer = make_optimizer(spec, self.hypothesis, plan.lr, plan.recipe.decay)
         check_shared(optimizer, self.trainer.world_size)
         return optimizer
 

@@ -1,0 +1,189 @@
+"""Images, from folders and arrays, as one array (n, channels, height, width)."""
+
+import math
+import os
+import warnings
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image, ImageOps
+from torch.nn import functional as F
+
+from predlearn.errors import DataWarning, InputError, check_integer
+from predlearn.limits import check_entries
+
+Size = tuple[int, int]
+
+#: Without a ``size``, files are reduced until their longer side has at most this many pixels.
+LONGEST_SIDE = 64
+_CHANNELS = (1, 3, 4)
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
+_SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp"}
+_SUFFIXES |= {".pbm", ".pgm", ".ppm"}
+_LUMINANCE = np.array([0.299, 0.587, 0.114], dtype=np.float32)
+_ORIENTATION = 0x0112
+
+
+def read_images(
+    folder: str | os.PathLike[str], size: int | Sequence[int] | None = None
+) -> tuple[np.ndarray, np.ndarray | None, list[str]]:
+    """The images under ``folder`` as RGB bytes (n, 3, h, w), their classes, and their paths.
+
+    An image's class is the name of its subfolder; unless all lie in one, there are no classes.
+    All are resized to ``size``, a side or ``(height, width)``: by default the commonest size,
+    reduced to a longer side of 64 pixels.
+    """
+    root = Path(folder).expanduser()
+    names = _image_files(root)
+    shape = _commonest_size([root / name for name in names]) if size is None else _checked(size)
+    check_entries(f"The images in {folder} would fill an array", len(names), 3 * math.prod(shape))
+    images = np.empty((len(names), 3, *shape), dtype=np.uint8)
+    for place, name in enumerate(names):
+        with _opened(root / name) as image:
+            images[place] = conform(_pixels(image)[None], (3, *shape))[0]
+    loose = [name for name in names if len(name.parts) == 1]
+    if 0 < len(loose) < len(names):
+        warnings.warn(
+            f"{root / loose[0]} is in no subfolder, so the images are read without classes.",
+            DataWarning,
+            stacklevel=2,
+        )
+    classes = None if loose else np.array([name.parts[0] for name in names], dtype=object)
+    return images, classes, [name.as_posix() for name in names]
+
+
+def _image_files(root: Path) -> list[Path]:
+    if not root.is_dir():
+        raise InputError(f"Cannot read images from {root}: there is no such folder.")
+    files, visited = [], set()
+    for folder, subfolders, names in os.walk(root, followlinks=True):
+        # Links may lead in a circle.
+        if (real := os.path.realpath(folder)) in visited:
+            subfolders.clear()
+            continue
+        visited.add(real)
+        subfolders[:] = sorted(n for n in subfolders if not n.startswith((".", "__MACOSX")))
+        files += [Path(folder, name).relative_to(root) for name in names if name[0] != "."]
+    images = sorted(file for file in files if file.suffix.lower() in _SUFFIXES)
+    if not images:
+        raise InputError(f"{root} holds no images ({', '.join(sorted(_SUFFIXES))}).")
+    if others := sorted(f for f in files if f.suffix.lower() not in _SUFFIXES and f.parent.name):
+        warnings.warn(
+            f"{len(others)} file(s) are not named like images and are left out, such as "
+            f"{root / others[0]}.",
+            DataWarning,
+            stacklevel=3,
+        )
+    return images
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Image.Image]:
+    if not path.is_file():
+        raise InputError(f"Cannot read the image {path}: it is not a regular file.")
+    try:
+        with Image.open(path, formats=_FORMATS) as image:
+            yield image
+    except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
+        raise InputError(f"Cannot read the image {path}: {error}") from error
+
+
+def _commonest_size(paths: list[Path]) -> Size:
+    sizes: Counter[Size] = Counter()
+    for path in paths[:: -(-len(paths) // 1000)]:
+        with _opened(path) as image:
+            turned = image.getexif().get(_ORIENTATION, 1) in (5, 6, 7, 8)
+            sizes[image.size if turned else (image.height, image.width)] += 1
+    height, width = sizes.most_common(1)[0][0]
+    factor = min(1.0, LONGEST_SIDE / max(height, width))
+    return max(1, round(height * factor)), max(1, round(width * factor))
+
+
+def _checked(size: Any) -> Size:
+    sides = list(size) if isinstance(size, list | tuple) else [size, size]
+    if len(sides) != 2:
+        raise InputError(f"size must be a side or (height, width), not {size!r}.")
+    return check_integer("size", sides[0]), check_integer("size", sides[1])
+
+
+def _pixels(image: Image.Image) -> np.ndarray:
+    """An upright image's bytes (channels, h, w)."""
+    image = ImageOps.exif_transpose(image)
+    if image.mode.startswith("I"):
+        # Pillow's own conversion would clip 16 bits at 255, and leave a white image.
+        return (np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8)[None]
+    mode = "RGBA" if image.has_transparency_data else "RGB"
+    return np.asarray(image.convert(mode)).transpose(2, 0, 1)
+
+
+def is_image_list(X: Any) -> bool:
+    """Whether ``X`` is a list of Pillow images, or of arrays with more than one axis."""
+    listed = isinstance(X, list | tuple) or (getattr(X, "dtype", None) == "O" and X.ndim == 1)
+    first = next(iter(X), None) if listed else None
+    return isinstance(first, Image.Image) or getattr(first, "ndim", 0) > 1
+
+
+def stack_images(images: Any) -> np.ndarray:
+    """One array for images of mixed sizes and colour modes, at their commonest size."""
+    arrays = [
+        _pixels(image)[None]
+        if isinstance(image, Image.Image)
+        else as_images(np.asarray(image)[None])
+        for image in images
+    ]
+    if len({array.dtype == np.uint8 for array in arrays}) > 1:
+        raise InputError("Some images are bytes and others are not; put them on one scale.")
+    channels = {array.shape[1] for array in arrays}
+    size = Counter(array.shape[2:] for array in arrays).most_common(1)[0][0]
+    shape = (channels.pop() if len(channels) == 1 else 3, *size)
+    return np.concatenate([conform(array, shape) for array in arrays])
+
+
+def as_images(array: np.ndarray) -> np.ndarray:
+    """Images (n, h, w), (n, c, h, w) or (n, h, w, c), with their channels first."""
+    if array.ndim not in (3, 4) or 0 in array.shape[1:] or array.dtype.kind not in "biuf":
+        raise InputError(
+            f"Images must be numbers of shape (n, height, width) or (n, channels, height, width), "
+            f"not {array.dtype} of shape {array.shape}."
+        )
+    if array.dtype.kind == "f" and not np.isfinite(array).all():
+        place = int(np.isfinite(array).reshape(len(array), -1).all(axis=1).argmin())
+        raise InputError(f"The image at position {place} holds NaN or infinity.")
+    if array.dtype not in (np.uint8, np.float32, np.float64):
+        array = array.astype(np.float32)
+    if array.ndim == 3:
+        return array[:, None]
+    last = array.shape[3] in _CHANNELS and array.shape[1] not in _CHANNELS
+    return array.transpose(0, 3, 1, 2) if last else array
+
+
+def conform(images: np.ndarray, shape: Sequence[int]) -> np.ndarray:
+    """``images`` (n, c, h, w) with the channels, height and width of ``shape``."""
+    if images.shape[1:] == tuple(shape):
+        return images
+    white = 255.0 if images.dtype == np.uint8 or images.max(initial=0) > 1 else 1.0
+    values = _with_channels(images.astype(np.float32), shape[0], white)
+    if values.shape[2:] != tuple(shape[1:]):
+        tensor = torch.from_numpy(values)
+        values = F.interpolate(tensor, tuple(shape[1:]), mode="bilinear", antialias=True).numpy()
+    return values.round().astype(np.uint8) if images.dtype == np.uint8 else values
+
+
+def _with_channels(values: np.ndarray, channels: int, white: float) -> np.ndarray:
+    if values.shape[1] == channels:
+        return values
+    if values.shape[1] not in _CHANNELS or channels not in _CHANNELS:
+        raise InputError(f"Images with {values.shape[1]} channels cannot be given {channels}.")
+    if values.shape[1] == 4:
+        opacity = values[:, 3:] / white
+        values = values[:, :3] * opacity + white * (1 - opacity)
+    colours = values.repeat(3 // values.shape[1], axis=1)
+    if channels == 1:
+        return np.einsum("nchw,c->nhw", colours, _LUMINANCE)[:, None]
+    opaque = [np.full_like(colours[:, :1], white)] * (channels - 3)
+    return np.concatenate([colours, *opaque], axis=1)
