@@ -1,12 +1,20 @@
 """The design matrix ``Z = [1, (features - center) / scale]``, without a copy of large features."""
 
+import threading
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, reduce
 
 import torch
 from torch import Tensor
 
-from predlearn.linalg.threads import map_blocks, product, row_blocks, sum_blocks
+from predlearn.linalg.threads import (
+    is_even,
+    map_blocks,
+    product,
+    row_blocks,
+    sum_blocks,
+    sums_of_squares,
+)
 
 Index = Tensor | slice
 
@@ -14,11 +22,16 @@ Index = Tensor | slice
 class Design:
     """A matrix ``Z`` (n, p) that is held as it is, with its products taken in row blocks."""
 
+    #: Whether ``_block`` makes a copy.
+    _copies = False
+    #: Whether ``Z`` has a column of ones that ``_block`` lacks.
+    _has_border = False
+
     def __init__(self, matrix: Tensor) -> None:
         self.matrix = matrix
         self.rows = matrix.shape[0]
         self.width = matrix.shape[1]
-        self.blocks = row_blocks(matrix)
+        self.blocks = row_blocks(matrix, copied=self._copies)
 
     def dense(self, rows: Index = slice(None)) -> Tensor:
         """These rows of ``Z``. The result may share memory with the design."""
@@ -28,22 +41,19 @@ class Design:
         """The design with only these columns, which are in order if they are all."""
         return self if len(columns) == self.width else Design(self.matrix.index_select(1, columns))
 
-    def in_single_precision(self) -> "Design":
-        """A float32 copy, for products that only steer a solver."""
-        return Design(torch.cat(self._map(lambda rows: self.dense(rows).float())))
-
     def scores(self, theta: Tensor) -> Tensor:
         """``Z @ theta``, of shape (n, c)."""
-        score = self._scorer(theta)
-        return torch.cat(self._map(lambda rows: score(self._block(rows))))
+        weight, bias = self._unstandardize(theta)
+        parts = map_blocks(lambda r: product(self._block(r), weight), self.blocks, self.matrix)
+        return _stacked(parts).add_(bias)
 
     def correlate(self, values: Tensor) -> Tensor:
         """``Z.T @ values``, of shape (p, c)."""
 
         def visit(rows: slice) -> Tensor:
-            return self._transposed(self._block(rows), values[rows])
+            return product(self._block(rows).T, values[rows])
 
-        return self._standardize(sum_blocks(visit, self.blocks, self.matrix))
+        return self._standardize(sum_blocks(visit, self.blocks, self.matrix), values)
 
     def there_and_back(
         self, theta: Tensor, respond: Callable[[Tensor, slice], tuple[Tensor, Tensor]]
@@ -53,58 +63,75 @@ class Design:
         ``respond(score, rows)`` gives a block's total and its slopes. The result is the sum of
         the totals, ``Z.T @ slope`` (p, c) and the scores (n, c).
         """
-        scorer = self._scorer(theta)
+        weight, bias = self._unstandardize(theta)
+        # Threads that both run many short operations spend their time passing Python's lock.
+        turn = threading.Lock()
 
-        def visit(rows: slice) -> tuple[Tensor, Tensor, Tensor]:
+        def visit(rows: slice) -> tuple[Tensor, Tensor, Tensor, Tensor]:
             block = self._block(rows)
-            score = scorer(block)
-            total, slope = respond(score, rows)
-            return total, self._transposed(block, slope), score
+            score = product(block, weight)
+            with turn:
+                total, slope = respond(score.add_(bias), rows)
+                across, summed = block.T, slope.sum(0, keepdim=True)
+            return total, product(across, slope), summed, score
 
-        totals, parts, scores = zip(*self._map(visit), strict=True)
-        total, part = sum(totals[1:], totals[0]), sum(parts[1:], parts[0])
-        return float(total), self._standardize(part), torch.cat(scores)
+        totals, parts, sums, scores = zip(*map_blocks(visit, self.blocks, self.matrix), strict=True)
+        if len(parts) == 1:
+            return float(totals[0]), self._standardize(parts[0], sums[0]), scores[0]
+        gradient = self._standardize(torch.stack(parts).sum(0), torch.cat(sums))
+        return float(torch.stack(totals).sum()), gradient, _stacked(scores)
 
     def gram(self, weight: Tensor) -> Tensor:
         """``Z.T @ diag(weight) @ Z`` for weights (n,) of at least 0."""
-        lightest, heaviest = map(float, weight.aminmax())
-        even = lightest == heaviest
+        return self.normal_equations(weight, weight.new_zeros(len(weight), 0))[0]
+
+    def normal_equations(self, weight: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+        """``gram(weight)`` and ``correlate(weight * values)``, in one trip through memory."""
+        even = is_even(weight)
         root = (torch.ones_like(weight) if even else weight.sqrt()).unsqueeze(1)
-
-        def visit(rows: slice) -> Tensor:
-            block = self._block(rows) if even else self._block(rows) * root[rows]
-            return self._bordered(product(block.T, block), block, root[rows])
-
+        sides = [*(root * values).T, *[root[:, 0]] * self._has_border]
         # Wide matrices need tall blocks, or adding up the parts would cost more than making them.
-        total = sum_blocks(visit, row_blocks(self.matrix, 4 * self.width), self.matrix)
-        return self._standardize(self._standardize(total * heaviest if even else total).T)
+        copied = self._copies or not even
+        blocks = row_blocks(self.matrix, (4 if copied else 20) * self.width, copied)
+
+        def visit(rows: slice) -> list[Tensor]:
+            block = self._block(rows) if even else self._block(rows) * root[rows]
+            return [product(block.T, block), *(product(block.T, side[rows]) for side in sides)]
+
+        parts = zip(*map_blocks(visit, blocks, self.matrix), strict=True)
+        gram, *edges = (reduce(Tensor.add_, part) for part in parts)
+        if self._has_border:
+            gram = self._bordered(gram, edges.pop(), root.square().sum())
+        right = gram[:, :0]
+        if edges:
+            right = self._standardize(torch.stack(edges, dim=1), root.square() * values)
+        return (gram.mul_(weight[0]), right * weight[0]) if even else (gram, right)
 
     def column_squares(self, weight: Tensor) -> Tensor:
         """The diagonal of ``gram(weight)``."""
-        return sum_blocks(lambda r: weight[r] @ self.dense(r).square(), self.blocks, self.matrix)
+
+        def visit(rows: slice) -> Tensor:
+            return sums_of_squares(self.dense(rows), 0, weight[rows])
+
+        return sum_blocks(visit, row_blocks(self.matrix, copied=True), self.matrix)
 
     @cached_property
     def row_squares(self) -> Tensor:
         """The squared norm of each row."""
-        return torch.cat(self._map(lambda r: torch.linalg.vector_norm(self.dense(r), dim=1))) ** 2
-
-    def _map(self, visit: Callable) -> list:
-        return list(map_blocks(visit, self.blocks, self.matrix))
+        parts = map_blocks(lambda r: sums_of_squares(self.dense(r), 1), self.blocks, self.matrix)
+        return torch.cat(parts)
 
     def _block(self, rows: slice) -> Tensor:
         return self.matrix[rows]
 
-    def _scorer(self, theta: Tensor) -> Callable[[Tensor], Tensor]:
-        return lambda block: product(block, theta)
+    def _unstandardize(self, theta: Tensor) -> tuple[Tensor, Tensor | float]:
+        return theta, 0.0
 
-    def _transposed(self, block: Tensor, values: Tensor) -> Tensor:
-        return product(block.T, values)
-
-    def _bordered(self, gram: Tensor, block: Tensor, root: Tensor) -> Tensor:
-        return gram
-
-    def _standardize(self, sums: Tensor) -> Tensor:
+    def _standardize(self, sums: Tensor, values: Tensor) -> Tensor:
         return sums
+
+    def _bordered(self, gram: Tensor, edge: Tensor, corner: Tensor) -> Tensor:
+        return gram
 
 
 class StandardizedView(Design):
@@ -114,20 +141,23 @@ class StandardizedView(Design):
     many digits, each block is standardized first.
     """
 
+    _has_border = True
+
     def __init__(self, matrix: Tensor, center: Tensor, scale: Tensor, columns: Tensor) -> None:
+        far = bool(((center.abs() > 16 * scale) | (scale.log10().abs() > 100)).any())
+        self._copies = far
         super().__init__(matrix)
         self.center, self.scale, self.columns = center, scale, columns
         self.width = len(columns)
-        self._far = bool(((center.abs() > 16 * scale) | (scale.log10().abs() > 100)).any())
-        self._shift = (torch.zeros_like(center) if self._far else center).unsqueeze(1)
-        self._unit = (torch.ones_like(scale) if self._far else scale).unsqueeze(1)
+        self._shift = (torch.zeros_like(center) if far else center).unsqueeze(1)
+        self._unit = (torch.ones_like(scale) if far else scale).unsqueeze(1)
 
     def dense(self, rows: Index = slice(None)) -> Tensor:
         raw = super().dense(rows)
         if 2 * self.width < raw.shape[1]:
             # Few columns of many: gather before standardizing.
             source = (self.columns - 1).clamp_min(0)
-            picked = (raw.index_select(1, source) - self.center[source]) / self.scale[source]
+            picked = raw.index_select(1, source).sub_(self.center[source]).div_(self.scale[source])
             return picked.masked_fill_(self.columns == 0, 1.0)
         full = raw.new_empty(len(raw), raw.shape[1] + 1)
         full[:, 0] = 1.0
@@ -144,38 +174,67 @@ class StandardizedView(Design):
     def row_squares(self) -> Tensor:
         kept = torch.zeros_like(self.scale).index_fill_(0, self.columns[self.columns > 0] - 1, 1.0)
         inverse, shift = kept / self._unit[:, 0].square(), self._shift[:, 0]
-        constant = float(shift.square() @ inverse + (self.columns == 0).sum())
+        constant, slope = shift.square() @ inverse + (self.columns == 0).sum(), -2 * shift * inverse
 
         def visit(rows: slice) -> Tensor:
             block = self._block(rows)
-            return product((block - 2 * shift).mul_(block), inverse)
+            return sums_of_squares(block, 1, inverse).add_(product(block, slope))
 
-        return torch.cat(self._map(visit)).add_(constant).clamp_min_(0)
+        parts = map_blocks(visit, self.blocks, self.matrix)
+        return torch.cat(parts).add_(constant).clamp_min_(0)
 
     def _block(self, rows: slice) -> Tensor:
         block = self.matrix[rows]
-        return (block - self.center).div_(self.scale) if self._far else block
+        return (block - self.center).div_(self.scale) if self._copies else block
 
-    def _scorer(self, theta: Tensor) -> Callable[[Tensor], Tensor]:
-        full = theta.new_zeros(len(self.center) + 1, theta.shape[1])
-        full[self.columns] = theta
+    def _unstandardize(self, theta: Tensor) -> tuple[Tensor, Tensor | float]:
+        full = theta
+        if self.width <= len(self.center):
+            full = theta.new_zeros(len(self.center) + 1, theta.shape[1])
+            full[self.columns] = theta
         weight = full[1:] / self._unit
-        bias = full[0] - (self._shift * weight).sum(0)
-        return lambda block: product(block, weight).add_(bias)
+        return weight, full[:1] - self._shift.T @ weight
 
-    def _transposed(self, block: Tensor, values: Tensor) -> Tensor:
-        return torch.cat([values.sum(0, keepdim=True), product(block.T, values)])
+    def _standardize(self, sums: Tensor, values: Tensor) -> Tensor:
+        total = values.sum(0, keepdim=True)
+        full = torch.cat([total, torch.addcmul(sums, self._shift, total, value=-1) / self._unit])
+        return full if self.width == len(full) else full[self.columns]
 
-    def _bordered(self, gram: Tensor, block: Tensor, root: Tensor) -> Tensor:
-        edge = torch.cat([root.T @ root, product(block.T, root)])
-        return torch.cat([edge, torch.cat([edge[1:].T, gram])], dim=1)
+    def _bordered(self, gram: Tensor, edge: Tensor, corner: Tensor) -> Tensor:
+        shift, unit = self._shift[:, 0], self._unit
+        full = gram.new_empty(len(gram) + 1, len(gram) + 1)
+        half = edge - corner * shift / 2
+        gram.addr_(half, shift, alpha=-1).addr_(shift, half, alpha=-1)
+        torch.div(gram.div_(unit), unit.T, out=full[1:, 1:])
+        full[0, 0] = corner
+        full[0, 1:] = full[1:, 0] = (edge - corner * shift) / unit[:, 0]
+        return full if self.width == len(full) else full[self.columns][:, self.columns]
 
-    def _standardize(self, sums: Tensor) -> Tensor:
-        total = sums[:1]
-        return torch.cat([total, (sums[1:] - self._shift * total) / self._unit])[self.columns]
+
+class Sample(Design):
+    """Some ``rows`` of a design, in a ``dtype`` that may be coarser, gathered as they are used."""
+
+    _copies = True
+
+    def __init__(self, whole: Design, rows: Tensor | None, dtype: torch.dtype) -> None:
+        count = whole.rows if rows is None else len(rows)
+        super().__init__(whole.matrix.new_empty((), dtype=dtype).expand(count, whole.width))
+        self._whole, self._chosen = whole, rows
+
+    def dense(self, rows: Index = slice(None)) -> Tensor:
+        chosen = rows if self._chosen is None else self._chosen[rows]
+        return self._whole.dense(chosen).to(self.matrix.dtype)
+
+    def _block(self, rows: slice) -> Tensor:
+        return self.dense(rows)
 
 
 def standardized(matrix: Tensor, center: Tensor, scale: Tensor, columns: Tensor) -> Design:
     """The standardized design: a copy where that is small, otherwise a view."""
     view = StandardizedView(matrix, center, scale, columns)
-    return Design(view.dense()) if len(view.blocks) == 1 else view
+    return Design(view.dense()) if matrix.numel() <= 2**18 else view
+
+
+def _stacked(parts: list[Tensor] | tuple[Tensor, ...]) -> Tensor:
+    """The rows of all ``parts``, stored column by column as they are."""
+    return torch.cat([part.T for part in parts], dim=1).T

@@ -7,7 +7,7 @@ from scipy.linalg.lapack import dpstrf
 from torch import Tensor
 
 from predlearn.linalg.design import Design
-from predlearn.linalg.threads import map_blocks, product, row_blocks, threads_for
+from predlearn.linalg.threads import cholesky, map_blocks, product, row_blocks, threads_for
 
 
 @dataclass(frozen=True)
@@ -22,12 +22,11 @@ class Cholesky:
         """The factor, or None if ``matrix`` is not numerically positive definite."""
         diagonal = matrix.diagonal()
         unit = torch.where(diagonal > 0, diagonal, 1.0).rsqrt().unsqueeze(1)
-        scaled = matrix * unit * unit.T
+        scaled = (matrix * unit).mul_(unit.T)
         if jitter:
             scaled.diagonal().add_(jitter)
-        with threads_for(len(matrix)):
-            lower, failed = torch.linalg.cholesky_ex(scaled)
-        return None if failed else cls(lower, unit)
+        lower = cholesky(scaled)
+        return None if lower is None else cls(lower, unit)
 
     @classmethod
     def nearest(cls, matrix: Tensor, jitter: float = 0.0) -> "Cholesky":
@@ -98,7 +97,7 @@ def triangular_factor(design: Design, weight: Tensor) -> Tensor:
         return torch.linalg.qr(design.dense(rows) * root[rows], mode="r").R
 
     parts = map_blocks(visit, row_blocks(design.matrix, 8 * design.width), design.matrix)
-    return torch.linalg.qr(torch.cat(list(parts)), mode="r").R
+    return torch.linalg.qr(torch.cat(parts), mode="r").R
 
 
 def independent_columns(design: Design, weight: Tensor, noise: Tensor) -> Tensor:

@@ -4,7 +4,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from predlearn.linalg.threads import column_squares, map_blocks, product, row_blocks, sum_blocks
+from predlearn.linalg.threads import (
+    is_even,
+    map_blocks,
+    product,
+    row_blocks,
+    sum_blocks,
+    sums_of_squares,
+)
 
 EPSILON = torch.finfo(torch.float64).eps
 
@@ -15,16 +22,18 @@ def column_moments(matrix: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
     A column that is constant up to rounding gets a deviation of exactly 0, and one that holds a
     NaN or an infinity gets a mean that is not finite.
     """
-    blocks = row_blocks(matrix)
+    even = is_even(weight)
 
     def moments(shift: Tensor | None = None, unit: Tensor | None = None) -> tuple[Tensor, Tensor]:
         def visit(rows: slice) -> Tensor:
             block = matrix[rows] if shift is None else (matrix[rows] - shift).div_(unit)
             with np.errstate(all="ignore"):
-                sums = product(block.T, weight[rows]), column_squares(block, weight[rows])
-            return torch.stack(sums)
+                squares = sums_of_squares(block, 0, None if even else weight[rows])
+                return torch.stack([product(block.T, weight[rows]), squares])
 
+        blocks = row_blocks(matrix, copied=shift is not None)
         mean, square = sum_blocks(visit, blocks, matrix)
+        square = square * weight[0] if even else square
         return mean, square - mean.square()
 
     mean, variance = moments()
@@ -33,8 +42,8 @@ def column_moments(matrix: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
         return mean, variance.sqrt()
     unit = torch.ones_like(mean)
     if extreme.any():
-        sizes = map_blocks(lambda rows: matrix[rows].abs().amax(0), blocks, matrix)
-        unit = torch.stack(list(sizes)).amax(0).clamp_min(1e-300)
+        sizes = map_blocks(lambda rows: matrix[rows].abs().amax(0), row_blocks(matrix), matrix)
+        unit = torch.stack(sizes).amax(0).clamp_min(1e-300)
     correction, variance = moments(mean, unit)
     deviation = variance.clamp_min(0).sqrt() * unit
     mean = mean + correction * unit

@@ -7,12 +7,15 @@ alone, so a result does not depend on the number of cores.
 
 import functools
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from typing import TypeVar
 
+import numpy as np
 import torch
+from scipy.linalg.lapack import dpotrf
 from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
@@ -44,7 +47,9 @@ def single_threaded() -> Iterator[None]:
         if _Lease.holders == 0:
             _Lease.cores = torch.get_num_threads()
             _Lease.undo.enter_context(_blas().limit(limits=1))
-            _Lease.pool = _Lease.undo.enter_context(ThreadPoolExecutor(_Lease.cores))
+            _Lease.pool = _Lease.undo.enter_context(
+                ThreadPoolExecutor(_Lease.cores, initializer=torch.set_num_threads, initargs=(1,))
+            )
         _Lease.holders += 1
     before = torch.get_num_threads()
     torch.set_num_threads(1)
@@ -69,23 +74,39 @@ def threads_for(size: int) -> Iterator[None]:
         torch.set_num_threads(before)
 
 
-def row_blocks(matrix: Tensor, least: int = 64) -> list[slice]:
-    """Slices of nearly equal size that cover the rows of ``matrix``."""
+def row_blocks(matrix: Tensor, least: int = 64, copied: bool = False) -> list[slice]:
+    """Slices of nearly equal size that cover the rows of ``matrix``.
+
+    Blocks that will be ``copied`` are smaller, so that the allocator reuses their memory.
+    """
     rows, columns = matrix.shape
-    entries = _CUDA_BLOCK if matrix.is_cuda else _CPU_BLOCK
+    entries = _CUDA_BLOCK if matrix.is_cuda else _CPU_BLOCK // (4 if copied else 1)
     count = -(-rows // max(least, entries // max(columns, 8)))
     count += count % 2 if count > 1 else 0
     size = max(1, -(-rows // max(count, 1)))
     return [slice(start, start + size) for start in range(0, max(rows, 1), size)]
 
 
-def map_blocks(visit: Callable[[slice], T], blocks: Sequence[slice], like: Tensor) -> Iterator[T]:
+def map_blocks(visit: Callable[[slice], T], blocks: Sequence[slice], like: Tensor) -> list[T]:
     """``visit`` of each block, in order; side by side where ``like`` is on the CPU."""
     if len(blocks) == 1 or like.is_cuda:
-        yield from map(visit, blocks)
-        return
+        return list(map(visit, blocks))
+    waiting, results = iter(list(enumerate(blocks))), {}
+
+    def work() -> None:
+        for place, block in waiting:
+            results[place] = visit(block)
+
     with single_threaded():
-        yield from _Lease.pool.map(visit, blocks)
+        helpers = [_Lease.pool.submit(work) for _ in range(min(_Lease.cores, len(blocks)) - 1)]
+        try:
+            work()
+        finally:
+            deque(waiting, maxlen=0)
+            for helper in helpers:
+                if not helper.cancel():
+                    helper.result()
+    return [results[place] for place in range(len(blocks))]
 
 
 def sum_blocks(visit: Callable[[slice], Tensor], blocks: Sequence[slice], like: Tensor) -> Tensor:
@@ -97,9 +118,46 @@ def product(left: Tensor, right: Tensor) -> Tensor:
     """``left @ right``. NumPy's BLAS is faster on the CPU, and halves the work of ``a.T @ a``."""
     if left.is_cuda or left.numel() < 20_000:
         return left @ right
-    return torch.from_numpy(left.numpy() @ right.numpy())
+    if right.ndim == 2 and right.shape[1] == 1:
+        return torch.from_numpy(_times_vector(left.numpy(), right.numpy()[:, 0])[:, None])
+    a, b = left.numpy(), right.numpy()
+    if b.ndim == 1:
+        return torch.from_numpy(_times_vector(a, b))
+    # With few columns, the result is made column by column: later sums over them are faster.
+    return torch.from_numpy((b.T @ a.T).T if 8 * b.shape[1] < len(a) else a @ b)
 
 
-def column_squares(block: Tensor, weight: Tensor) -> Tensor:
-    """The weighted sum of squares of each column of ``block``."""
-    return product(block.square().T, weight)
+def _times_vector(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    if a.flags.c_contiguous and a.shape[1] >= 24 and len(a) > 500:
+        # Row by row, memory is read as one stream, which is twice as fast as BLAS's several.
+        return np.vecdot(a, b)
+    # For a short result only dot lets other threads run, but it would copy a strided matrix.
+    return np.dot(a, b) if a.flags.forc else a @ b
+
+
+def sums_of_squares(block: Tensor, dim: int, weight: Tensor | None = None) -> Tensor:
+    """The weighted sums of ``block ** 2`` along ``dim``; on the CPU, without a copy."""
+    lines = block.T if dim == 0 else block
+    if block.is_cuda:
+        return lines.square().sum(1) if weight is None else lines.square() @ weight
+    a = lines.numpy()
+    if weight is not None:
+        return torch.from_numpy(np.einsum("ij,ij,j->i", a, a, weight.numpy()))
+    return torch.from_numpy(
+        np.vecdot(a, a) if lines.stride(1) == 1 else np.einsum("ij,ij->i", a, a)
+    )
+
+
+def cholesky(matrix: Tensor) -> Tensor | None:
+    """The lower factor, or None if there is none. ``matrix`` is symmetric, and is used up."""
+    if matrix.is_cuda or len(matrix) < 64:
+        lower, failed = torch.linalg.cholesky_ex(matrix)
+        return None if failed else lower
+    factor, failed = dpotrf(matrix.numpy().T, lower=1, overwrite_a=1)
+    return None if failed or not np.isfinite(factor[-1, -1]) else torch.from_numpy(factor)
+
+
+def is_even(weight: Tensor) -> bool:
+    """Whether all weights are the same."""
+    lightest, heaviest = weight.aminmax()
+    return bool(lightest == heaviest)

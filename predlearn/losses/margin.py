@@ -153,7 +153,7 @@ class Softmax(ClassLoss):
         own = y.unsqueeze(0)
         own_score = shifted.gather(0, own)[0]
         total = shifted.exp_().sum(0)
-        slope = shifted.div_(total).scatter_(0, own, -1.0, reduce="add")
+        slope = shifted.mul_(1 / total).scatter_(0, own, -1.0, reduce="add")
         return total.log_().sub_(own_score), slope.T
 
     def derivatives(self, score: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:

@@ -125,6 +125,9 @@ class LinearObjective:
 
     def risks(self, thetas: Tensor) -> Tensor:
         """The risk (k,) of each of several parameters (k, p, c)."""
+        if self.loss.quadratic and "gram" in self.sums:
+            origin, steps = self._anchor, thetas[:, :, 0] - self._anchor.theta.T
+            return origin.risk + (steps * (origin.gradient.T + steps @ self.gram())).sum(1)
         size = max(1, 2**22 // (self.design.rows * thetas.shape[2]))
         risks = []
         for part in thetas.split(size):
@@ -133,11 +136,25 @@ class LinearObjective:
             risks.append(self.loss(score, self.y.expand(len(part), -1)) @ self.weight)
         return torch.cat(risks)
 
+    @cached_property
+    def _anchor(self) -> Point:
+        return self.origin()
+
     def gram(self) -> Tensor:
         """``Z.T @ diag(weight) @ Z``."""
         if "gram" not in self.sums:
             self.sums["gram"] = self.design.gram(self.weight)
         return self.sums["gram"]
+
+    def origin(self) -> Point:
+        """The point at ``constant()`` of a squared loss, whose pass also gives ``gram()``."""
+        theta = self.constant()
+        if "gram" in self.sums:
+            return self.evaluate(theta)
+        score = theta[:1].sum().expand_as(self.y)
+        value, slope = self.loss.value_and_slope(score, self.y)
+        self.sums["gram"], gradient = self.design.normal_equations(self.weight, slope.unsqueeze(1))
+        return Point(theta, float(value @ self.weight), gradient, score)
 
     def at(self, penalty: Sum) -> "LinearObjective":
         """The problem with another penalty."""

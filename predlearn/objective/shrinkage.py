@@ -82,7 +82,6 @@ class Shrinkage:
 
     def keep(self, rows: Tensor) -> "Shrinkage":
         """The penalty on these rows of ``theta`` alone."""
+        parts = [part.index_select(0, rows) for part in (self.quadratic, self.absolute, self.unit)]
         group = None if self.group is None else self.group[rows]
-        return Shrinkage(
-            self.quadratic[rows], self.absolute[rows], self.unit[rows], group, self.norms
-        )
+        return Shrinkage(parts[0], parts[1], parts[2], group, self.norms)

@@ -8,10 +8,10 @@ from scipy.linalg.lapack import dpotrf, dtpqrt, dtrtrs
 
 
 class ActiveSet:
-    """Minimizes ``gradient @ d + d @ hessian @ d / 2 + absolute @ abs(theta + d)``.
+    """Minimizes ``gradient @ d + d @ hessian @ d / 2 + absolute @ abs(origin + d)``.
 
-    The factor carries over from one call to the next, which is what makes a path cheap.
-    ``hessian`` may be replaced by one that has it as its leading block.
+    The solution ``theta`` and its factor carry over from one ``absolute`` to the next, which is
+    what makes a path cheap. ``hessian`` may give way to one that has it as its leading block.
     """
 
     def __init__(self, hessian: np.ndarray) -> None:
@@ -21,53 +21,61 @@ class ActiveSet:
         # With this on its diagonal, a dependent column makes a long step that swaps it in.
         self._jitter = 1e-12
 
-    def minimize(
-        self, theta: np.ndarray, gradient: np.ndarray, absolute: np.ndarray, tolerance: float
-    ) -> np.ndarray:
-        """The minimizer, whose optimality conditions hold to within ``tolerance``."""
-        theta, sign = theta.copy(), np.sign(theta)
-        support = (theta != 0) | (absolute == 0)
+    def expand_at(self, origin: np.ndarray, gradient: np.ndarray, free: np.ndarray) -> None:
+        """Start from ``origin``. ``free`` marks the entries whose ``absolute`` is 0."""
+        self._origin, self._first_gradient = origin, gradient
+        self.theta, self.gradient = origin.copy(), gradient
+        self._sign = np.where(free, 0.0, np.sign(origin))
+        support = (origin != 0) | free
         self._remove(~support[self._active])
         support[self._active] = False
         self._append(np.flatnonzero(support))
-        entering, stalls = np.zeros(0, dtype=np.intp), 0
-        for _ in range(100 + 10 * len(theta)):
-            before = theta.copy()
-            self._settle(theta, sign, gradient, absolute)
-            gradient = gradient + self.hessian @ (theta - before)
-            excess = np.abs(gradient) - absolute
+
+    def minimize(self, absolute: np.ndarray, tolerance: float) -> float:
+        """Move ``theta`` to the minimum; the result is its largest violation of optimality."""
+        entering, stalls = self._active[:0], 0
+        for _ in range(100 + 10 * len(self.theta)):
+            self._settle(absolute)
+            self.gradient = self._first_gradient + self.hessian @ (self.theta - self._origin)
+            excess = np.abs(self.gradient + absolute * self._sign)
+            left = excess[self._active].max(initial=0.0)
+            excess -= absolute
             excess[self._active] = 0.0
             # Entries that all fall out again mean that rounding has taken over.
-            stalls = 0 if theta[entering].any() else stalls + 1
-            entering = np.flatnonzero(excess > tolerance)
-            left = np.abs(gradient + absolute * sign)[self._active].max(initial=0.0)
+            stalls = 0 if self.theta[entering].any() else stalls + 1
+            entering = (excess > tolerance).nonzero()[0]
             if stalls > 5 or (len(entering) == 0 and left <= tolerance):
                 break
             room = 1 if stalls > 2 else max(10, len(self._active) // 2)
             if len(entering) > 1:
                 gains = excess[entering] ** 2 / (self.hessian.diagonal()[entering] + 1e-300)
-                entering = entering[np.argsort(-gains)[:room]]
-            sign[entering] = -np.sign(gradient[entering])
+                entering = entering[(-gains).argsort()[:room]]
+            self._sign[entering] = -np.sign(self.gradient[entering])
             self._append(entering)
-        return theta
+        return float(max(left, excess.max(initial=0.0)))
 
-    def _settle(
-        self, theta: np.ndarray, sign: np.ndarray, gradient: np.ndarray, absolute: np.ndarray
-    ) -> None:
+    def gain(self) -> float:
+        """How far the smooth part at ``theta`` lies above its value at the origin."""
+        return float((self._first_gradient + self.gradient) @ (self.theta - self._origin)) / 2
+
+    def _settle(self, absolute: np.ndarray) -> None:
         """Minimize over the active entries at their signs, dropping those that reach 0."""
-        right = -(gradient + absolute * sign)[self._active]
+        theta, sign = self.theta, self._sign
+        right = (self.gradient + absolute * sign)[self._active]
         while len(active := self._active):
             upper = self._upper[:, : len(active)]
             step = dtrtrs(upper, dtrtrs(upper, right, trans=1)[0])[0]
             current = theta[active]
-            crossing = (sign[active] * (current + step) < 0) & (absolute[active] > 0)
+            target = current - step
+            crossing = sign[active] * target < 0
             if not crossing.any():
-                theta[active] += step
+                theta[active] = target
                 return
-            reach = -current[crossing] / step[crossing]
+            reach = current[crossing] / step[crossing]
             length = reach.min()
             crossing[crossing] = reach <= length * (1 + 1e-12)
-            theta[active] = np.where(crossing, 0.0, current + length * step)
+            theta[active] = current - length * step
+            theta[active[crossing]] = sign[active[crossing]] = 0.0
             right = (1 - length) * right[~crossing]
             self._remove(crossing)
 
@@ -80,10 +88,10 @@ class ActiveSet:
             larger[:size, :size] = self._upper[:size, :size]
             self._upper = larger
         rows = self.hessian[new]
-        corner = rows[:, new]
+        corner = rows.take(new, axis=1)
         corner.flat[:: len(new) + 1] += self._jitter * corner.diagonal() + 1e-290
         if size:
-            edge = dtrtrs(self._upper[:, :size], rows[:, self._active].T, trans=1)[0]
+            edge = dtrtrs(self._upper[:, :size], rows.take(self._active, axis=1).T, trans=1)[0]
             self._upper[:size, size:total] = edge
             corner -= edge.T @ edge
         self._upper[size:total, size:total], failed = dpotrf(corner)

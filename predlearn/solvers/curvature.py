@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from predlearn.linalg.design import Design
+from predlearn.linalg.design import Design, Sample
 from predlearn.linalg.factors import Cholesky, Pencil
 from predlearn.linalg.threads import product, sum_blocks
 from predlearn.objective import LinearObjective, Point
@@ -28,7 +28,7 @@ def hessian(design: Design, curvature: Tensor, weight: Tensor) -> Tensor:
         spread = (roots[rows].unsqueeze(2) * design.dense(rows).unsqueeze(1)).flatten(1)
         return product(spread.T, spread)
 
-    size = max(512, width * classes) * (64 if weight.is_cuda else 1)
+    size = max(512, 2 * width * classes) * (64 if weight.is_cuda else 1)
     blocks = [slice(start, start + size) for start in range(0, design.rows, size)]
     pairs = sum_blocks(visit, blocks, weight).neg_().view(classes, width, classes, width)
     # p * (1 - p) is the sum of p * q over the other classes, which cancels nothing.
@@ -61,7 +61,7 @@ class Curvature:
     def cost(self) -> float:
         """About how many passes over the rows a new estimate is worth."""
         rows = self.problem.design.rows
-        return (min(self.sample, rows) + self.order) * self.order / (100 * rows)
+        return 0.5 + (min(self.sample, rows) + self.order) / rows * (3 + self.order / 50)
 
     def sharpen(self) -> None:
         """Use more rows, and in the end more digits."""
@@ -78,29 +78,26 @@ class Curvature:
     def estimate(self, point: Point, design: Design | None = None) -> Tensor:
         """The Hessian at ``point``, in the columns of ``design``."""
         design, weight = design or self.problem.design, self.problem.weight
-        curvature = self._of_rows(point)
+        curvature, rows = self._of_rows(point), None
         if 2 * self.sample <= design.rows:
             strength = curvature if curvature.ndim == 1 else 1 - curvature.square().sum(1)
-            rows, share = draw_rows(weight * strength * design.row_squares, self.sample)
-            design, curvature, weight = (
-                Design(design.dense(rows)),
-                curvature[rows],
-                weight[rows] / share,
-            )
+            rows, chance = draw_rows(weight * strength * design.row_squares, self.sample)
+            curvature, weight = curvature[rows], weight[rows] / chance
         if not self.single:
-            return hessian(design, curvature, weight)
-        size = float((weight * curvature.reshape(len(weight), -1)[:, 0]).max()) or 1.0
-        size = size if curvature.ndim == 1 else 1.0
-        single = hessian(design.in_single_precision(), (curvature / size).float(), weight.float())
-        return single.double() * size
+            return hessian(Sample(design, rows, weight.dtype), curvature, weight)
+        size = (float(curvature.max()) or 1.0) if curvature.ndim == 1 else 1.0
+        sample = Sample(design, rows, torch.float32)
+        return hessian(sample, (curvature / size).float(), weight.float()).double().mul_(size)
 
-    def inverse(self, point: Point, ridge: Tensor, free: Tensor, renew: bool) -> Inverse:
+    def inverse(self, point: Point, ridge: Tensor, renew: bool) -> Inverse:
         """Solves with the Hessian plus ``diag(ridge)``; unless ``renew``, the last one."""
-        if self.order > MAX_ORDER:
+        outputs = self.problem.loss.outputs
+        # For many classes, a descent that is short may never need the Hessian itself.
+        if self.order > MAX_ORDER or (outputs > 1 and self._matrix is None and not renew):
             return self._factored_inverse(point, ridge)
         if renew or self._matrix is None:
             self._matrix = self.estimate(point)
-        outputs, matrix = self.problem.loss.outputs, self._matrix.clone()
+        matrix = self._matrix.clone()
         matrix.diagonal().add_(ridge.repeat_interleave(outputs))
         if self.problem.loss.relative_scores:
             # Moving all classes together changes nothing, so it is given a curvature.
@@ -109,27 +106,30 @@ class Curvature:
         factor = Cholesky.nearest(matrix, 1e-7 if self.single else 0.0)
         return lambda right: factor.solve(right.reshape(-1, 1)).view_as(right)
 
-    def _of_rows(self, point: Point) -> Tensor:
-        loss, y = self.problem.loss, self.problem.y
+    def _of_rows(self, point: Point, rows: slice = slice(None)) -> Tensor:
         assert point.score is not None
-        slope, curvature = loss.derivatives(point.score, y)
+        loss, score, y = self.problem.loss, point.score[rows], self.problem.y[rows]
+        slope, curvature = loss.derivatives(score, y)
         if curvature.ndim > 1:
-            return curvature.lerp(torch.full_like(curvature, 1 / loss.outputs), self.damping / 10)
-        curvature = curvature.nan_to_num(0.0, 0.0, 0.0).clamp_min(0)
+            even = curvature.new_tensor(1 / loss.outputs)
+            return curvature.lerp_(even, self.damping / 10) if self.damping else curvature
+        curvature = curvature.nan_to_num(0.0, 0.0, 0.0).clamp_min_(0)
         if not self.damping:
             return curvature
-        value = loss(point.score, y)
+        value = loss(score, y)
         value = value - value.min().clamp_max(0)
         bound = slope.square() / (2 * value + 1e-6 * value.mean()).clamp_min(1e-300)
         return torch.maximum(curvature, self.damping * bound)
 
     def _factored_inverse(self, point: Point, ridge: Tensor) -> Inverse:
         """As if all rows had the mean curvature; with too many columns, its diagonal alone."""
-        problem, curvature = self.problem, self._of_rows(point)
+        problem, rows = self.problem, slice(None, None, 1 + self.problem.design.rows // 3000)
+        curvature, weight = self._of_rows(point, rows), problem.weight[rows] + 1e-300
+        weight = weight / weight.sum()
         if curvature.ndim == 1:
-            mean = (problem.weight @ curvature).view(1, 1)
+            mean = (weight @ curvature).view(1, 1)
         else:
-            weighted = curvature * problem.weight.unsqueeze(1)
+            weighted = curvature * weight.unsqueeze(1)
             mean = weighted.sum(0).diag() - weighted.T @ curvature
             mean += mean.trace() / len(mean) ** 2
         sizes, turn = torch.linalg.eigh(mean)
@@ -148,7 +148,7 @@ class Curvature:
 def draw_rows(importance: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """About ``count`` rows, evenly spaced in cumulative importance, and the chance of each."""
     chance = importance.clamp_min(0) + 1e-300
-    for _ in range(3):
+    for _ in range(2):
         chance = chance.mul_(count / chance.sum()).clamp_max_(1)
     # The irrational stride keeps the draw from locking onto a period in the rows.
     marks = torch.arange(count, device=chance.device, dtype=chance.dtype)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -11,6 +12,7 @@ from predlearn.linalg.design import Design
 from predlearn.losses import Loss
 from predlearn.objective import LinearObjective
 from predlearn.penalties import Form, Sum
+from predlearn.solvers.curvature import draw_rows
 from predlearn.solvers.exact import ExactSolver, Solution, status_of
 from predlearn.solvers.newton import Newton
 from predlearn.solvers.piecewise import Piecewise, imbalance_cost, interior_point
@@ -53,7 +55,9 @@ class _Search:
         low, high = (slope * problem.weight for slope in slopes)
         self.whole = Piecewise(problem.design, problem.y, low, high, self.shrinkage.quadratic)
         self.present = high > low
-        self.center, self.spread = problem.loss.score_units(*self._some_targets())
+        self._some_rows = self.present.nonzero()[:: 1 + len(low) // 2000, 0]
+        y, weight = problem.y[self._some_rows], problem.weight[self._some_rows]
+        self.center, self.spread = problem.loss.score_units(y, weight / weight.sum())
         self.origin = problem.zeros()
         if problem.coordinates.intercept:
             self.origin[0] = self.center
@@ -66,7 +70,7 @@ class _Search:
         theta, iterations = self.origin, 0
         doubtful = self.present
         if 3 * count < rows:
-            theta = self._smoothed(start, count / rows)
+            theta = self._smoothed(start, count)
             doubtful = torch.zeros_like(self.present)
         residual = self.whole.residual(theta)
         while True:
@@ -87,10 +91,9 @@ class _Search:
                 count *= 3
                 doubtful = doubtful if 2 * count < rows else self.present
 
-    def _some_targets(self) -> tuple[Tensor, Tensor]:
-        rows = self.present.nonzero()[:, 0]
-        rows = rows[:: 1 + len(rows) // 2000]
-        return self.problem.y[rows], self.problem.weight[rows] / self.problem.weight[rows].sum()
+    @cached_property
+    def _some_design(self) -> Tensor:
+        return self.problem.design.dense(self._some_rows)
 
     def _nearest(self, residual: Tensor, count: int) -> Tensor:
         """The rows that the smallest change in the parameters would put on the kink."""
@@ -98,21 +101,39 @@ class _Search:
         distance = distance.masked_fill_(~self.present, torch.inf)
         return distance <= _low_quantile(distance, count / len(distance))
 
-    def _smoothed(self, start: Tensor | None, share: float) -> Tensor:
-        """Nearly the solution, from ever less rounded kinks, down to this ``share`` of the rows."""
-        problem = self.problem
-        theta, shares = (self.origin, [0.3, 0.08]) if start is None else (start, [0.08])
-        for level in [*(level for level in shares if level > share / 2), share / 3]:
-            sizes = self.whole.residual(theta)[self.present].abs()
-            width = max(_low_quantile(sizes, level), 1e-6 * self.spread)
-            width = self.spread / 2 if theta is self.origin else width
-            stage = replace(problem, loss=_Rounded(problem.loss, width))
-            solver = Newton(30) if self.shrinkage.smooth else Proximal(30)
-            tolerance = level * (1e-4 if self.shrinkage.smooth else 1e-2)
-            first = None if theta is self.origin else theta
-            [solution] = solver.run(stage, [problem.penalty], first, tolerance)
-            theta = solution.theta if solution.theta.isfinite().all() else theta
-        return theta
+    def _smoothed(self, start: Tensor | None, count: int) -> Tensor:
+        """Nearly the solution, from kinks that are rounded less and less.
+
+        The first stages run on a sample. The last is sharp enough to tell which ``count`` rows
+        may end on the kink.
+        """
+        problem, rows = self.problem, int(self.present.sum())
+        if start is None:
+            sample = problem
+            if rows > 6 * count:
+                drawn, chance = draw_rows(problem.weight, 2 * count)
+                sample = problem.take(drawn).reweighted(problem.weight[drawn] / chance)
+            start = self._stage(sample, self.origin, self.spread / 2, 1e-2)
+            start = self._stage(sample, start, self._width(start, 0.25), 3e-3)
+        share = min(0.25, 4 * count / rows)
+        levels = [level for level in (0.1, 0.02, 0.004) if level > 3 * share]
+        for level in [*levels, share]:
+            start = self._stage(problem, start, self._width(start, level), 1e-3 * level**2)
+        return start
+
+    def _width(self, theta: Tensor, share: float) -> float:
+        """The distance from the kink within which this share of the rows lies."""
+        rows = self._some_rows
+        residual = self.problem.y[rows] - (self._some_design @ theta)[:, 0]
+        return max(_low_quantile(residual.abs(), share), 1e-6 * self.spread)
+
+    def _stage(self, problem: LinearObjective, start: Tensor, width: float, goal: float) -> Tensor:
+        stage = replace(problem, loss=_Rounded(problem.loss, width))
+        if self.shrinkage.smooth:
+            [solution] = Newton(30).run(stage, [problem.penalty], start, goal)
+        else:
+            [solution] = Proximal(30).run(stage, [problem.penalty], start, goal**0.5 / 5)
+        return solution.theta if solution.theta.isfinite().all() else start
 
     def _solve(
         self, doubtful: Tensor, side: Tensor, theta: Tensor, residual: Tensor, budget: int
@@ -120,7 +141,6 @@ class _Search:
         """Parameters, the duals of all rows and of the lasso's terms, and the number of steps."""
         whole, rows = self.whole, doubtful.nonzero()[:, 0]
         design = whole.design if len(rows) == len(doubtful) else Design(whole.design.dense(rows))
-        # Solving for a change keeps a large target's digits.
         part = Piecewise(design, whole.y[rows], whole.low[rows], whole.high[rows], whole.ridge)
         barrier = float((residual[rows].abs() * (part.high - part.low)).mean())
         barrier = max(barrier, 1e-3 * self.floor / len(doubtful))

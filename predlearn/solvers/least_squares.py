@@ -39,7 +39,7 @@ class LeastSquares(ExactSolver):
     def descend(
         self, problem: LinearObjective, penalties: Sequence[Sum], start: Tensor | None, rough: bool
     ) -> Iterator[Solution]:
-        origin = problem.evaluate(problem.constant())
+        origin = problem.origin()
         if rough:
             yield from _without_refinement(problem, penalties, origin)
         else:
@@ -97,7 +97,7 @@ def _in_extended_precision(problem: LinearObjective, theta: Pair) -> tuple[Point
 
     size = max(16, 2**16 // max(1, design.width)) * (256 if problem.y.is_cuda else 1)
     blocks = [slice(start, start + size) for start in range(0, design.rows, size)]
-    parts = torch.stack(list(map_blocks(visit, blocks, problem.y)))
+    parts = torch.stack(map_blocks(visit, blocks, problem.y))
     high, low = extended.total((parts[:, 0, :, None], parts[:, 1, :, None]), dim=0)
     ridge = problem.shrinkage.quadratic
     total = extended.add((high, low), extended.multiply(theta, (ridge, torch.zeros_like(ridge))))

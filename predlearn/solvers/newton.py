@@ -14,6 +14,9 @@ from predlearn.solvers.curvature import MAX_ORDER, Curvature, Inverse, draw_rows
 from predlearn.solvers.exact import ExactSolver, Solution, status_of
 from predlearn.solvers.line_search import backtrack
 
+#: A step, what it did to the gradient, and the product of the two.
+_Pair = tuple[Tensor, Tensor, float]
+
 
 class Newton(ExactSolver):
     """Damped Newton steps; the certificate is the gradient's largest entry.
@@ -33,7 +36,8 @@ class Newton(ExactSolver):
     def descend(
         self, problem: LinearObjective, penalties: Sequence[Sum], start: Tensor | None, rough: bool
     ) -> Iterator[Solution]:
-        return self.run(problem, penalties, start, 1e-7 if rough else 1e-13)
+        large = problem.design.rows * problem.design.width * problem.loss.outputs > 1e6
+        return self.run(problem, penalties, start, 1e-6 if rough else 1e-11 if large else 1e-13)
 
     def run(
         self,
@@ -57,7 +61,7 @@ class Newton(ExactSolver):
             return problem.constant()
         rows, chance = draw_rows(problem.weight, curvature.sample)
         sample = problem.take(rows).reweighted(problem.weight[rows] / chance)
-        [solution] = Newton(max_iterations=6).run(sample, [problem.penalty], None, 1e-3)
+        [solution] = Newton(max_iterations=6).run(sample, [problem.penalty], None, 3e-3)
         curvature.damping /= 100
         return solution.theta if solution.theta.isfinite().all() else problem.constant()
 
@@ -68,11 +72,10 @@ class Newton(ExactSolver):
         ridge = 2 * shrinkage.quadratic[:, 0]
         gradient, value = problem.residual(point), problem.value(point)
         first_value, slope_size = abs(value), problem.slope_size(point)
-        if loss.unbounded_margin or not loss.convex:
-            slope_size = max(slope_size, 1.0) if loss.unbounded_margin else slope_size
+        slope_size = max(slope_size, 1.0) if loss.unbounded_margin else slope_size
         flat = slope_size * (10 * tolerance**0.5 if loss.smooth else 0.1 * tolerance**0.5)
-        history: deque[tuple[Tensor, Tensor]] = deque(maxlen=30)
-        inverse = curvature.inverse(point, ridge, shrinkage.free, curvature.cheap)
+        history: deque[_Pair] = deque(maxlen=20)
+        inverse = curvature.inverse(point, ridge, curvature.cheap)
         age, before, iteration, stalls, converged = 0, torch.inf, 0, 0, False
         while iteration < self.max_iterations and gradient.isfinite().all():
             step = -_quasi_newton(inverse, history, gradient)
@@ -87,7 +90,10 @@ class Newton(ExactSolver):
             new_gradient = problem.residual(moved)
             if converged and largest(new_gradient) > largest(gradient):
                 break
-            shift, change = moved.theta - point.theta, new_gradient - gradient
+            shift, change = (
+                (moved.theta - point.theta).flatten(),
+                (new_gradient - gradient).flatten(),
+            )
             point, gradient, gain = moved, new_gradient, value - problem.value(moved)
             value, iteration, age = value - gain, iteration + 1, age + 1
             stalls = stalls + 1 if gain <= 1e-15 * scale else 0
@@ -95,34 +101,31 @@ class Newton(ExactSolver):
                 converged = converged or (decrement <= 1e-9 * scale and largest(gradient) <= flat)
                 break
             curvature.after_step(length)
-            slow = length < 1 or decrement > 0.05 * before or decrement > 0.01 * scale
-            if length == 0 or curvature.cheap or (slow and age >= curvature.cost()):
-                stuck = decrement > 0.3 * before and decrement < 1e-4 * scale and age <= 2
+            slow = length < 1 or decrement > 0.04 * before or decrement > 0.2 * scale
+            due = slow and age >= curvature.cost() and decrement > 100 * tolerance * scale
+            if length == 0 or curvature.cheap or due or stalls:
+                stuck = decrement > 0.3 * before and decrement < 1e-3 * scale
                 if length < 0.1 or stuck:
                     curvature.sharpen()
-                inverse, age = curvature.inverse(point, ridge, shrinkage.free, True), 0
+                inverse, age = curvature.inverse(point, ridge, True), 0
                 if length == 0 or (loss.convex and curvature.order <= MAX_ORDER):
                     history.clear()
             keeps_history = age > 0 or not loss.convex or curvature.order > MAX_ORDER
-            if keeps_history and (shift * change).sum() > 1e-10 * shift.norm() * change.norm():
-                history.append((shift, change))
+            if keeps_history and (bend := float(shift @ change)) > 1e-8 * length * decrement > 0:
+                history.append((shift, change, bend))
             before = decrement
         value = problem.value(point)
         status = status_of(converged, loss, value)
         return point, Solution(point.theta, value, largest(gradient), status, iteration)
 
 
-def _quasi_newton(
-    inverse: Inverse, history: Sequence[tuple[Tensor, Tensor]], right: Tensor
-) -> Tensor:
-    """``inverse(right)``, corrected by the steps taken and what they did to the gradient (BFGS)."""
-    parts = []
-    for shift, change in reversed(history):
-        bend = float((shift * change).sum())
-        along = float((shift * right).sum()) / bend
-        right = right.sub(change, alpha=along)
-        parts.append((shift, change, bend, along))
-    result = inverse(right)
-    for shift, change, bend, along in reversed(parts):
-        result = result.add(shift, alpha=along - float((change * result).sum()) / bend)
-    return result
+def _quasi_newton(inverse: Inverse, history: Sequence[_Pair], gradient: Tensor) -> Tensor:
+    """``inverse(gradient)``, corrected by the steps taken and what they did to it (BFGS)."""
+    right, amounts = gradient.flatten(), []
+    for shift, change, bend in reversed(history):
+        amounts.append(float(shift @ right) / bend)
+        right = right.sub(change, alpha=amounts[-1])
+    result = inverse(right.view_as(gradient)).flatten()
+    for shift, change, bend in history:
+        result = result.add(shift, alpha=amounts.pop() - float(change @ result) / bend)
+    return result.view_as(gradient)

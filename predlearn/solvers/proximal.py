@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -44,11 +45,17 @@ class Proximal(ExactSolver):
         tolerance: float,
     ) -> Iterator[Solution]:
         """``descend``, until the certificate is ``tolerance`` times the typical slope."""
-        point = problem.evaluate(problem.constant())
+        design, alone = problem.design, len(penalties) == 1
+        affordable = design.width <= min(design.rows, 300 if alone else 2000)
+        by_gram = problem.loss.quadratic and (affordable or "gram" in problem.sums)
+        point = problem.origin() if by_gram else problem.evaluate(problem.constant())
         allowed, scale = tolerance * problem.slope_size(point), abs(point.risk)
+        if by_gram and not alone and problem.at(penalties[0]).shrinkage.group is None:
+            yield from _on_gram_matrix(problem, penalties, point, allowed)
+            return
         if start is not None:
             point = problem.evaluate(start)
-        model = _Model(problem, point, alone=len(penalties) == 1)
+        model = _Model(problem, by_gram)
         for penalty in penalties:
             current, iteration, stalls = problem.at(penalty), 0, 0
             violation = largest(residual := current.residual(point))
@@ -64,10 +71,36 @@ class Proximal(ExactSolver):
             yield Solution(point.theta, value, violation, status, iteration)
 
 
+def _on_gram_matrix(
+    problem: LinearObjective, penalties: Sequence[Sum], origin: Point, allowed: float
+) -> Iterator[Solution]:
+    """A squared loss is its own model, so a lasso path never returns to the rows."""
+    first = problem.at(penalties[0]).shrinkage
+    hessian, unit = 2 * problem.gram().cpu().numpy(), first.unit[:, 0].cpu().numpy()
+    start, slope = (part[:, 0].cpu().numpy() for part in (origin.theta, origin.gradient))
+    lasso, ridge = None, None
+    for penalty in penalties:
+        form = penalty.form()
+        assert form is not None
+        if lasso is None or not np.array_equal(form.quadratic, ridge):
+            ridge, theta = form.quadratic, start if lasso is None else lasso.theta
+            quadratic = problem.at(penalty).shrinkage.quadratic[:, 0].cpu().numpy()
+            lasso = ActiveSet(hessian + np.diag(2 * quadratic) if quadratic.any() else hessian)
+            gradient = slope + lasso.hessian @ (theta - start)
+            base = origin.risk + (slope + gradient) @ (theta - start) / 2
+            lasso.expand_at(theta, gradient, form.absolute * unit == 0)
+        absolute = form.absolute * unit
+        violation = lasso.minimize(absolute, allowed)
+        value = float(base + lasso.gain() + absolute @ np.abs(lasso.theta))
+        status = status_of(violation <= 100 * allowed, problem.loss, value)
+        solved = torch.from_numpy(lasso.theta[:, None].copy()).to(origin.theta.device)
+        yield Solution(solved, value, violation, status, 1)
+
+
 class _Model:
     """The quadratic model on the working set of columns, which only ever grows."""
 
-    def __init__(self, problem: LinearObjective, anchor: Point, alone: bool) -> None:
+    def __init__(self, problem: LinearObjective, by_gram: bool) -> None:
         self.problem, self.curvature = problem, Curvature(problem)
         design = problem.design
         self.columns = torch.zeros(0, dtype=torch.long, device=problem.weight.device)
@@ -76,12 +109,9 @@ class _Model:
         self.stale = True
         self.lasso: ActiveSet | None = None
         self.ridge = self.hessian.diagonal()
-        #: With the whole Gram matrix, a path of squared losses never returns to the rows.
-        self.anchor = None
-        affordable = design.width <= min(design.rows, 300 if alone else 2000)
-        if problem.loss.quadratic and (affordable or "gram" in problem.sums):
+        if by_gram:
             self.columns = torch.arange(design.width, device=problem.weight.device)
-            self.hessian, self.anchor = 2 * problem.gram(), None if alone else anchor
+            self.hessian = 2 * problem.gram()
 
     def note(self, ratio: float) -> None:
         """Learn how far a step cut the violation."""
@@ -105,11 +135,6 @@ class _Model:
             allowed = max(allowed, 1e-3 * largest(residual))
         target = point.theta.index_copy(0, self.columns, self._minimize(shrinkage, point, allowed))
         step = target - point.theta
-        if self.anchor is not None:
-            shift = target - self.anchor.theta
-            gradient = self.anchor.gradient + product(self.hessian, shift)
-            gain = float(((self.anchor.gradient + gradient) * shift).sum()) / 2
-            return Point(target, self.anchor.risk + gain, gradient), False
         if problem.loss.quadratic:
             return problem.evaluate(target), grown
         decrease = shrinkage.value(point.theta) - shrinkage.value(target)
@@ -128,7 +153,7 @@ class _Model:
         violated = outside & (residual != 0).any(1)
         if not (needed | violated).any():
             return False
-        if design.width * self.problem.loss.outputs <= 100 and size == 0:
+        if self.curvature.order <= 100 and not self.problem.loss.quadratic:
             self.columns = outside.nonzero()[:, 0]
             return True
         if shrinkage.group is None:
@@ -154,9 +179,16 @@ class _Model:
             self.hessian = torch.cat([torch.cat([self.hessian, edge[:, :size].T], dim=1), edge])
 
     def _minimize(self, shrinkage: Shrinkage, point: Point, allowed: float) -> Tensor:
-        own, outputs = shrinkage.keep(self.columns).cpu(), point.theta.shape[1]
-        theta = point.theta[self.columns].cpu()
-        gradient = torch.addcmul(point.gradient[self.columns].cpu(), own.quadratic, theta, value=2)
+        own, theta, gradient = shrinkage, point.theta, point.gradient
+        if len(self.block):
+            own, theta, gradient = (
+                own.keep(self.columns),
+                theta[self.columns],
+                gradient[self.columns],
+            )
+        if theta.is_cuda:
+            own, theta, gradient = own.cpu(), theta.cpu(), gradient.cpu()
+        outputs, gradient = theta.shape[1], torch.addcmul(gradient, own.quadratic, theta, value=2)
         ridge = own.quadratic.expand(-1, outputs).flatten()
 
         def with_ridge() -> Tensor:
@@ -169,6 +201,7 @@ class _Model:
         elif len(ridge) > len(self.ridge):
             self.lasso.hessian = with_ridge().numpy()
         self.ridge = ridge
-        flat = [part.flatten().numpy() for part in (theta, gradient, own.absolute.expand_as(theta))]
-        solved = self.lasso.minimize(flat[0], flat[1], flat[2], allowed)
-        return torch.from_numpy(solved).view_as(theta).to(point.theta)
+        absolute = own.absolute.expand_as(theta).flatten().numpy()
+        self.lasso.expand_at(theta.flatten().numpy(), gradient.flatten().numpy(), absolute == 0)
+        self.lasso.minimize(absolute, allowed)
+        return torch.from_numpy(self.lasso.theta).view_as(theta).to(point.theta)

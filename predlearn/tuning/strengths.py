@@ -40,7 +40,8 @@ class Path:
 
 def cross_validate(objective: Objective, solver: Solver, device: str) -> tuple[Sum, Path]:
     """The penalty whose strengths give the least held-out risk, and the path that led to it."""
-    options = candidates(objective, solver, device)
+    with single_threaded():
+        options = candidates(objective, solver, device)
     wanted = max(term.folds for term in objective.penalty.terms() if term.strength == "cv")
     rows = objective.rows
     count = min(wanted, int(rows.units().max()) + (rows.time is None))
@@ -63,7 +64,8 @@ def cross_validate(objective: Objective, solver: Solver, device: str) -> tuple[S
         raise DivergenceError("The held-out risk is not finite at any strength.")
     path = Path(_varied(objective.penalty, options))
     if isinstance(solver, ExactSolver) and _has_coefficients(objective):
-        rough = _along(objective, solver, options, device, rough=True)
+        with single_threaded():
+            rough = _along(objective, solver, options, device, rough=True)
         path = replace(path, coef=rough.coef, intercept=rough.intercept)
     error = (risks - mean).square().mean(0).sqrt() / max(1, len(folds) - 1) ** 0.5
     best = int(mean.argmin())
@@ -85,9 +87,8 @@ def _along(
 ) -> Path:
     hypothesis = objective.hypothesis
     assert isinstance(hypothesis, FeatureMap)
-    with single_threaded():
-        problem = problem_on(objective, device)
-        solutions = list(solver.path(problem, options, rough))
+    problem = problem_on(objective, device)
+    solutions = list(solver.path(problem, options, rough))
     path = Path(
         _varied(objective.penalty, options),
         objective=np.array([solution.objective for solution in solutions]),
