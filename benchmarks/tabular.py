@@ -45,8 +45,9 @@ def measure(name, path, task, folds):
     X = pd.read_csv(path)
     y = X.pop(task["target"]).to_numpy()
     classify = task["task"] == "classification"
-    text = X.select_dtypes(exclude="number").columns
-    X[text] = X[text].fillna("missing").astype("category")
+    if name in ("realmlp_td", "hist_gbdt"):
+        text = X.select_dtypes(exclude="number").columns
+        X[text] = X[text].fillna("missing").astype("category")
     errors, seconds = [], []
     for fold in range(folds):
         test = np.arange(len(X)) % 3 == fold

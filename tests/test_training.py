@@ -57,6 +57,8 @@ def test_defaults_reach_the_known_objective(case):
 def test_every_loss_trains_every_hypothesis_under_every_penalty(loss, hypothesis):
     X, y = noiseless(loss, 60)
     y = y if classifies(loss) else y / 100
+    # Without noise the default delta is near 0, and any penalty outweighs the loss.
+    loss = {"huber": {"delta": 1.0}} if loss == "huber" else loss
     if hypothesis in ("mlp", "resnet"):
         hypothesis = {hypothesis: SMALL["resnet"]}
     for penalty, power in [(None, 0), ({"ridge": 1e-3}, 2), ({"lasso": 1e-3}, 1)]:

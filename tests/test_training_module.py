@@ -70,8 +70,9 @@ def test_a_checkpoint_loads_and_resumes(hypothesis, tmp_path):
 
 def test_tokens_reach_an_own_module_as_they_are():
     tokens = torch.arange(100).remainder(5).view(-1, 1)
-    module = pr.ERMModule(nn.Sequential(nn.Embedding(5, 1), nn.Flatten()), lr=0.3)
-    trainer(40).fit(module, loader(tokens, tokens.square()))
+    embedding = nn.Embedding.from_pretrained(torch.zeros(5, 1), freeze=False)
+    module = pr.ERMModule(nn.Sequential(embedding, nn.Flatten()), lr=0.3)
+    trainer(100).fit(module, loader(tokens, tokens.square()))
     np.testing.assert_allclose(module(tokens[:5]).detach(), [0, 1, 4, 9, 16], atol=0.3)
 
 

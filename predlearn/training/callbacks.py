@@ -40,7 +40,8 @@ class LateProgress(Callback):
         if self.bar is not None:
             self.bar.stop()
 
-    on_exception = on_train_end
+    def on_exception(self, *arguments: Any) -> None:
+        self.on_train_end()
 
 
 class Resumable(Callback):
@@ -56,7 +57,7 @@ class Resumable(Callback):
         digest = hashlib.sha256(repr(described).encode())
         state = [v for v in module.state_dict().values() if isinstance(v, torch.Tensor)]
         for tensor in [rows.x, rows.y, rows.weight, rows.held, *state]:
-            digest.update(tensor.flatten().contiguous().view(torch.uint8).numpy())
+            digest.update(tensor.flatten().contiguous().view(torch.uint8).numpy().data)
         self.path = Path(folder).expanduser().resolve() / f"{digest.hexdigest()[:20]}.ckpt"
         self.due = 0.0
 

@@ -91,7 +91,8 @@ class Job:
         if self.stack.kind() is None or self.encode is not None:
             return None
         # A module of the user's may hold state that its description does not show.
-        terms = [objective.loss, *(term.at(1.0) for term in objective.penalty.terms())]
+        terms: list[torch.nn.Module] = [objective.loss]
+        terms += [term.at(1.0) for term in objective.penalty.terms()]
         names = [repr(term) if is_built_in(term) else id(objective.loss) for term in terms]
         # Padding would move the weights that a penalty sees.
         size = self.stack.penalized().shape[1:] if objective.task.penalized else None

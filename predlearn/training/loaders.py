@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from lightning.pytorch import Trainer
 from torch import Tensor
-from torch.utils.data import DistributedSampler
+from torch.utils.data import DataLoader, DistributedSampler
 
 from predlearn.errors import InputError
 from predlearn.hypotheses.trained import seeded
@@ -41,6 +41,12 @@ def first_rows(trainer: Trainer) -> Rows:
     loader = trainer.fit_loop._data_source.dataloader()
     if isinstance(loader, Iterator):
         raise InputError("An iterator can be read only once: call ERMModule.build(x, y) first.")
+    sampler = getattr(loader, "sampler", None)
+    if isinstance(sampler, DistributedSampler) and loader.batch_size:
+        # The user has cut it already, and a shard's scales would depend on the number of shards.
+        loader = DataLoader(
+            loader.dataset, loader.batch_size, sampler.shuffle, collate_fn=loader.collate_fn
+        )
     batches, rows, entries = [], 0, 0
     with seeded(0):
         for batch in loader or []:

@@ -70,7 +70,7 @@ class StackedERM(ERMModule):
         self.__dict__["tracker"] = Tracker(self.hypothesis, self.plan)
         self.loader = Steps(self.plan.steps, 1 if solver.watched() else _STEPS_PER_HOOK)
         self.logs = solver.watched()
-        parts = [self.loss, jobs[0].objective.penalty, self.hypothesis]
+        parts: list[nn.Module] = [self.loss, jobs[0].objective.penalty, self.hypothesis]
         self.replayable = (
             solver.cuda_graphs and not solver.watched() and all(map(is_built_in, parts))
         )

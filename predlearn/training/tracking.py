@@ -38,7 +38,7 @@ class Tracker(nn.Module):
             self.register_buffer(name, torch.zeros(members, dtype=torch.long))
         for name in ("finished", "diverged"):
             self.register_buffer(name, torch.zeros(members, dtype=torch.bool))
-        self._averaged = [] if self.average is None else list(self.average.parameters())
+        self._averaged: list[Tensor] = [*self.average.parameters()] if self.average else []
 
     def after_step(self, parameters: list[Any], step: int) -> None:
         """Move the average towards the ``parameters``."""
