@@ -11,7 +11,7 @@ import typer
 import predlearn
 from predlearn.errors import FitWarning, InputError, check_choice
 from predlearn.files import write_atomically
-from predlearn.studies.config import Config, dump_config, load_config
+from predlearn.studies.config import Config, holds_study, load_config
 from predlearn.terminal import printable
 
 FAILED, MISTAKE = 1, 2
@@ -162,12 +162,12 @@ def list_components() -> None:
 
 
 def _default_folder(stem: str, settings: Config) -> Path:
-    """The first of runs/NAME, runs/NAME-2, ... that is free or holds this very config."""
+    """The first of runs/NAME, runs/NAME-2, ... that is free or holds this very study."""
     stem = stem.strip(".") or "study"
     for number in itertools.count(1):
         folder = Path("runs", stem if number == 1 else f"{stem}-{number}")
         stored = folder / "config.yaml"
-        if not stored.is_file() or stored.read_bytes() == dump_config(settings):
+        if not stored.is_file() or holds_study(stored, settings):
             break
     return folder
 

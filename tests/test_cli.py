@@ -123,6 +123,12 @@ def test_a_changed_config_gets_the_next_default_folder(command):
     assert "another config" in command("run", "s.yaml", "--out", "runs/s", status=2).err
 
 
+def test_a_run_resumes_in_its_default_folder_with_other_cluster_settings(command):
+    command("run", "s.yaml")
+    printed = command("run", "s.yaml", "slurm={minutes: 9, executor: local}").out
+    assert str(Path("runs", "s", "report.html")) in printed
+
+
 def test_a_failing_model_exits_with_1_after_the_rest_finish(command):
     printed = command("run", "s.yaml", "models.bad={categorical: [nowhere]}", status=1)
     assert "m beats baseline" in printed.out and "nowhere" in printed.err
@@ -137,13 +143,18 @@ def test_report_reopens_a_run(command):
     assert command("report", "runs/s", "--format", "latex").out.startswith(r"\begin{tabular}")
 
 
-def test_predict_in_a_new_process_prints_the_models_predictions_and_nothing_else(command):
+def test_predict_in_a_new_process_prints_only_the_predictions_and_needs_no_lightning(command):
     X, y = pr.read_table("t.csv", "y")
     model = pr.ERM({"resnet": {"width": 8}}, solver={"lightning": {"epochs": 2}}).fit(X, y)
     model.save("m.safetensors")
     new = X[X["code"] != "b"]
     new.assign(extra="text").iloc[:, ::-1].to_csv("new.csv", index=False)
-    done = subprocess.run([*COMMAND, "predict", "m.safetensors", "new.csv"], capture_output=True)
+    # A None in sys.modules makes an import fail.
+    script = (
+        "import sys; sys.modules.update(lightning=None, torchmetrics=None)\n"
+        "from predlearn.cli import main; main(['predict', 'm.safetensors', 'new.csv'])"
+    )
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True)
     assert (done.returncode, done.stderr) == (0, b"")
     printed = pd.read_csv(io.BytesIO(done.stdout))
     assert list(printed) == ["prediction"]

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.compose import TransformedTargetRegressor
 from sklearn.linear_model import LinearRegression, Ridge
 from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
 from sklearn.neighbors import KNeighborsRegressor
@@ -65,7 +66,9 @@ def test_scores_equal_cross_val_score_and_the_callers_model_stays_unfitted():
 
 def test_integer_weights_equal_repeated_rows_in_fitting_and_scoring():
     weight = np.arange(60) % 4
-    models = {"ols": pr.OLS(), "pipeline": make_pipeline(StandardScaler(), LinearRegression())}
+    pipeline = make_pipeline(StandardScaler(), LinearRegression())
+    wrapped = TransformedTargetRegressor(pipeline)
+    models = {"ols": pr.OLS(), "pipeline": pipeline, "wrapped": wrapped}
     source = np.repeat(np.arange(60), weight)
     folds = [tuple(np.flatnonzero(np.isin(source, side)) for side in fold) for fold in FOLDS]
     weighted = pr.compare(models, X, Y, weight, folds=FOLDS)
@@ -104,6 +107,24 @@ def test_a_separate_test_set_is_matched_by_column_name_and_its_model_is_kept():
     expected = LinearRegression().fit(X[:40], Y[:40]).predict(X[40:])
     np.testing.assert_allclose(study.predictions.query("model == 'ols'")["prediction"], expected)
     np.testing.assert_allclose(study.models["ols"].predict(frame[40:]), expected)
+
+
+def test_groups_in_both_the_training_and_the_test_set_are_warned_of():
+    groups = np.arange(60) // 7
+    test = (X[40:], Y[40:], None, groups[40:])
+    with pytest.warns(pr.DataWarning, match="1 group.*both training and test"):
+        pr.compare({"ols": pr.OLS()}, X[:40], Y[:40], groups=groups[:40], test=test)
+
+
+def test_models_of_one_quantile_are_judged_by_its_loss():
+    loss = pr.losses.Quantile(tau=0.9)
+    upper = pr.ERM(loss=loss)
+    study = pr.compare({"upper": upper}, X, Y, folds=FOLDS)
+    mixed = pr.compare({"upper": upper, "mean": pr.OLS()}, X, Y, folds=FOLDS)
+    asked = pr.compare({"upper": upper, "mean": pr.OLS()}, X, Y, folds=FOLDS, metric=loss)
+    assert (study.metric, mixed.metric, asked.best) == ("quantile", "rmse", "upper")
+    risks = [upper.fit(X[train], Y[train]).risk(X[test], Y[test]) for train, test in FOLDS]
+    np.testing.assert_allclose(scores_of(study, "upper", "quantile"), risks)
 
 
 @pytest.mark.parametrize("metric", ["rmse", "mae"])
@@ -206,6 +227,7 @@ def test_rows_without_a_target_are_left_out_and_counted():
         ({"a": pr.OLS(), "A": pr.OLS()}, {}, "name of its own"),
         ({"a": pr.ERM(loss="hinge")}, {"metric": "log_loss"}, "needs probabilities"),
         ({"a": pr.OLS()}, {"metric": "rsme"}, "Did you mean 'rmse'"),
+        ({"a": LOGISTIC}, {"metric": "accuracy"}, "use the metric 'error'"),
         ({"a": KNeighborsRegressor()}, {"sample_weight": Y**2}, "takes no sample_weight"),
         ({"a": pr.OLS()}, {"folds": 3, "test_fraction": 0.2}, "only one of"),
         ({"a": pr.OLS()}, {"time": np.arange(60), "repeats": 2}, "repeats must be 1"),

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from predlearn import losses
 from predlearn.data.labels import spelling
 from predlearn.data.splits import Split
 from predlearn.errors import FitWarning, InputError, check_integer
@@ -138,8 +139,11 @@ def _run(
 
 def _metric_spec(metric: Any, contenders: list[Contender], classify: bool) -> Any:
     without = [contender.name for contender in contenders if not contender.has_probabilities]
+    if metric is None and classify:
+        return "error" if without else "log_loss"
     if metric is None:
-        return "rmse" if not classify else "error" if without else "log_loss"
+        return _shared_quantile(contenders[:-1]) or "rmse"
+    metric = losses.FAMILY.describe(metric) or metric
     deciding = deciding_metric(classify, metric)
     if deciding.needs_probabilities and without:
         raise InputError(
@@ -147,6 +151,18 @@ def _metric_spec(metric: Any, contenders: list[Contender], classify: bool) -> An
             "Compare on 'error' or 'auroc'."
         )
     return metric
+
+
+def _shared_quantile(contenders: list[Contender]) -> Any:
+    """The loss of models that all aim at one quantile, which rmse would punish for hitting it."""
+    if not all(contender.ours for contender in contenders):
+        return None
+    first, *rest = (
+        losses.FAMILY.describe(model.settings().loss) or {}
+        for contender in contenders
+        for model in contender.candidates
+    )
+    return first if "quantile" in first and all(other == first for other in rest) else None
 
 
 def _split(

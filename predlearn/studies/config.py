@@ -65,6 +65,15 @@ def dump_config(config: Mapping[str, Any]) -> bytes:
     return stream.getvalue()
 
 
+def holds_study(path: Path, config: Config) -> bool:
+    """Whether the resolved config at ``path`` is ``config``, on whatever cluster each runs."""
+    try:
+        stored = _mapping(str(path), _parse(path.read_bytes(), str(path)))
+    except InputError:
+        return False
+    return stored | {"slurm": None} == config | {"slurm": None}
+
+
 def check_model(name: Any, arguments: Any) -> dict[str, Any]:
     """The arguments of one model, if its keys and its grids are well formed."""
     arguments = _mapping(f"models.{name}", arguments)

@@ -1,5 +1,6 @@
 """The models of a study: checked, with sweeps written out and tuning candidates listed."""
 
+import inspect
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
@@ -107,11 +108,14 @@ def weight_keyword(model: Any) -> str:
     if isinstance(model, Pipeline):
         name, last = model.steps[-1]
         return f"{name}__{weight_keyword(last)}"
-    if not has_fit_parameter(model, "sample_weight"):
-        raise InputError(
-            f"{type(model).__name__} takes no sample_weight, and the study has weights."
-        )
-    return "sample_weight"
+    if has_fit_parameter(model, "sample_weight"):
+        return "sample_weight"
+    # Wrappers such as GridSearchCV hand their keywords on to the model inside.
+    inner = getattr(model, "estimator", getattr(model, "regressor", None))
+    parameters = inspect.signature(model.fit).parameters.values()
+    if inner is not None and any(p.kind is p.VAR_KEYWORD for p in parameters):
+        return weight_keyword(inner)
+    raise InputError(f"{type(model).__name__} takes no sample_weight, and the study has weights.")
 
 
 def _seeded(model: Any, seed: int) -> Any:

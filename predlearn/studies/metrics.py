@@ -154,6 +154,9 @@ def metrics_for(classify: bool, spec: Any) -> dict[str, Metric]:
 
     names = [n for n, loss in FAMILY.members.items() if issubclass(loss, ResidualLoss)]
     name = next(iter(spec), None) if isinstance(spec, Mapping) else spec
+    if classify and name in ("accuracy", "zero_one"):
+        raise InputError(f"For {name}, use the metric 'error', the share of wrong predictions.")
+    name = FAMILY.aliases.get(str(name), name)
     if classify or name not in names:
         task = "classification" if classify else "regression"
         raise unknown(f"{task} metric", name, [*known, *([] if classify else names)])

@@ -137,6 +137,12 @@ def _joined(train: list[Any], test: list[Any]) -> list[Any]:
                 "test=(X, y, sample_weight, groups, time) with None for what is not used."
             )
         joined.append(None if ours is None else np.concatenate([ours, theirs]))
+    if train[3] is not None and (shared := set(train[3]) & set(test[3])):
+        message = (
+            f"{len(shared)} group(s) have both training and test rows, so the test scores may "
+            "be too good for new groups."
+        )
+        warnings.warn(message, DataWarning, 4)
     return joined
 
 
