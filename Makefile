@@ -10,7 +10,7 @@ demo: $(VENV)/installed
 	$(BIN)/predlearn run configs/concrete.yaml --jobs 2
 
 test: $(VENV)/installed-test
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses 2
 
 lint: $(VENV)/installed-test
 	$(BIN)/ruff check .

@@ -76,20 +76,31 @@ def two_models(seed, lead, *, grouped=False, classify=False, fixed=False, **spli
     return study.test("first", "second").p < 0.05, plain < 0.05
 
 
-def tuned_on_noise(seed):
-    """Whether a model tuned over 24 candidates is said to beat the baseline on pure noise."""
+def tuned_on_noise(seed, model, columns):
+    """Whether a tuned model is said to beat the baseline on pure noise."""
     random = np.random.default_rng(seed)
-    X, y = random.normal(size=(60, 24)), random.normal(size=60)
-    model = LeastSquares(pr.tune([[column] for column in range(24)]))
+    X, y = random.normal(size=(60, columns)), random.normal(size=60)
     study = pr.compare({"tuned": model}, X, y, inner_folds=3, seed=seed)
     return study.best == "tuned" and study.test("tuned", "baseline").p_holm < 0.05
 
 
+#: Heavily tuned models, and the number of columns of noise that each is given.
+TUNED = {
+    "noise_columns": (LeastSquares(pr.tune([[column] for column in range(24)])), 24),
+    "noise_paths": (
+        pr.ERM(
+            {"polynomial": {"degree": pr.tune([1, 2, 3])}},
+            penalty={"ridge": pr.tune(np.geomspace(1e-3, 1e2, 20))},
+        ),
+        3,
+    ),
+}
 DESIGNS = {
     "kfold": {"folds": 5},
     "repeated": {"folds": 5, "repeats": 10},
     "neighbours": {"folds": 5, "repeats": 4, "classify": True},
-    "grouped": {"folds": 5, "repeats": 10, "grouped": True},
+    "grouped": {"folds": 5, "grouped": True},
+    "grouped_repeated": {"folds": 5, "repeats": 10, "grouped": True},
     "time": {"folds": 5, "time": np.arange(ROWS)},
     "test_rows": {"test_fraction": 0.5, "fixed": True},
     "test_groups": {"test_fraction": 0.5, "fixed": True, "grouped": True},
@@ -98,14 +109,14 @@ DESIGNS = {
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("designs", nargs="*", default=[*DESIGNS, "noise"])
+    parser.add_argument("designs", nargs="*", default=[*DESIGNS, *TUNED])
     parser.add_argument("--studies", type=int, default=1000)
     arguments = parser.parse_args()
     count = arguments.studies
     for name in arguments.designs:
-        if name == "noise":
-            rate = np.mean([tuned_on_noise(seed) for seed in range(count)])
-            print(f"noise: {rate:.1%} of {count} verdicts favour the tuned model", flush=True)
+        if name in TUNED:
+            rate = np.mean([tuned_on_noise(seed, *TUNED[name]) for seed in range(count)])
+            print(f"{name}: {rate:.1%} of {count} verdicts favour the tuned model", flush=True)
             continue
         design = DESIGNS[name]
         ours, plain = np.mean([two_models(seed, 0.0, **design) for seed in range(count)], axis=0)
