@@ -141,7 +141,7 @@ def absolute(X, random):
 
 
 def lasso_data(X, random):
-    """A sparse target, and 100 strengths down to a thousandth (wide: a hundredth) of the largest."""
+    """A sparse target, and 100 strengths down to 1/1000 (wide: 1/100) of the largest."""
     n, d = X.shape
     y = signal(
         X[:, random.choice(d, min(50, n // 10), replace=False)], random

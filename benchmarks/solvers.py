@@ -31,10 +31,10 @@ def race(problem, settings, best, patience):
     for setting, fit in settings.items():  # noqa: B007
         answer, seconds = timed(fit, budget=1e-9)
         excess = np.max(problem.objective(*answer) / best - 1)
+        if (excess <= SLACK or seconds > patience) and seconds < 2:
+            seconds = min(seconds, timed(fit, budget=0.6)[1])
         if excess <= SLACK or seconds > patience:
             break
-    if seconds < 1:
-        seconds = min(seconds, timed(fit, budget=0.6)[1])
     return setting, seconds, excess
 
 

@@ -1,5 +1,6 @@
 """The grammar shared by Python and YAML: a name, ``{name: {argument: value}}`` or an object."""
 
+import functools
 import inspect
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -10,9 +11,14 @@ from predlearn.errors import InputError, check_keys, unknown
 T = TypeVar("T")
 
 
-def signature_of(component: Any) -> dict[str, inspect.Parameter]:
+def signature_of(component: Any) -> Mapping[str, inspect.Parameter]:
     """The named arguments of a component's constructor."""
-    parameters = inspect.signature(component.__init__).parameters
+    return _named_parameters(component.__init__)
+
+
+@functools.lru_cache(maxsize=256)
+def _named_parameters(constructor: Any) -> Mapping[str, inspect.Parameter]:
+    parameters = inspect.signature(constructor).parameters
     variadic = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
     return {n: p for n, p in parameters.items() if n != "self" and p.kind not in variadic}
 

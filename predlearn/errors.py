@@ -2,7 +2,7 @@
 
 import difflib
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from numbers import Integral, Real
 from typing import Any
 
@@ -27,8 +27,21 @@ class DataWarning(UserWarning):
     """The data needed a decision that the user should know of."""
 
 
+_GRID_HINT = (
+    " tune and sweep work in pr.compare, on a component given as "
+    "{name: {argument: pr.tune([...])}}."
+)
+
+
+def _refusal(name: str, wanted: str, value: Any) -> InputError:
+    is_grid = isinstance(value, Mapping) and ("tune" in value or "sweep" in value)
+    return InputError(f"{name} must be {wanted}, not {value!r}.{_GRID_HINT * is_grid}")
+
+
 def unknown(kind: str, name: object, known: Iterable[object]) -> InputError:
     """The error for a ``name`` that is not among ``known``; it suggests the nearest one."""
+    if name in ("tune", "sweep"):
+        return InputError(f"Unknown {kind} {name!r}.{_GRID_HINT}")
     options = [str(option) for option in known]
     folded = {option.casefold(): option for option in options}
     nearest = difflib.get_close_matches(str(name).casefold(), folded, n=1, cutoff=0.5)
@@ -54,14 +67,14 @@ def check_choice(name: str, value: Any, options: Iterable[str]) -> str:
 def check_flag(name: str, value: Any) -> bool:
     """``value``, if it is true or false."""
     if str(value) not in ("True", "False") or isinstance(value, str):
-        raise InputError(f"{name} must be true or false, not {value!r}.")
+        raise _refusal(name, "true or false", value)
     return bool(value)
 
 
 def check_integer(name: str, value: Any, least: int = 1) -> int:
     """``value``, if it is a whole number of at least ``least``."""
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+        raise _refusal(name, f"a whole number of at least {least}", value)
     return int(value)
 
 
@@ -73,4 +86,4 @@ def check_number(name: str, value: Any, *, zero: bool = False, below: float = ma
             return number
     lower = "of at least 0" if zero else "above 0"
     upper = f" and below {below:g}" if math.isfinite(below) else ""
-    raise InputError(f"{name} must be a finite number {lower}{upper}, not {value!r}.")
+    raise _refusal(name, f"a finite number {lower}{upper}", value)

@@ -66,6 +66,9 @@ class Penalty(Component, nn.Module):
 
     #: Whether the value of several models' weights, side by side, is the sum of their values.
     additive = False
+    strength: Any
+    grid: list[float] | None
+    folds: int
 
     def __init__(
         self, strength: Strength = 1.0, *, grid: Sequence[float] | None = None, folds: int = 5
@@ -73,8 +76,11 @@ class Penalty(Component, nn.Module):
         super().__init__()
         tuned = isinstance(strength, str) and strength == "cv"
         name = f"The strength of {type(self).__name__}, unless it is 'cv',"
-        self.strength: Any = strength if tuned else check_number(name, strength, zero=True)
-        self.grid, self.folds = checked_grid(grid), check_integer("folds", folds, least=2)
+        vars(self).update(
+            strength=strength if tuned else check_number(name, strength, zero=True),
+            grid=checked_grid(grid),
+            folds=check_integer("folds", folds, least=2),
+        )
         if grid is not None and not tuned:
             raise InputError("A grid is searched only if the strength is 'cv'.")
 
@@ -100,8 +106,9 @@ class Penalty(Component, nn.Module):
 
     def at(self, strength: float) -> "Penalty":
         """This penalty at another strength."""
-        other = copy.copy(self)
-        other.strength = strength
+        # A path makes hundreds of these, and a module's own copy and setattr are slow.
+        other = object.__new__(type(self))
+        vars(other).update(vars(self), strength=strength)
         return other
 
     def arguments(self) -> dict[str, Any]:
@@ -173,25 +180,25 @@ class GroupLasso(Penalty):
                 merged[layout.names.index(name)] = len(layout.names) + number
         self._members = (layout.block >= 0).nonzero()[:, 0]
         self._group = merged[layout.block[self._members]].unique(return_inverse=True)[1]
+        # Counted here, as counting on a GPU would make every step wait for it.
+        self._sizes = self._group.bincount()
 
     def measure(self, weights: Tensor) -> Tensor:
         if self._group is None:
             self.bind(Layout([f"x{i}" for i in range(len(weights))], torch.arange(len(weights))))
         assert self._group is not None
         if self._group.device != weights.device:
-            self._group, self._members = (
-                self._group.to(weights.device),
-                self._members.to(weights.device),
-            )
+            held = (self._group, self._members, self._sizes)
+            self._group, self._members, self._sizes = (part.to(weights.device) for part in held)
         squares = weights[self._members].reshape(len(self._group), -1).square()
-        sizes = self._group.bincount().unsqueeze(1)
+        sizes = self._sizes.unsqueeze(1)
         sums = squares.new_zeros(len(sizes), squares.shape[1]).index_add(0, self._group, squares)
         # The square root has no gradient at 0; there the subgradient 0 is taken.
         return (torch.where(sums > 0, sizes * sums, 1.0).sqrt() * (sums > 0)).sum()
 
     def form(self) -> Form:
         assert self._group is not None
-        return Form(group=self._group, norms=self.strength * self._group.bincount().double().sqrt())
+        return Form(group=self._group, norms=self.strength * self._sizes.double().sqrt())
 
 
 class Roughness(Penalty):
@@ -233,12 +240,12 @@ class SuppliedPenalty(Penalty):
 class Sum(Penalty):
     """Several penalties added; with none, no penalty."""
 
+    parts: list[Penalty]
+
     def __init__(self, parts: Sequence[Penalty] = ()) -> None:
         super().__init__()
-        self.parts = list(parts)
-        for place, part in enumerate(parts):
-            self._modules[str(place)] = part
-        self.additive = all(part.additive for part in parts)
+        self._modules.update((str(place), part) for place, part in enumerate(parts))
+        vars(self).update(parts=list(parts), additive=all(part.additive for part in parts))
 
     def terms(self) -> list[Penalty]:
         return self.parts
@@ -251,6 +258,8 @@ class Sum(Penalty):
             term.bind(layout)
 
     def form(self) -> Form | None:
+        if len(self.parts) == 1:
+            return self.parts[0].form()
         forms = [form for term in self.terms() if (form := term.form()) is not None]
         grouped = [form for form in forms if form.group is not None] or [Form()]
         if len(forms) < len(self.parts) or len(grouped) > 1:

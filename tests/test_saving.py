@@ -138,5 +138,5 @@ def test_a_newer_format_is_refused(saved):
         saved.with_name("new"),
         {"predlearn": json.dumps({**document, "format": 2})},
     )
-    with pytest.raises(pr.InputError, match="format 2.*Upgrade"):
+    with pytest.raises(pr.InputError, match=r"format 2.*Upgrade"):
         pr.load(saved.with_name("new"))

@@ -308,7 +308,7 @@ def test_smooth_zero_one_improves_on_its_convex_start_and_is_never_called_optima
     random = np.random.default_rng(13)
     X = random.normal(size=(400, 2))
     y = X[:, 0] > 0
-    X[:20], y[:20] = [-3, 8] + random.normal(size=(20, 2)), True
+    X[:20], y[:20] = random.normal([-3, 8], size=(20, 2)), True
     robust, convex = (
         pr.ERM("linear", s, {"ridge": 1e-4}).fit(X, y) for s in ("smooth_zero_one", "logistic")
     )

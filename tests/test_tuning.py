@@ -2,12 +2,14 @@
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from problems import problem
+from problems import KINDS, problem
 
 import predlearn as pr
 from predlearn.data.splits import RowStructure
+from predlearn.estimator.rows import Rows, build_objective
 
 
 def sparse(n=150, d=30, seed=0):
@@ -103,3 +105,29 @@ def test_huber_threshold_follows_the_noise_and_not_the_outliers(unit):
     assert pr.ERM(loss="huber").fit(X, y * unit).loss_.delta == pytest.approx(
         1.345 * unit, rel=0.07
     )
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    ("loss", "name", "classes"),
+    [("logistic", "ridge", 2), ("logistic", "ridge", 3), ("probit", "ridge", 3),
+     ("hinge", "ridge", 2), ("hinge", "lasso", 3), ("quantile", "lasso", 0)],
+)  # fmt: skip
+def test_stacked_refits_reach_the_optimum_of_each_weighting(kind, loss, name, classes):
+    X, y, weight = problem(kind, 3, classify=False)
+    y = y.argsort().argsort() * classes // len(y) if classes else y
+    settings = pr.ERM("linear", loss, {name: 1.0}).settings()
+    objective = build_objective(settings, Rows.of(X, y, weight))[0]
+    solver, whole = (
+        pr.solvers.choose(settings.solver, objective),
+        objective.linear(torch.device("cpu")),
+    )
+    counts = np.random.default_rng(0).poisson(1.5, (3, len(y)))
+    weights = torch.from_numpy(weight * counts / (counts @ weight)[:, None])
+    penalties = [pr.penalties.resolve({name: strength}) for strength in (0.1, 1e-2, 1e-4)]
+    for penalty, thetas in zip(penalties, solver.refits(whole, penalties, weights), strict=True):
+        for own, theta in zip(weights, thetas, strict=True):
+            alone = whole.reweighted(own).at(penalty)
+            [exact] = solver.path(alone, [penalty])
+            reached = float(alone.risks(theta[None])) + alone.shrinkage.value(theta)
+            assert reached == pytest.approx(exact.objective, rel=1e-4, abs=1e-5)

@@ -33,7 +33,7 @@ class Encoder:
     ) -> tuple["Encoder", Features]:
         """The encoder for these training rows, and the rows encoded."""
         named = _has_names(table)
-        names = [str(n) for n in table.columns] if named else _default_names(table.shape[1])  # type: ignore[union-attr]
+        names = [str(n) for n in table.columns] if named else _default_names(table.shape[1])
         if len(set(names)) < len(names):
             raise InputError("Two columns of X have names that are spelled alike.")
         declared = _declared_levels(categorical, names)
@@ -64,12 +64,12 @@ class Encoder:
                 f"This model was fitted to a table, but X has the shape {table.shape}."
             )
         if self.named and _has_names(table):
-            present = {str(name): index for index, name in enumerate(table.columns)}  # type: ignore[union-attr]
+            present = {str(name): index for index, name in enumerate(table.columns)}
             for name in self.names:
                 if name not in present:
                     hint = str(unknown("column", name, present)).split(".", 1)[-1]
                     raise InputError(f"The data lack the model's column {name!r}.{hint}")
-            table = table.iloc[:, [present[name] for name in self.names]]  # type: ignore[union-attr]
+            table = table.iloc[:, [present[name] for name in self.names]]
         if table.shape[1] != len(self.columns):
             raise InputError(
                 f"X has {table.shape[1]} features, but ERM is expecting {len(self.columns)} "
@@ -137,7 +137,7 @@ def column_named(key: Any, names: Sequence[str]) -> str:
     if str(key) in names:
         return str(key)
     if isinstance(key, int | np.integer) and 0 <= key < len(names):
-        return names[key]
+        return names[int(key)]
     raise unknown("column", key, names)
 
 

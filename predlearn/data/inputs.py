@@ -1,7 +1,7 @@
 """The forms in which users hand over features, targets and per-row values."""
 
 import warnings
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ from torch import Tensor
 from predlearn.data.images import as_images, is_image_list, stack_images
 from predlearn.errors import InputError, InputTypeError
 
-Table = pd.DataFrame | np.ndarray
+Table: TypeAlias = pd.DataFrame | np.ndarray
 
 
 def _plain(values: Any) -> Any:
@@ -23,7 +23,7 @@ def _plain(values: Any) -> Any:
     if sparse.issparse(values):
         raise InputTypeError("Sparse input is not supported; convert it with .toarray().")
     if isinstance(values, np.ma.MaskedArray):
-        return values.astype(float).filled(np.nan)
+        return np.ma.filled(values.astype(float), np.nan)
     if hasattr(values, "to_pandas"):
         return values.to_pandas()
     if isinstance(values, pd.DataFrame | pd.Series):

@@ -155,7 +155,7 @@ class ERM(BaseEstimator):
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, time: Any = None
     ) -> Self:
-        """Fit to these rows. Validation rows and folds keep ``groups`` whole and ``time`` in order."""
+        """Fit to these rows. Any validation keeps ``groups`` whole and ``time`` in order."""
         [error] = fit_together([Fit(self, X, y, sample_weight, groups, time)])
         if error is not None:
             raise error
@@ -296,12 +296,12 @@ class OLS(ERM):
         self.random_state = random_state
 
     @property
-    def hypothesis(self) -> Any:  # type: ignore[override]
+    def hypothesis(self) -> Any:
         """The hypothesis, as ``ERM`` would take it."""
         return {"linear": {"intercept": self.intercept}}
 
     @property
-    def penalty(self) -> Any:  # type: ignore[override]
+    def penalty(self) -> Any:
         """The penalty, as ``ERM`` would take it."""
         return {"ridge": self.ridge}
 

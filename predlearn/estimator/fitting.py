@@ -117,9 +117,9 @@ class _Job:
         objective, result = self.objective, self._or_trained(result)
         if result.status == "diverged":
             raise DivergenceError(
-                f"The objective is not finite under the solver {result.solver}, so there is no fit. "
-                "Check that the loss is defined for these targets and for every score; in "
-                "training, try a lower lr."
+                f"The objective is not finite under the solver {result.solver}, so there is no "
+                "fit. Check that the loss is defined for these targets and for every score; "
+                "in training, try a lower lr."
             )
         result = replace(result, notes=[*objective.hypothesis.notes(), *result.notes])
         rank, edf = self._freedom()

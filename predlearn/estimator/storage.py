@@ -76,8 +76,9 @@ def load(
             document = json.loads(metadata[_KEY])
             if document["format"] > FORMAT:
                 raise InputError(
-                    f"{path} has format {document['format']}, from predlearn {document['version']}; "
-                    f"this version reads formats up to {FORMAT}. Upgrade predlearn."
+                    f"{path} has format {document['format']}, from predlearn "
+                    f"{document['version']}; this version reads formats up to {FORMAT}. "
+                    "Upgrade predlearn."
                 )
             # Copies, as the file may be replaced while the model lives.
             tensors = {name: opened.get_tensor(name).clone() for name in list(opened.keys())}

@@ -22,6 +22,8 @@ class Task:
     weight: Tensor
     penalized: bool = False
     seed: int = 0
+    #: Whether the penalty is the same in every orthonormal basis of the weights.
+    isotropic: bool = True
 
     @cached_property
     def units(self) -> tuple[float, float]:

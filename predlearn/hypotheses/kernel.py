@@ -19,7 +19,8 @@ class Kernel(FeatureMap):
 
     ``k`` is ``exp(-gamma * |x - z|**2)`` (rbf), ``(1 + gamma * x @ z) ** degree`` (polynomial) or
     ``x @ z`` (linear); ``gamma`` is 1 / features by default. With more rows than ``landmarks``,
-    the ``x_j`` are that many of them, drawn at random.
+    the ``x_j`` are that many of them, drawn at random. Other penalties than ridge act on the
+    weights of the kernel's principal components.
     """
 
     default_penalty = "ridge"
@@ -30,6 +31,8 @@ class Kernel(FeatureMap):
     points: Tensor
     #: The Cholesky factor of the kernel matrix of ``points``.
     factor: Tensor
+    #: The rotation to principal components, or empty.
+    turn: Tensor
 
     def __init__(
         self,
@@ -52,7 +55,7 @@ class Kernel(FeatureMap):
 
     def allocate(self, columns: list[Feature], outputs: int) -> None:
         super().allocate(columns, outputs)
-        for name in ("origin", "spread", "points", "factor"):
+        for name in ("origin", "spread", "points", "factor", "turn"):
             self.register_buffer(name, torch.zeros(0, dtype=torch.float64))
 
     def learn(self, features: Features, task: Task) -> None:
@@ -79,14 +82,20 @@ class Kernel(FeatureMap):
         factor, order, rank, _ = dpstrf(matrix.T, tol=1e-13 * matrix.diagonal().max(), lower=1)
         self.points = self.points[order[: max(rank, 1)] - 1]
         self.factor = torch.from_numpy(np.tril(factor[:rank, :rank]) if rank else np.ones((1, 1)))
+        if rank and not task.isotropic:
+            # The pivoted basis follows the order of the rows, and a lasso would follow it too.
+            columns = torch.from_numpy(np.tril(factor[:, :rank]))
+            self.turn = torch.linalg.eigh(columns.T @ columns)[1].flip(1)
 
     def expand(self, x: Tensor) -> Tensor:
         values = self._against_points(x)
-        return torch.linalg.solve_triangular(self.factor.T, values, upper=True, left=False)
+        basis = torch.linalg.solve_triangular(self.factor.T, values, upper=True, left=False)
+        return basis @ self.turn if len(self.turn) else basis
 
     def forward(self, x: Tensor) -> Tensor:
         slopes = self.theta[1:] / self.scale.unsqueeze(1)
-        dual = torch.linalg.solve_triangular(self.factor.T, slopes, upper=True)
+        pivoted = self.turn @ slopes if len(self.turn) else slopes
+        dual = torch.linalg.solve_triangular(self.factor.T, pivoted, upper=True)
         values = self._against_points(x.flatten(1).to(self.theta.dtype))
         return torch.addmm(self.theta[0] - self.center @ slopes, values, dual).squeeze(1)
 

@@ -117,10 +117,10 @@ class _Parser:
         sign = self.accept(list(COMPARISONS))
         if sign is None:
             return left
-        if sign in ("==", "!=") and left.kind == "name" and self.tokens:
-            if self.tokens[0].kind == "text":
-                dummy = Node("name", f"{left.value}[{self.tokens.pop(0).value[1:-1]}]")
-                return dummy if sign == "==" else Node("-", parts=(Node("number", "1"), dummy))
+        against_text = bool(self.tokens) and self.tokens[0].kind == "text"
+        if sign in ("==", "!=") and left.kind == "name" and against_text:
+            dummy = Node("name", f"{left.value}[{self.tokens.pop(0).value[1:-1]}]")
+            return dummy if sign == "==" else Node("-", parts=(Node("number", "1"), dummy))
         return Node(sign, parts=(left, self.sum()))
 
     def sum(self) -> Node:

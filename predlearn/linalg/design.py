@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import cached_property, reduce
 
 import torch
@@ -57,7 +58,7 @@ class Design:
 
     def there_and_back(
         self, theta: Tensor, respond: Callable[[Tensor, slice], tuple[Tensor, Tensor]]
-    ) -> tuple[float, Tensor, Tensor]:
+    ) -> tuple[Tensor, Tensor, Tensor]:
         """Scores and ``Z.T @ slope`` in one trip through memory.
 
         ``respond(score, rows)`` gives a block's total and its slopes. The result is the sum of
@@ -70,20 +71,36 @@ class Design:
         def visit(rows: slice) -> tuple[Tensor, Tensor, Tensor, Tensor]:
             block = self._block(rows)
             score = product(block, weight)
-            with turn:
+            with turn if score.numel() < 15_000 else nullcontext():
                 total, slope = respond(score.add_(bias), rows)
                 across, summed = block.T, slope.sum(0, keepdim=True)
             return total, product(across, slope), summed, score
 
         totals, parts, sums, scores = zip(*map_blocks(visit, self.blocks, self.matrix), strict=True)
         if len(parts) == 1:
-            return float(totals[0]), self._standardize(parts[0], sums[0]), scores[0]
+            return totals[0], self._standardize(parts[0], sums[0]), scores[0]
         gradient = self._standardize(torch.stack(parts).sum(0), torch.cat(sums))
-        return float(torch.stack(totals).sum()), gradient, _stacked(scores)
+        return torch.stack(totals).sum(0), gradient, _stacked(scores)
 
     def gram(self, weight: Tensor) -> Tensor:
         """``Z.T @ diag(weight) @ Z`` for weights (n,) of at least 0."""
         return self.normal_equations(weight, weight.new_zeros(len(weight), 0))[0]
+
+    def grams(self, weights: Tensor) -> Tensor:
+        """``gram`` (k, p, p) for each row of ``weights`` (k, n)."""
+        if len(weights) == 1 or self.rows * self.width**2 > 2**22:
+            return torch.stack([self.gram(weight) for weight in weights])
+        pairs, place = self._column_pairs
+        return product(weights, pairs).index_select(1, place).view(-1, self.width, self.width)
+
+    @cached_property
+    def _column_pairs(self) -> tuple[Tensor, Tensor]:
+        """The product of each pair of columns, and the pair for each entry of a Gram matrix."""
+        dense = self.dense()
+        first, second = torch.triu_indices(self.width, self.width, device=dense.device)
+        place = first.new_empty(self.width, self.width)
+        place[first, second] = place[second, first] = torch.arange(len(first), device=dense.device)
+        return dense[:, first] * dense[:, second], place.flatten()
 
     def normal_equations(self, weight: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
         """``gram(weight)`` and ``correlate(weight * values)``, in one trip through memory."""

@@ -12,7 +12,7 @@ from predlearn.linalg.threads import cholesky, map_blocks, product, row_blocks, 
 
 @dataclass(frozen=True)
 class Cholesky:
-    """A factor of a symmetric matrix that was first scaled to a unit diagonal."""
+    """A factor of a symmetric matrix (or of a stack) that was first scaled to a unit diagonal."""
 
     lower: Tensor
     unit: Tensor
@@ -20,11 +20,11 @@ class Cholesky:
     @classmethod
     def attempt(cls, matrix: Tensor, jitter: float = 0.0) -> "Cholesky | None":
         """The factor, or None if ``matrix`` is not numerically positive definite."""
-        diagonal = matrix.diagonal()
-        unit = torch.where(diagonal > 0, diagonal, 1.0).rsqrt().unsqueeze(1)
-        scaled = (matrix * unit).mul_(unit.T)
+        diagonal = matrix.diagonal(0, -2, -1)
+        unit = torch.where(diagonal > 0, diagonal, 1.0).rsqrt().unsqueeze(-1)
+        scaled = (matrix * unit).mul_(unit.mT)
         if jitter:
-            scaled.diagonal().add_(jitter)
+            scaled.diagonal(0, -2, -1).add_(jitter)
         lower = cholesky(scaled)
         return None if lower is None else cls(lower, unit)
 
@@ -35,13 +35,13 @@ class Cholesky:
             if (factor := cls.attempt(matrix, jitter)) is not None:
                 return factor
             jitter = max(100 * jitter, 1e-15)
-        identity = torch.eye(len(matrix), dtype=matrix.dtype, device=matrix.device)
-        return cls(identity, torch.ones_like(matrix[:, :1]))
+        identity = torch.eye(matrix.shape[-1], dtype=matrix.dtype, device=matrix.device)
+        return cls(identity, torch.ones_like(matrix[..., :1]))
 
     def solve(self, right: Tensor) -> Tensor:
         """The solution for right-hand sides (p, c)."""
         half = torch.linalg.solve_triangular(self.lower, right * self.unit, upper=False)
-        return torch.linalg.solve_triangular(self.lower.T, half, upper=True) * self.unit
+        return torch.linalg.solve_triangular(self.lower.mT, half, upper=True) * self.unit
 
     def smallest_eigenvalue(self) -> float:
         """An estimate for the scaled matrix, by inverse iteration: pivots alone can miss it."""

@@ -26,7 +26,7 @@ def column_moments(matrix: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
 
     def moments(shift: Tensor | None = None, unit: Tensor | None = None) -> tuple[Tensor, Tensor]:
         def visit(rows: slice) -> Tensor:
-            block = matrix[rows] if shift is None else (matrix[rows] - shift).div_(unit)
+            block = matrix[rows] if shift is None or unit is None else (matrix[rows] - shift) / unit
             with np.errstate(all="ignore"):
                 squares = sums_of_squares(block, 0, None if even else weight[rows])
                 return torch.stack([product(block.T, weight[rows]), squares])

@@ -6,6 +6,7 @@ alone, so a result does not depend on the number of cores.
 """
 
 import functools
+import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -32,12 +33,17 @@ class _Lease:
     holders = 0
     cores = 1
     undo = ExitStack()
-    pool: ThreadPoolExecutor
 
 
 @functools.cache
 def _blas() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
+
+
+@functools.lru_cache(maxsize=1)
+def _pool(process: int, cores: int) -> ThreadPoolExecutor:
+    """Workers outlive a fit, as starting them costs more than a small one; a fork gets its own."""
+    return ThreadPoolExecutor(cores, "predlearn", torch.set_num_threads, (1,))
 
 
 @contextmanager
@@ -47,9 +53,6 @@ def single_threaded() -> Iterator[None]:
         if _Lease.holders == 0:
             _Lease.cores = torch.get_num_threads()
             _Lease.undo.enter_context(_blas().limit(limits=1))
-            _Lease.pool = _Lease.undo.enter_context(
-                ThreadPoolExecutor(_Lease.cores, initializer=torch.set_num_threads, initargs=(1,))
-            )
         _Lease.holders += 1
     before = torch.get_num_threads()
     torch.set_num_threads(1)
@@ -98,7 +101,8 @@ def map_blocks(visit: Callable[[slice], T], blocks: Sequence[slice], like: Tenso
             results[place] = visit(block)
 
     with single_threaded():
-        helpers = [_Lease.pool.submit(work) for _ in range(min(_Lease.cores, len(blocks)) - 1)]
+        pool = _pool(os.getpid(), _Lease.cores)
+        helpers = [pool.submit(work) for _ in range(min(_Lease.cores, len(blocks)) - 1)]
         try:
             work()
         finally:
@@ -142,7 +146,12 @@ def sums_of_squares(block: Tensor, dim: int, weight: Tensor | None = None) -> Te
         return lines.square().sum(1) if weight is None else lines.square() @ weight
     a = lines.numpy()
     if weight is not None:
-        return torch.from_numpy(np.einsum("ij,ij,j->i", a, a, weight.numpy()))
+        # Squares are made a few lines at a time, so that they stay in cache.
+        size, scale = max(1, 2**16 // max(1, a.shape[1])), weight.numpy()
+        if lines.stride(1) != 1 or size < 16:
+            return torch.from_numpy(np.einsum("ij,ij,j->i", a, a, scale))
+        parts = [np.dot(np.square(a[at : at + size]), scale) for at in range(0, len(a) or 1, size)]
+        return torch.from_numpy(np.concatenate(parts))
     return torch.from_numpy(
         np.vecdot(a, a) if lines.stride(1) == 1 else np.einsum("ij,ij->i", a, a)
     )
@@ -150,9 +159,9 @@ def sums_of_squares(block: Tensor, dim: int, weight: Tensor | None = None) -> Te
 
 def cholesky(matrix: Tensor) -> Tensor | None:
     """The lower factor, or None if there is none. ``matrix`` is symmetric, and is used up."""
-    if matrix.is_cuda or len(matrix) < 64:
+    if matrix.is_cuda or matrix.ndim > 2 or len(matrix) < 64:
         lower, failed = torch.linalg.cholesky_ex(matrix)
-        return None if failed else lower
+        return None if failed.any() else lower
     factor, failed = dpotrf(matrix.numpy().T, lower=1, overwrite_a=1)
     return None if failed or not np.isfinite(factor[-1, -1]) else torch.from_numpy(factor)
 

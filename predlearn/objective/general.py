@@ -15,7 +15,7 @@ from predlearn.linalg.moments import column_moments
 from predlearn.losses import Loss
 from predlearn.objective.coordinates import linear_objective
 from predlearn.objective.linear import LinearObjective
-from predlearn.penalties import Sum
+from predlearn.penalties import Ridge, Sum
 
 
 def risk(loss: Loss, score: Tensor, y: Tensor, weight: Tensor | None = None) -> Tensor:
@@ -48,8 +48,11 @@ class Objective:
     ) -> None:
         self.template, self.loss, self.penalty = template, loss, copy.deepcopy(penalty)
         self.features, self.y, self.weight, self.rows = features, y, features.weight, rows
-        self.task = Task(loss, y, self.weight, bool(penalty.terms()), seed)
+        isotropic = all(isinstance(term, Ridge) for term in penalty.terms())
+        self.task = Task(loss, y, self.weight, bool(penalty.terms()), seed, isotropic)
         self.hypothesis = copy.deepcopy(template)
+        #: Parameters of ``linear()`` near the solution, where tuning has found some.
+        self.near: Tensor | None = None
         self._linear: dict[torch.device, LinearObjective] = {}
         if isinstance(self.hypothesis, FeatureMap):
             self._expanded = self.hypothesis.expand_training_rows(features, self.task)

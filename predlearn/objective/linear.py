@@ -7,7 +7,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from predlearn.linalg.design import Design
+from predlearn.linalg.design import Design, Sample
 from predlearn.linalg.extended import Pair
 from predlearn.linalg.moments import largest
 from predlearn.losses import Loss
@@ -73,8 +73,10 @@ class LinearObjective:
     exact_rows: Callable[[slice], Pair] | None = None
     #: Whether the unpenalized columns are known to be independent by a wide margin.
     conditioned: bool = False
-    #: Sums over the rows, shared by the problems that differ from this one in their penalty.
+    #: Sums over the rows, shared by the problems that differ in their penalty or targets.
     sums: dict[str, Tensor] = field(default_factory=dict)
+    #: The parts of ``origin()``, shared by the problems that differ in their penalty alone.
+    anchor: dict[str, Tensor] = field(default_factory=dict)
 
     @cached_property
     def shrinkage(self) -> Shrinkage:
@@ -121,12 +123,32 @@ class LinearObjective:
             return value @ weight, slope.reshape(score.shape) * weight.unsqueeze(1)
 
         risk, gradient, score = self.design.there_and_back(theta, respond)
-        return Point(theta, risk, gradient, score.squeeze(1))
+        return Point(theta, float(risk), gradient, score.squeeze(1))
+
+    def evaluate_stack(self, thetas: Tensor, weights: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The risks (k,), their gradients (k, p, c) and the first model's scores.
+
+        Each of ``thetas`` (k, p, c) has its own row ``weights`` (k, n).
+        """
+        count, _, outputs = thetas.shape
+
+        def respond(score: Tensor, rows: slice) -> tuple[Tensor, Tensor]:
+            in_line = score.T.unflatten(0, (count, outputs)).mT.reshape(-1, outputs).squeeze(1)
+            value, slope = self.loss.value_and_slope(in_line, self.y[rows].repeat(count))
+            weight = weights[:, rows]
+            slope = slope.reshape(count, -1, outputs).mT * weight.unsqueeze(1)
+            return torch.linalg.vecdot(value.view(count, -1), weight), slope.flatten(0, 1).T
+
+        side_by_side = thetas.transpose(0, 1).flatten(1)
+        risks, gradients, score = self.design.there_and_back(side_by_side, respond)
+        gradients = gradients.unflatten(1, (count, outputs)).transpose(0, 1)
+        return risks, gradients, score[:, :outputs].squeeze(1)
 
     def risks(self, thetas: Tensor) -> Tensor:
         """The risk (k,) of each of several parameters (k, p, c)."""
-        if self.loss.quadratic and "gram" in self.sums:
-            origin, steps = self._anchor, thetas[:, :, 0] - self._anchor.theta.T
+        if self.loss.quadratic and "gradient" in self.anchor:
+            origin = self.origin()
+            steps = thetas[:, :, 0] - origin.theta.T
             return origin.risk + (steps * (origin.gradient.T + steps @ self.gram())).sum(1)
         size = max(1, 2**22 // (self.design.rows * thetas.shape[2]))
         risks = []
@@ -136,10 +158,6 @@ class LinearObjective:
             risks.append(self.loss(score, self.y.expand(len(part), -1)) @ self.weight)
         return torch.cat(risks)
 
-    @cached_property
-    def _anchor(self) -> Point:
-        return self.origin()
-
     def gram(self) -> Tensor:
         """``Z.T @ diag(weight) @ Z``."""
         if "gram" not in self.sums:
@@ -147,28 +165,41 @@ class LinearObjective:
         return self.sums["gram"]
 
     def origin(self) -> Point:
-        """The point at ``constant()`` of a squared loss, whose pass also gives ``gram()``."""
-        theta = self.constant()
-        if "gram" in self.sums:
-            return self.evaluate(theta)
-        score = theta[:1].sum().expand_as(self.y)
-        value, slope = self.loss.value_and_slope(score, self.y)
-        self.sums["gram"], gradient = self.design.normal_equations(self.weight, slope.unsqueeze(1))
-        return Point(theta, float(value @ self.weight), gradient, score)
+        """The one point from which a squared loss is known everywhere, together with ``gram()``."""
+        anchor = self.anchor
+        if "theta" not in anchor:
+            anchor["theta"] = self.constant()
+        score = anchor["theta"][:1].sum().expand_as(self.y)
+        if "gradient" not in anchor:
+            value, slope = self.loss.value_and_slope(score, self.y)
+            anchor["risk"], slope = value @ self.weight, slope.unsqueeze(1)
+            if "gram" in self.sums:
+                anchor["gradient"] = self.design.correlate(slope * self.weight.unsqueeze(1))
+            else:
+                self.sums["gram"], anchor["gradient"] = self.design.normal_equations(
+                    self.weight, slope
+                )
+        return Point(anchor["theta"], float(anchor["risk"]), anchor["gradient"], score)
+
+    def relabelled(self, y: Tensor, loss: Loss) -> "LinearObjective":
+        """The problem with other targets."""
+        return replace(self, y=y, loss=loss, anchor={})
 
     def at(self, penalty: Sum) -> "LinearObjective":
         """The problem with another penalty."""
         return replace(self, penalty=penalty)
 
-    def take(self, rows: Tensor) -> "LinearObjective":
-        """The problem on these rows."""
-        design = Design(self.design.dense(rows))
+    def take(self, rows: Tensor, copy: bool = True) -> "LinearObjective":
+        """The problem on these rows; without a ``copy``, each pass gathers them anew."""
+        design = (
+            Design(self.design.dense(rows)) if copy else Sample(self.design, rows, torch.float64)
+        )
         return replace(self.reweighted(self.weight[rows]), design=design, y=self.y[rows])
 
     def reweighted(self, weight: Tensor) -> "LinearObjective":
         """The problem with other weights; a fold gives its test rows a weight of 0."""
         weight = weight / weight.sum()
-        return replace(self, weight=weight, exact_rows=None, conditioned=False, sums={})
+        return replace(self, weight=weight, exact_rows=None, conditioned=False, sums={}, anchor={})
 
 
 def shrinkage_of(form: Form, coordinates: Coordinates) -> Shrinkage:

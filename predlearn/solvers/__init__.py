@@ -23,7 +23,7 @@ class Auto(Solver):
 
 _IN_ORDER: list[type[Solver]] = [LeastSquares, InteriorPoint, Newton, Proximal, Lightning]
 
-FAMILY: Family[Solver] = Family("solver", {s.name: s for s in [Auto, *_IN_ORDER]})
+FAMILY: Family[Solver] = Family("solver", {"auto": Auto, **{s.name: s for s in _IN_ORDER}})
 
 
 def resolve(spec: Any) -> Solver:

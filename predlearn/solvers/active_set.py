@@ -6,6 +6,8 @@ The model is small and the steps are many, so this runs in NumPy whatever holds 
 import numpy as np
 from scipy.linalg.lapack import dpotrf, dtpqrt, dtrtrs
 
+_largest = np.maximum.reduce
+
 
 class ActiveSet:
     """Minimizes ``gradient @ d + d @ hessian @ d / 2 + absolute @ abs(origin + d)``.
@@ -38,11 +40,11 @@ class ActiveSet:
             self._settle(absolute)
             self.gradient = self._first_gradient + self.hessian @ (self.theta - self._origin)
             excess = np.abs(self.gradient + absolute * self._sign)
-            left = excess[self._active].max(initial=0.0)
+            left = _largest(excess[self._active], initial=0.0)
             excess -= absolute
             excess[self._active] = 0.0
             # Entries that all fall out again mean that rounding has taken over.
-            stalls = 0 if self.theta[entering].any() else stalls + 1
+            stalls = 0 if np.count_nonzero(self.theta[entering]) else stalls + 1
             entering = (excess > tolerance).nonzero()[0]
             if stalls > 5 or (len(entering) == 0 and left <= tolerance):
                 break
@@ -52,7 +54,7 @@ class ActiveSet:
                 entering = entering[(-gains).argsort()[:room]]
             self._sign[entering] = -np.sign(self.gradient[entering])
             self._append(entering)
-        return float(max(left, excess.max(initial=0.0)))
+        return float(max(left, _largest(excess, initial=0.0)))
 
     def gain(self) -> float:
         """How far the smooth part at ``theta`` lies above its value at the origin."""
@@ -68,7 +70,7 @@ class ActiveSet:
             current = theta[active]
             target = current - step
             crossing = sign[active] * target < 0
-            if not crossing.any():
+            if not np.count_nonzero(crossing):
                 theta[active] = target
                 return
             reach = current[crossing] / step[crossing]

@@ -104,7 +104,7 @@ class Curvature:
             own = matrix.view(len(ridge), outputs, len(ridge), outputs).diagonal(dim1=0, dim2=2)
             own += own.diagonal().mean(1) / outputs
         factor = Cholesky.nearest(matrix, 1e-7 if self.single else 0.0)
-        return lambda right: factor.solve(right.reshape(-1, 1)).view_as(right)
+        return lambda right: factor.solve(right.reshape(-1, self.order).T).T.reshape(right.shape)
 
     def _of_rows(self, point: Point, rows: slice = slice(None)) -> Tensor:
         assert point.score is not None

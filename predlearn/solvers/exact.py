@@ -1,4 +1,4 @@
-"""What the exact solvers share: paths of penalties, folds, and several classes."""
+"""What the exact solvers share: paths of penalties, refits, and several classes."""
 
 import itertools
 import math
@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from predlearn.data.splits import Split
 from predlearn.errors import check_integer
 from predlearn.hypotheses import FeatureMap
 from predlearn.linalg.threads import single_threaded
@@ -25,6 +24,9 @@ from predlearn.solvers.separation import is_separated
 GPU_WORTHWHILE = 10_000_000
 #: From best to worst.
 _STATUSES = ["optimal", "stationary", "not_converged", "separation", "diverged"]
+
+#: Parameters (k, p, c) of k models, and whether each is a minimizer (k,).
+Estimates = tuple[Tensor, Tensor]
 
 
 @dataclass(frozen=True)
@@ -85,8 +87,9 @@ class ExactSolver(Solver):
             return [self._solve_one(objective, device) for objective in objectives]
 
     def path(
-        self, problem: LinearObjective, penalties: Sequence[Sum], rough: bool = False
-    ) -> Iterator[Solution]:
+        self, problem: LinearObjective, penalties: Sequence[Sum], rough: bool = False,
+        start: Tensor | None = None,
+    ) -> Iterator[Solution]:  # fmt: skip
         """The solution for each penalty in turn, each starting from the one before."""
         if isinstance(problem.loss, Reduction):
             yield from self._by_binary_problems(problem, problem.loss, penalties, rough)
@@ -95,8 +98,13 @@ class ExactSolver(Solver):
             yield from self.descend(problem, penalties, None, rough)
             return
         inner, back = reconditioned(problem)
-        solutions = self._through_stages(inner, penalties, rough)
+        solutions = self._through_stages(
+            inner, penalties, rough, start if inner is problem else None
+        )
         separated = None if problem.loss.unbounded_margin and not rough else False
+        if inner is problem and separated is False:
+            yield from solutions
+            return
         for penalty, solution in zip(penalties, solutions, strict=True):
             if separated is None:
                 # Only unpenalized columns can run away, so one check serves the whole path.
@@ -104,30 +112,51 @@ class ExactSolver(Solver):
             status = "separation" if separated else solution.status
             yield replace(solution, theta=back(solution.theta), status=status)
 
-    def validate(
-        self, objective: Objective, penalties: Sequence[Sum], folds: Sequence[Split], device: str
-    ) -> Tensor:
-        """Folds share the design. One penalty's path ends where its risk has clearly turned up."""
-        with single_threaded():
-            problem = problem_on(objective, device)
-            trains, tests = _fold_problems(problem, folds)
-            paths = [self.path(train, penalties, rough=True) for train in trains]
-            risks = torch.full((len(folds), len(penalties)), torch.nan, dtype=torch.float64)
-            chunk = 20 if problem.loss.quadratic else 2
-            for start in range(0, len(penalties), chunk):
-                for fold, (path, test) in enumerate(zip(paths, tests, strict=True)):
-                    thetas = torch.stack([s.theta for s in itertools.islice(path, chunk)])
-                    held_out = test.risks(thetas).nan_to_num(torch.inf, torch.inf)
-                    risks[fold, start : start + chunk] = held_out
-                done = start + chunk
-                if len(penalties[0].terms()) == 1 and _has_turned(risks[:, :done], penalties):
-                    break
-        return risks
+    def descend_stack(
+        self, problem: LinearObjective, penalties: Sequence[Sum], weights: Tensor
+    ) -> Iterator[Estimates] | None:
+        """A rough ``descend`` for all ``weights`` (k, n) at once, or None if that gains nothing."""
+        return None
+
+    def refits(
+        self, problem: LinearObjective, penalties: Sequence[Sum], weights: Tensor
+    ) -> Iterator[Tensor]:
+        """For each penalty, rough minimizers (k, p, c) under row ``weights`` (k, n) that sum to 1.
+
+        Folds and resamples are such weights. What the stack leaves unsolved is solved alone.
+        """
+        loss = problem.loss
+        if isinstance(loss, Reduction) and loss.strategy == "ovr":
+            labels = loss.code.to(weights).T[:, problem.y]
+            binaries = [problem.relabelled(label, loss.binary) for label in labels]
+            parts = zip(*(self.refits(b, penalties, weights) for b in binaries), strict=True)
+            yield from (torch.cat(part, dim=2) for part in parts)
+            return
+        inner, back = reconditioned(problem)
+        plain = loss.convex and not isinstance(loss, Reduction)
+        stack = self.descend_stack(inner, penalties, weights) if plain else None
+        if stack is None:
+            yield from self.rough_paths([problem.reweighted(w) for w in weights], penalties)
+            return
+        for penalty, (thetas, reached) in zip(penalties, stack, strict=True):
+            thetas = back(thetas.transpose(0, 1).flatten(1))
+            thetas = thetas.unflatten(1, (len(weights), -1)).transpose(0, 1).clone()
+            for place in (~reached).nonzero()[:, 0]:
+                [alone] = self.path(problem.reweighted(weights[place]), [penalty], rough=True)
+                thetas[place] = alone.theta
+            yield thetas
+
+    def rough_paths(
+        self, problems: Sequence[LinearObjective], penalties: Sequence[Sum]
+    ) -> Iterator[Tensor]:
+        """For each penalty, a rough minimizer of each of the k ``problems`` (k, p, c)."""
+        paths = [self.path(problem, penalties, rough=True) for problem in problems]
+        return (torch.stack([s.theta for s in step]) for step in zip(*paths, strict=True))
 
     def _solve_one(self, objective: Objective, device: str) -> Result:
         started = time.perf_counter()
         problem = problem_on(objective, device)
-        [solution] = self.path(problem, [objective.penalty])
+        [solution] = self.path(problem, [objective.penalty], start=objective.near)
         hypothesis = objective.hypothesis
         assert isinstance(hypothesis, FeatureMap)
         hypothesis.theta.data = problem.coordinates.lift(solution.theta).cpu()
@@ -140,11 +169,11 @@ class ExactSolver(Solver):
         )  # fmt: skip
 
     def _through_stages(
-        self, problem: LinearObjective, penalties: Sequence[Sum], rough: bool
+        self, problem: LinearObjective, penalties: Sequence[Sum], rough: bool, start: Tensor | None
     ) -> Iterator[Solution]:
         stages = problem.loss.warm_up()
         if not stages:
-            yield from self.descend(problem, penalties, None, rough)
+            yield from self.descend(problem, penalties, start, rough)
             return
         convex = self.descend(replace(problem, loss=stages[0]), penalties, None, True)
         for penalty, solution in zip(penalties, convex, strict=True):
@@ -160,7 +189,7 @@ class ExactSolver(Solver):
         self, problem: LinearObjective, loss: Reduction, penalties: Sequence[Sum], rough: bool
     ) -> Iterator[Solution]:
         def solve(label: Tensor) -> Iterator[Solution]:
-            binary = replace(problem, y=label, loss=loss.binary)
+            binary = problem.relabelled(label, loss.binary)
             rows = ((label != 0) & (problem.weight > 0)).nonzero()[:, 0]
             if len(rows) == 0:
                 return itertools.repeat(Solution(binary.zeros(), 0.0, 0.0, "optimal", 0))
@@ -191,36 +220,3 @@ def problem_on(objective: Objective, device: str) -> LinearObjective:
     """The objective's design matrix form, on the device that suits its size."""
     entries = len(objective.y) * objective.hypothesis.get_buffer("center").numel()
     return objective.linear(choose_device(device, entries >= GPU_WORTHWHILE))
-
-
-def _fold_problems(
-    problem: LinearObjective, folds: Sequence[Split]
-) -> tuple[list[LinearObjective], list[LinearObjective]]:
-    weight = problem.weight
-    indices = [[torch.from_numpy(rows).to(weight.device) for rows in fold] for fold in folds]
-    tests = [problem.take(test) for _, test in indices]
-    trains = [
-        problem.reweighted(torch.zeros_like(weight).index_copy_(0, train, weight[train]))
-        for train, _ in indices
-    ]
-    partition = all(len(train) + len(test) == len(weight) for train, test in folds)
-    if binary_part(problem.loss).quadratic and partition and problem.design.width <= len(weight):
-        # Each fold's Gram matrix is the sum of those of the other folds' test rows.
-        shares = [weight[test].sum() for _, test in indices]
-        grams = [share * test.gram() for share, test in zip(shares, tests, strict=True)]
-        if sum(len(test) for _, test in folds) == len(weight):
-            problem.sums.setdefault("gram", sum(grams[1:], grams[0]))
-            for train, share, gram in zip(trains, shares, grams, strict=True):
-                train.sums["gram"] = (problem.gram() - gram) / (1 - share)
-    return trains, tests
-
-
-def _has_turned(risks: Tensor, penalties: Sequence[Sum]) -> bool:
-    """Whether a strength thirty times below the best is worse on every fold, and getting worse."""
-    mean = risks.mean(0)
-    best, last = int(mean.argmin()), len(mean) - 1
-    strengths = [penalties[place].terms()[0].strength for place in (best, last)]
-    if not strengths[1] < strengths[0] / 30:
-        return False
-    worse = bool((risks[:, last] > risks[:, best] + 0.02 * mean[best].abs()).all())
-    return worse and bool(mean[last] > mean[last - 1])

@@ -6,17 +6,22 @@ from functools import cached_property
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from predlearn.linalg.design import Design
+from predlearn.linalg.threads import map_blocks
 from predlearn.losses import Loss
 from predlearn.objective import LinearObjective
 from predlearn.penalties import Form, Sum
 from predlearn.solvers.curvature import draw_rows
-from predlearn.solvers.exact import ExactSolver, Solution, status_of
+from predlearn.solvers.exact import Estimates, ExactSolver, Solution, status_of
 from predlearn.solvers.newton import Newton
 from predlearn.solvers.piecewise import Piecewise, imbalance_cost, interior_point
 from predlearn.solvers.proximal import Proximal
+
+#: The relative gap of a rough solution.
+_ROUGH = 1e-5
+#: Entries of one per-row array of a stack, at which a step's arrays still stay in cache.
+_STACK = 2**15
 
 
 class InteriorPoint(ExactSolver):
@@ -38,11 +43,54 @@ class InteriorPoint(ExactSolver):
         self, problem: LinearObjective, penalties: Sequence[Sum], start: Tensor | None, rough: bool
     ) -> Iterator[Solution]:
         for penalty in penalties:
-            solution = _Search(problem.at(penalty), 1e-5 if rough else 1e-10).run(
+            solution = _Search(problem.at(penalty), _ROUGH if rough else 1e-10).run(
                 start, self.max_iterations
             )
             start = solution.theta
             yield solution
+
+    def descend_stack(
+        self, problem: LinearObjective, penalties: Sequence[Sum], weights: Tensor
+    ) -> Iterator[Estimates] | None:
+        if problem.design.rows > 3 * _rows_in_doubt(problem):
+            return None
+        size = max(1, min(_STACK // weights.numel(), 8))
+        chunks = (penalties[start : start + size] for start in range(0, len(penalties), size))
+        return (pair for chunk in chunks for pair in _side_by_side(problem, chunk, weights))
+
+
+def _rows_in_doubt(problem: LinearObjective) -> int:
+    return 600 + 30 * problem.design.width
+
+
+def _side_by_side(
+    problem: LinearObjective, penalties: Sequence[Sum], weights: Tensor
+) -> Iterator[Estimates]:
+    """Every penalty with every weighting, as a leading axis of one search."""
+    search = _Search(problem.at(penalties[0]), _ROUGH)
+    shrinkages = [problem.at(penalty).shrinkage for penalty in penalties]
+    ridge = torch.cat([s.quadratic.T.expand(len(weights), -1) for s in shrinkages])
+    absolute = torch.cat([s.absolute.T.expand(len(weights), -1) for s in shrinkages])
+    # An interior needs a width, so an absent row keeps a trace of its weight.
+    weights = weights.clamp_min(1e-12 / weights.shape[1]).repeat(len(penalties), 1)
+    low, high = problem.loss.slopes(problem.y)  # type: ignore[misc]
+    residual = search.residual(search.origin)
+    barrier = search.barrier(residual, search.high - search.low)
+
+    def solve(models: slice) -> Estimates:
+        weight = weights[models]
+        sums = Piecewise(problem.design, problem.y, low * weight, high * weight, ridge[models])
+        sums = sums.with_lasso(search.lasso, absolute[models][:, search.lasso])
+        start = search.origin.T.expand(len(weight), -1)
+        found = interior_point(sums, start, barrier, search.spread, _ROUGH, search.floor, 60)
+        return found[0].unsqueeze(2), found[2]
+
+    size = max(1, _STACK // max(problem.design.rows, problem.design.width**2))
+    size *= 256 if weights.is_cuda else 1
+    blocks = [slice(start, start + size) for start in range(0, len(weights), size)]
+    parts = zip(*map_blocks(solve, blocks, weights), strict=True)
+    thetas, reached = (torch.cat(part).chunk(len(penalties)) for part in parts)
+    return zip(thetas, reached, strict=True)
 
 
 class _Search:
@@ -52,8 +100,9 @@ class _Search:
         self.problem, self.goal, self.shrinkage = problem, goal, problem.shrinkage
         slopes = problem.loss.slopes(problem.y)
         assert slopes is not None
-        low, high = (slope * problem.weight for slope in slopes)
-        self.whole = Piecewise(problem.design, problem.y, low, high, self.shrinkage.quadratic)
+        self.low, self.high = low, high = [slope * problem.weight for slope in slopes]
+        ridge = self.shrinkage.quadratic.T
+        self.whole = Piecewise(problem.design, problem.y, low[None], high[None], ridge)
         self.present = high > low
         self._some_rows = self.present.nonzero()[:: 1 + len(low) // 2000, 0]
         y, weight = problem.y[self._some_rows], problem.weight[self._some_rows]
@@ -66,17 +115,17 @@ class _Search:
         self.lasso = self.shrinkage.sparse.nonzero()[:, 0]
 
     def run(self, start: Tensor | None, max_iterations: int) -> Solution:
-        rows, count = int(self.present.sum()), 600 + 30 * self.problem.design.width
+        rows, count = int(self.present.sum()), _rows_in_doubt(self.problem)
         theta, iterations = self.origin, 0
         doubtful = self.present
         if 3 * count < rows:
             theta = self._smoothed(start, count)
             doubtful = torch.zeros_like(self.present)
-        residual = self.whole.residual(theta)
+        residual = self.residual(theta)
         while True:
             if not doubtful.equal(self.present):
                 doubtful = self.present & (doubtful | self._nearest(residual, count))
-            side = torch.where(residual > 0, self.whole.high, self.whole.low)
+            side = torch.where(residual > 0, self.high, self.low)
             budget = min(200, max_iterations - iterations)
             found, dual, pulls, steps = self._solve(doubtful, side, theta, residual, budget)
             solution, new_residual = self._certified(found, dual, pulls)
@@ -90,6 +139,14 @@ class _Search:
             else:
                 count *= 3
                 doubtful = doubtful if 2 * count < rows else self.present
+
+    def residual(self, theta: Tensor) -> Tensor:
+        """Each row's distance above the kink (n,), for parameters (p, 1)."""
+        return self.problem.y - self.problem.design.scores(theta)[:, 0]
+
+    def barrier(self, residual: Tensor, width: Tensor) -> float:
+        """Where on the central path a search over these rows begins."""
+        return max(float((residual.abs() * width).mean()), 1e-3 * self.floor / len(self.low))
 
     @cached_property
     def _some_design(self) -> Tensor:
@@ -141,24 +198,22 @@ class _Search:
         """Parameters, the duals of all rows and of the lasso's terms, and the number of steps."""
         whole, rows = self.whole, doubtful.nonzero()[:, 0]
         design = whole.design if len(rows) == len(doubtful) else Design(whole.design.dense(rows))
-        part = Piecewise(design, whole.y[rows], whole.low[rows], whole.high[rows], whole.ridge)
-        barrier = float((residual[rows].abs() * (part.high - part.low)).mean())
-        barrier = max(barrier, 1e-3 * self.floor / len(doubtful))
-        strength = self.shrinkage.absolute[self.lasso, 0]
-        picks = F.one_hot(self.lasso, design.width).to(strength) if len(strength) else theta.T[:0]
-        part = part.with_rows(picks, torch.zeros_like(strength), -strength, strength)
+        part = Piecewise(
+            design, whole.y[rows], whole.low[:, rows], whole.high[:, rows], whole.ridge
+        )
+        barrier = self.barrier(residual[rows], part.high - part.low)
+        part = part.with_lasso(self.lasso, self.shrinkage.absolute[self.lasso].T)
         settled = side.masked_fill(doubtful, 0.0)
         merged = bool(settled.any())
         if merged:
-            total, one = whole.design.correlate(settled.unsqueeze(1)).T, side.new_ones(1)
+            total, one = whole.correlate(settled[None]), side.new_ones(1, 1)
             part = part.with_rows(total, (settled @ whole.y).view(1), 0 * one, one)
-        theta, dual, steps = interior_point(
-            part, theta, barrier, self.spread, self.goal, self.floor, budget
+        found, [dual], _, steps = interior_point(
+            part, theta.T, barrier, self.spread, self.goal, self.floor, budget
         )
-        everywhere = (settled * dual[-1] if merged else settled).index_copy(
-            0, rows, dual[: len(rows)]
-        )
-        return theta, everywhere, dual[len(rows) : len(rows) + len(strength)], steps
+        own, pulls = dual[: len(rows)], dual[len(rows) : len(rows) + len(self.lasso)]
+        everywhere = (settled * dual[-1] if merged else settled).index_copy(0, rows, own)
+        return found.T, everywhere, pulls, steps
 
     def _certified(self, theta: Tensor, dual: Tensor, pulls: Tensor) -> tuple[Solution, Tensor]:
         """The solution with its gap on the whole problem, and its residuals."""
@@ -168,16 +223,15 @@ class _Search:
         # A weight whose dual is further from its bound than the weight is from 0 belongs at 0.
         idle = self.lasso[1 - pulls.abs() / strength > theta[self.lasso, 0].abs() / self.spread]
         for candidate in [theta.index_fill(0, idle, 0.0), theta][: 1 + bool(len(idle))]:
-            residual, weights = whole.residual(candidate), candidate[self.lasso, 0]
-            terms = whole.terms(residual)
+            residual, weights = self.residual(candidate), candidate[self.lasso, 0]
+            terms = whole.terms(residual)[0]
             value = float(terms.sum()) + self.shrinkage.value(candidate)
             gap = float(
                 (terms - dual * residual).sum() + strength @ weights.abs() + pulls @ weights
             )
-            imbalance = balance - 2 * whole.ridge * candidate
-            gap += imbalance_cost(
-                imbalance, whole.ridge, (candidate - self.origin).abs() + self.spread
-            )
+            imbalance = balance.T - 2 * whole.ridge * candidate.T
+            reach = (candidate - self.origin).abs().T + self.spread
+            gap += float(imbalance_cost(imbalance, whole.ridge, reach))
             gap = max(0.0, min(gap, value))
             rounding = 1e-14 * abs(self.center)
             if converged := gap <= 1000 * self.goal * max(value, self.floor) + rounding:

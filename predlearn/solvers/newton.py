@@ -1,5 +1,6 @@
 """Newton's method for smooth losses with quadratic penalties."""
 
+import math
 from collections import deque
 from collections.abc import Iterator, Sequence
 
@@ -10,12 +11,15 @@ from predlearn.linalg.moments import largest
 from predlearn.losses import Loss
 from predlearn.objective import LinearObjective, Point
 from predlearn.penalties import Form, Sum
-from predlearn.solvers.curvature import MAX_ORDER, Curvature, Inverse, draw_rows
-from predlearn.solvers.exact import ExactSolver, Solution, status_of
+from predlearn.solvers.curvature import MAX_ORDER, Curvature, draw_rows
+from predlearn.solvers.exact import Estimates, ExactSolver, Solution, status_of
 from predlearn.solvers.line_search import backtrack
+from predlearn.solvers.newton_stack import descend_together, quasi_newton
 
-#: A step, what it did to the gradient, and the product of the two.
-_Pair = tuple[Tensor, Tensor, float]
+#: The predicted gain, relative to the objective, at which a rough solution stops.
+_ROUGH = 1e-6
+#: What a step with a new, sampled Hessian typically leaves of the decrement.
+_FRESH_RATE = 0.02
 
 
 class Newton(ExactSolver):
@@ -37,7 +41,15 @@ class Newton(ExactSolver):
         self, problem: LinearObjective, penalties: Sequence[Sum], start: Tensor | None, rough: bool
     ) -> Iterator[Solution]:
         large = problem.design.rows * problem.design.width * problem.loss.outputs > 1e6
-        return self.run(problem, penalties, start, 1e-6 if rough else 1e-11 if large else 1e-13)
+        return self.run(problem, penalties, start, _ROUGH if rough else 1e-11 if large else 1e-13)
+
+    def descend_stack(
+        self, problem: LinearObjective, penalties: Sequence[Sum], weights: Tensor
+    ) -> Iterator[Estimates] | None:
+        if problem.design.width * problem.loss.outputs > MAX_ORDER or not problem.loss.smooth:
+            return None
+        [first] = self.descend(problem, penalties[:1], None, rough=True)
+        return descend_together(problem, penalties, weights, first.theta, _ROUGH)
 
     def run(
         self,
@@ -74,11 +86,11 @@ class Newton(ExactSolver):
         first_value, slope_size = abs(value), problem.slope_size(point)
         slope_size = max(slope_size, 1.0) if loss.unbounded_margin else slope_size
         flat = slope_size * (10 * tolerance**0.5 if loss.smooth else 0.1 * tolerance**0.5)
-        history: deque[_Pair] = deque(maxlen=20)
+        history: deque[tuple[Tensor, Tensor, Tensor]] = deque(maxlen=20)
         inverse = curvature.inverse(point, ridge, curvature.cheap)
         age, before, iteration, stalls, converged = 0, torch.inf, 0, 0, False
         while iteration < self.max_iterations and gradient.isfinite().all():
-            step = -_quasi_newton(inverse, history, gradient)
+            step = -quasi_newton(inverse, history, gradient)
             decrement = -float((gradient * step).sum())
             scale = max(abs(value), first_value * (1e-8 if loss.convex else 1.0))
             scale = max(scale, 0.1) if loss.unbounded_margin else scale
@@ -90,10 +102,7 @@ class Newton(ExactSolver):
             new_gradient = problem.residual(moved)
             if converged and largest(new_gradient) > largest(gradient):
                 break
-            shift, change = (
-                (moved.theta - point.theta).flatten(),
-                (new_gradient - gradient).flatten(),
-            )
+            shift, change = moved.theta - point.theta, new_gradient - gradient
             point, gradient, gain = moved, new_gradient, value - problem.value(moved)
             value, iteration, age = value - gain, iteration + 1, age + 1
             stalls = stalls + 1 if gain <= 1e-15 * scale else 0
@@ -101,7 +110,8 @@ class Newton(ExactSolver):
                 converged = converged or (decrement <= 1e-9 * scale and largest(gradient) <= flat)
                 break
             curvature.after_step(length)
-            slow = length < 1 or decrement > 0.04 * before or decrement > 0.2 * scale
+            saved = _steps_saved(decrement / before, tolerance * scale, decrement)
+            slow = length < 1 or saved > curvature.cost() or decrement > 0.2 * scale
             due = slow and age >= curvature.cost() and decrement > 100 * tolerance * scale
             if length == 0 or curvature.cheap or due or stalls:
                 stuck = decrement > 0.3 * before and decrement < 1e-3 * scale
@@ -111,21 +121,16 @@ class Newton(ExactSolver):
                 if length == 0 or (loss.convex and curvature.order <= MAX_ORDER):
                     history.clear()
             keeps_history = age > 0 or not loss.convex or curvature.order > MAX_ORDER
-            if keeps_history and (bend := float(shift @ change)) > 1e-8 * length * decrement > 0:
-                history.append((shift, change, bend))
+            if keeps_history and (bend := (shift * change).sum()) > 1e-8 * length * decrement > 0:
+                history.append((shift, change, 1 / bend))
             before = decrement
         value = problem.value(point)
         status = status_of(converged, loss, value)
         return point, Solution(point.theta, value, largest(gradient), status, iteration)
 
 
-def _quasi_newton(inverse: Inverse, history: Sequence[_Pair], gradient: Tensor) -> Tensor:
-    """``inverse(gradient)``, corrected by the steps taken and what they did to it (BFGS)."""
-    right, amounts = gradient.flatten(), []
-    for shift, change, bend in reversed(history):
-        amounts.append(float(shift @ right) / bend)
-        right = right.sub(change, alpha=amounts[-1])
-    result = inverse(right.view_as(gradient)).flatten()
-    for shift, change, bend in history:
-        result = result.add(shift, alpha=amounts.pop() - float(change @ result) / bend)
-    return result.view_as(gradient)
+def _steps_saved(rate: float, goal: float, decrement: float) -> float:
+    """About how many steps a new Hessian saves, where each now cuts the decrement by ``rate``."""
+    if not 0 < goal < decrement or not rate > _FRESH_RATE:
+        return 0.0
+    return math.log(goal / decrement) * (1 / math.log(min(rate, 0.99)) - 1 / math.log(_FRESH_RATE))

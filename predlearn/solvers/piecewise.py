@@ -1,9 +1,11 @@
 """Sums of two-sloped terms plus a ridge, and a primal-dual interior point method for them."""
 
+import itertools
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.linalg import vecdot
 
 from predlearn.linalg.design import Design
 from predlearn.linalg.factors import Cholesky
@@ -13,7 +15,8 @@ from predlearn.linalg.factors import Cholesky
 class Piecewise:
     """``sum(max(low * r, high * r)) + ridge @ theta ** 2``, with ``r = y - design @ theta``.
 
-    Its dual has one variable for each row, between that row's ``low`` and ``high``.
+    These are k such sums on one design: ``low`` and ``high`` are (k, n), and ``ridge`` and
+    ``theta`` (k, p). The dual has one variable for each row, between its ``low`` and ``high``.
     """
 
     design: Design
@@ -22,87 +25,101 @@ class Piecewise:
     high: Tensor
     ridge: Tensor
 
-    def residual(self, theta: Tensor) -> Tensor:
-        """``r`` (n,), for parameters (p, 1)."""
-        return self.y - self.design.scores(theta)[:, 0]
+    def scores(self, theta: Tensor) -> Tensor:
+        """``design @ theta`` (k, n)."""
+        return self.design.scores(theta.T).T
+
+    def correlate(self, values: Tensor) -> Tensor:
+        """``design.T @ values`` (k, p)."""
+        return self.design.correlate(values.T).T
 
     def terms(self, residual: Tensor) -> Tensor:
         """Each row's share of the objective."""
         return torch.maximum(self.low * residual, self.high * residual)
 
     def with_rows(self, matrix: Tensor, y: Tensor, low: Tensor, high: Tensor) -> "Piecewise":
-        """The sum with further terms."""
+        """The sums with further terms."""
         if len(y) == 0:
             return self
         design = Design(torch.cat([self.design.dense(), matrix]))
         pairs = ((self.y, y), (self.low, low), (self.high, high))
-        y, low, high = (torch.cat(pair) for pair in pairs)
+        y, low, high = (torch.cat(pair, dim=-1) for pair in pairs)
         return Piecewise(design, y, low, high, self.ridge)
 
+    def with_lasso(self, columns: Tensor, strength: Tensor) -> "Piecewise":
+        """The sums plus ``strength * abs(theta)`` (k, m) for these ``columns`` (m,)."""
+        picks = strength.new_zeros(len(columns), self.design.width)
+        picks.scatter_(1, columns.unsqueeze(1), 1.0)
+        return self.with_rows(picks, torch.zeros_like(strength[0]), -strength, strength)
 
-def imbalance_cost(imbalance: Tensor, ridge: Tensor, reach: Tensor) -> float:
-    """What the objective could still gain because the dual equations are off by ``imbalance``.
+
+def imbalance_cost(imbalance: Tensor, ridge: Tensor, reach: Tensor) -> Tensor:
+    """What each objective could still gain because the dual equations are off by ``imbalance``.
 
     A ridge bounds that gain. Elsewhere the imbalance is rounding error, and is charged for a
     move of ``reach``.
     """
     bounded = imbalance.square() / (4 * ridge).clamp_min(1e-300)
-    return float(torch.minimum(bounded, imbalance.abs() * reach).sum())
+    return torch.minimum(bounded, imbalance.abs() * reach).sum(-1)
 
 
 def interior_point(
     problem: Piecewise, theta: Tensor, barrier: float, spread: float, goal: float, floor: float,
     max_iterations: int,
-) -> tuple[Tensor, Tensor, int]:  # fmt: skip
-    """Parameters, dual variables and the number of steps, by Mehrotra's predictor and corrector.
+) -> tuple[Tensor, Tensor, Tensor, int]:  # fmt: skip
+    """Parameters, duals, whether each sum reached the goal, and the number of steps.
 
-    It starts on the central path at ``barrier``, and ends when the duality gap is ``goal`` times
-    the objective or ``floor``, whichever is larger. ``spread`` is the size of typical scores.
+    Mehrotra's predictor and corrector start on the central path at ``barrier``, and end when the
+    duality gap is ``goal`` times the objective or ``floor``, whichever is larger. ``spread`` is
+    the size of typical scores.
     """
-    design, ridge, width = problem.design, problem.ridge, problem.high - problem.low
-    residual = problem.residual(theta)
+    ridge, width = problem.ridge, problem.high - problem.low
+    residual = problem.y - problem.scores(theta)
     # slack holds the distances to high and to low, and excess the parts of r above and below 0.
     tilt = residual * width / barrier
     near = 2 / (2 + tilt.abs() + torch.hypot(tilt, torch.full_like(tilt, 2.0)))
     slack = torch.stack([near.where(tilt > 0, 1 - near), near.where(tilt <= 0, 1 - near)]) * width
-    excess, side = barrier / slack, slack.new_tensor([[-1.0], [1.0]])
-    best, linear, iteration, stalls = (torch.inf, theta, width), not ridge.any(), 0, 0
-    while True:
+    excess, side = barrier / slack, slack.new_tensor([-1.0, 1.0]).view(2, 1, 1)
+    best_gap, best_theta, best_dual = torch.full_like(theta[:, 0], torch.inf), theta, width
+    stalls, linear, twice = torch.zeros_like(best_gap), not ridge.any(), 2 * ridge
+    for iteration in itertools.count():
         dual = torch.where(slack[0] < slack[1], problem.high - slack[0], problem.low + slack[1])
-        imbalance = design.correlate(dual.unsqueeze(1)) - 2 * ridge * theta
-        risk = float(problem.terms(residual).sum())
-        value = risk + float((ridge * theta.square()).sum())
-        gap = risk - float(dual @ residual) + imbalance_cost(imbalance, ridge, theta.abs() + spread)
-        gap = min(gap, value)
-        stalls = 0 if gap < 0.9 * best[0] or gap > 1e-6 * max(value, floor) else stalls + 1
-        if gap < best[0]:
-            best = gap, theta, dual
-        if not gap > goal * max(value, floor) or stalls > 3 or iteration == max_iterations:
-            return best[1], best[2], iteration
+        imbalance = torch.addcmul(problem.correlate(dual), twice, theta, value=-1)
+        risk = problem.terms(residual).sum(1)
+        value = risk + vecdot(ridge, theta.square())
+        gap = risk - vecdot(dual, residual) + imbalance_cost(imbalance, ridge, theta.abs() + spread)
+        gap, scale = gap.minimum(value), value.clamp_min(floor)
+        stalls = (stalls + 1) * ~((gap < 0.9 * best_gap) | (gap > 1e-6 * scale))
+        better = (gap < best_gap).unsqueeze(1)
+        best_theta, best_dual = theta.where(better, best_theta), dual.where(better, best_dual)
+        best_gap = best_gap.fmin(gap)
+        reached = best_gap <= goal * scale
+        moving = ~reached & (stalls <= 3)
+        if iteration == max_iterations or not moving.any():
+            break
         ratio = excess / slack
-        stiffness = 1 / ratio.sum(0)
-        factor = Cholesky.nearest(design.gram(stiffness) + 2 * ridge[:, 0].diag())
-        gap = float((slack * excess).sum())
+        stiffness = 1 / (ratio[0] + ratio[1])
+        factor = Cholesky.nearest(problem.design.grams(stiffness) + twice.diag_embed())
+        gap = vecdot(slack, excess).sum(0)
         aim = torch.zeros_like(slack)
         for predicting in (True, False):
             pull = stiffness * (residual - aim[0] + aim[1])
-            step = factor.solve(imbalance + design.correlate(pull.unsqueeze(1)))
-            shift = design.scores(step)[:, 0]
+            step = factor.solve((imbalance + problem.correlate(pull)).unsqueeze(2))[..., 0]
+            shift = problem.scores(step)
             slack_step = side * torch.addcmul(pull, stiffness, shift, value=-1)
             excess_step = torch.addcmul(aim - excess, ratio, slack_step, value=-1)
-            lengths = [_room(slack, slack_step), _room(excess, excess_step)]
-            lengths = lengths if linear else [min(lengths)] * 2
+            first, second = _room(slack, slack_step), _room(excess, excess_step)
+            first, second = (first, second) if linear else [first.minimum(second)] * 2
             if predicting:
-                ahead = slack.add(slack_step, alpha=lengths[0])
-                left = float((ahead * excess.add(excess_step, alpha=lengths[1])).sum())
-                target = (left / gap) ** 3 * gap / slack.numel()
-                aim = (target - slack_step * excess_step) / slack
-        slack = slack.add_(slack_step, alpha=lengths[0])
-        excess = excess.add_(excess_step, alpha=lengths[1])
-        theta, residual = theta + lengths[1] * step, residual.sub(shift, alpha=lengths[1])
-        iteration += 1
+                left = vecdot(slack.addcmul(first, slack_step), excess.addcmul(second, excess_step))
+                target = (left.sum(0) / gap) ** 3 * gap / (2 * slack.shape[2])
+                aim = torch.addcmul(target.unsqueeze(1), slack_step, excess_step, value=-1) / slack
+        first, second = (length * moving.unsqueeze(1) for length in (first, second))
+        slack, excess = slack.addcmul_(first, slack_step), excess.addcmul_(second, excess_step)
+        theta, residual = theta.addcmul(second, step), residual.addcmul(second, shift, value=-1)
+    return best_theta, best_dual, reached, iteration
 
 
-def _room(values: Tensor, step: Tensor) -> float:
-    """The step length, up to 1, that stays just short of making any value 0."""
-    return 0.995 / max(0.995, -float((step / values).min()))
+def _room(values: Tensor, step: Tensor) -> Tensor:
+    """The step lengths (k, 1), up to 1, that stay just short of making any value 0."""
+    return -0.995 / (step / values).amin(2, keepdim=True).amin(0).clamp_max_(-0.995)

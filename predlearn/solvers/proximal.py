@@ -82,7 +82,7 @@ def _on_gram_matrix(
     for penalty in penalties:
         form = penalty.form()
         assert form is not None
-        if lasso is None or not np.array_equal(form.quadratic, ridge):
+        if lasso is None or not _same(form.quadratic, ridge):
             ridge, theta = form.quadratic, start if lasso is None else lasso.theta
             quadratic = problem.at(penalty).shrinkage.quadratic[:, 0].cpu().numpy()
             lasso = ActiveSet(hessian + np.diag(2 * quadratic) if quadratic.any() else hessian)
@@ -95,6 +95,12 @@ def _on_gram_matrix(
         status = status_of(violation <= 100 * allowed, problem.loss, value)
         solved = torch.from_numpy(lasso.theta[:, None].copy()).to(origin.theta.device)
         yield Solution(solved, value, violation, status, 1)
+
+
+def _same(first: Tensor | float, second: Tensor | float | None) -> bool:
+    if isinstance(first, Tensor) and isinstance(second, Tensor):
+        return first.equal(second)
+    return first == second
 
 
 class _Model:

@@ -15,6 +15,7 @@ from predlearn.objective import Objective
 from predlearn.penalties import Sum
 from predlearn.solvers import Solver
 from predlearn.solvers.exact import ExactSolver, problem_on
+from predlearn.tuning.folds import validate
 from predlearn.tuning.grids import candidates
 
 
@@ -55,22 +56,24 @@ def cross_validate(objective: Objective, solver: Solver, device: str) -> tuple[S
         raise InputError(
             "No fold has training rows before its test rows, as groups overlap in time."
         )
-    risks = solver.validate(objective, options, folds, device)
-    tried = int((~risks.isnan().all(0)).sum())
-    options, risks = options[:tried], risks[:, :tried].nan_to_num(torch.inf, torch.inf)
+    if isinstance(solver, ExactSolver):
+        with single_threaded():
+            risks, thetas = validate(solver, problem_on(objective, device), options, folds)
+    else:
+        risks, thetas = solver.validate(objective, options, folds, device), None
+    options, risks = options[: risks.shape[1]], risks.nan_to_num(torch.inf, torch.inf)
     shares = torch.stack([objective.weight[test].sum() for _, test in folds])
     mean = shares @ risks / shares.sum()
     if not mean.isfinite().any():
         raise DivergenceError("The held-out risk is not finite at any strength.")
     path = Path(_varied(objective.penalty, options))
-    if isinstance(solver, ExactSolver) and _has_coefficients(objective):
-        with single_threaded():
-            rough = _along(objective, solver, options, device, rough=True)
-        path = replace(path, coef=rough.coef, intercept=rough.intercept)
+    if thetas is not None:
+        path = _with_coefficients(path, objective, thetas, device)
     error = (risks - mean).square().mean(0).sqrt() / max(1, len(folds) - 1) ** 0.5
     best = int(mean.argmin())
+    objective.near = None if thetas is None else thetas[best]
     curve = {"validation": mean.numpy(), "validation_error": error.numpy()}
-    return options[best], replace(path, best=best, **curve)  # type: ignore[arg-type]
+    return options[best], replace(path, best=best, **curve)
 
 
 def trace(objective: Objective, solver: Solver, device: str) -> Path:
@@ -79,31 +82,24 @@ def trace(objective: Objective, solver: Solver, device: str) -> Path:
         raise InputError(f"A path needs an exact solver, and this problem goes to {solver.name}.")
     if not objective.penalty.is_tuned():
         raise InputError("A path needs a strength of 'cv' to vary, as in penalty={'lasso': 'cv'}.")
-    return _along(objective, solver, candidates(objective, solver, device), device, rough=False)
-
-
-def _along(
-    objective: Objective, solver: ExactSolver, options: Sequence[Sum], device: str, rough: bool
-) -> Path:
-    hypothesis = objective.hypothesis
-    assert isinstance(hypothesis, FeatureMap)
-    problem = problem_on(objective, device)
-    solutions = list(solver.path(problem, options, rough))
+    options = candidates(objective, solver, device)
+    solutions = list(solver.path(problem_on(objective, device), options))
     path = Path(
         _varied(objective.penalty, options),
         objective=np.array([solution.objective for solution in solutions]),
         certificate=np.array([solution.certificate for solution in solutions]),
         status=[solution.status for solution in solutions],
     )
-    if not _has_coefficients(objective):
+    return _with_coefficients(path, objective, torch.stack([s.theta for s in solutions]), device)
+
+
+def _with_coefficients(path: Path, objective: Objective, thetas: Tensor, device: str) -> Path:
+    hypothesis = objective.hypothesis
+    if not isinstance(hypothesis, FeatureMap) or hypothesis.smoother:
         return path
-    thetas: Tensor = problem.coordinates.lift(torch.cat([s.theta for s in solutions], dim=1)).cpu()
-    table = hypothesis.coefficients(thetas).T.unflatten(0, (len(options), -1)).squeeze(1).numpy()
+    own = problem_on(objective, device).coordinates.lift(thetas.transpose(0, 1).flatten(1)).cpu()
+    table = hypothesis.coefficients(own).T.unflatten(0, (len(thetas), -1)).squeeze(1).numpy()
     return replace(path, coef=table[..., 1:], intercept=table[..., 0])
-
-
-def _has_coefficients(objective: Objective) -> bool:
-    return isinstance(objective.hypothesis, FeatureMap) and not objective.hypothesis.smoother
 
 
 def _varied(penalty: Sum, options: Sequence[Sum]) -> dict[str, np.ndarray]:
