@@ -1,5 +1,7 @@
 """Metrics and tests of significance, against scikit-learn, SciPy and worked values."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -116,6 +118,19 @@ def test_one_model_solved_two_ways_is_not_told_from_itself():
     assert study.test("a", "b").p == 1
     assert "these data cannot tell them apart" in study.verdict
     assert "beats baseline" in study.verdict
+
+
+def test_models_that_differ_are_not_called_alike_for_sharing_a_tie_with_the_best():
+    study = pr.compare({name: pr.OLS() for name in "abc"}, *linear_rows())
+    scores = {"a": [0.1, 0.9, 0.1, 0.9, 0.4], "b": [0.5] * 5, "c": [0.6, 0.61, 0.6, 0.61, 0.6]}
+    records = [
+        replace(record, scores={**record.scores, "rmse": scores[model][split]})
+        for (model, split), record in study.records.items()
+        if model in scores
+    ]
+    study = pr.Study(study.plan, [*study.records_of("baseline"), *records])
+    assert study.test("b", "c").p_holm < 0.05
+    assert "these data cannot tell a from the others" in study.verdict
 
 
 def test_the_same_count_of_errors_on_every_fold_is_no_certainty():

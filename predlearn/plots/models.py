@@ -12,7 +12,7 @@ from predlearn.data.encoding import column_named
 from predlearn.data.inputs import as_column, as_table
 from predlearn.data.labels import class_indices
 from predlearn.errors import InputError, check_number
-from predlearn.plots.style import BLUE, ORANGE, axes, colour, label, legend
+from predlearn.plots.style import BLUE, ORANGE, axes, colour, label, legend, log_if_wide
 
 
 def training_curve(source: Any, model: str | None = None, *, ax: Axes | None = None) -> Axes:
@@ -30,9 +30,7 @@ def training_curve(source: Any, model: str | None = None, *, ax: Axes | None = N
             if len(history.get(name, [])) == len(history["step"]):
                 style = {"color": shade, "alpha": 0.6, "linewidth": 1}
                 [lines[name]] = ax.plot(history["step"], history[name], **style)  # type: ignore[arg-type]
-    low, high = ax.dataLim.intervaly
-    if low > 0 and high > 20 * low:
-        ax.set_yscale("log")
+    log_if_wide(ax)
     legend(ax, list(lines.values()), list(lines))
     ax.set(xlabel="step", ylabel="risk")
     return ax

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import NullFormatter
 
 from predlearn.errors import InputError
-from predlearn.plots.style import BLUE, GREY, ORANGE, axes, label, legend, name_rows
+from predlearn.plots.style import BLUE, GREY, ORANGE, axes, label, legend, log_if_wide, name_rows
 
 if TYPE_CHECKING:
     from predlearn.studies.study import Study
@@ -64,10 +64,14 @@ def tuning_curve(study: "Study", model: str, *, curve: int = 0, ax: Axes | None 
     if first["x"]:
         ax.set(xscale="log", xlabel=f"strength of {label(first['x'])}", ylabel="held-out risk")
         ax.xaxis.set_minor_formatter(NullFormatter())
+        log_if_wide(ax)
     else:
-        name_rows(ax, first["values"])
-        step = -(-len(first["values"]) // 12)
-        ax.set_yticks(range(0, len(first["values"]), step))
-        ax.set_yticklabels([label(value, 24) for value in first["values"][::step]])
-        ax.set_xlabel(f"inner {first['y']}")
+        names = [", ".join(choices.values()) for choices in first["values"]]
+        arguments = dict.fromkeys(key for choices in first["values"] for key in choices)
+        name_rows(ax, names)
+        step = -(-len(names) // 12)
+        shown = [label(name, 32) for name in names[::step]]
+        size = "x-small" if max(map(len, shown)) > 16 else "medium"
+        ax.set_yticks(range(0, len(names), step), shown, fontsize=size)
+        ax.set(xlabel=f"inner {first['y']}", ylabel=label(", ".join(arguments)))
     return ax

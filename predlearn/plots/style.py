@@ -36,6 +36,13 @@ def label(name: Any, width: int = 36) -> str:
     return text.replace("$", r"\$")
 
 
+def log_if_wide(ax: Axes) -> None:
+    """Keep a few large values from flattening the small ones, which are those that matter."""
+    low, high = ax.dataLim.intervaly
+    if low > 0 and high > 20 * low:
+        ax.set_yscale("log")
+
+
 def name_rows(ax: Axes, names: Sequence[Any]) -> None:
     """Label the rows 0, 1, ... from the top."""
     ax.set_yticks(range(len(names)), [label(name) for name in names])

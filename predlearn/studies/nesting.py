@@ -10,7 +10,6 @@ from sklearn.base import clone
 from predlearn import losses
 from predlearn.errors import InputError
 from predlearn.estimator import OLS
-from predlearn.studies import grids
 from predlearn.studies.contenders import Contender, variants
 from predlearn.studies.estimators import fit_all, predict
 from predlearn.studies.metrics import Metric
@@ -68,8 +67,8 @@ def choose(
         record.notes.append(f"A tuning candidate failed and was passed over: {failure}")
     best = int(np.nanargmin(metric.sign * scores))
     record.chosen = dict(contender.choices[best])
-    labels = [grids.caption(choices) for choices in contender.choices]
-    record.tuning.append({"x": "", "y": metric.name, "values": labels, "scores": scores.tolist()})
+    curve = {"x": "", "y": metric.name, "values": contender.choices, "scores": scores.tolist()}
+    record.tuning.append(curve)
     # A fit that fell short is made again, so that its warning is heard.
     return models[best], fitted and models[best].result_.status == "optimal"
 

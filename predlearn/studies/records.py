@@ -55,6 +55,7 @@ class Record:
     result: dict[str, Any] = field(default_factory=dict)
     chosen: dict[str, str] = field(default_factory=dict)
     #: Curves of held-out scores, as ``{"x": name, "y": name, "values": [...], "scores": [...]}``.
+    #: Without an ``x``, each value is one candidate's choices.
     tuning: list[dict[str, Any]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     output: Output | None = field(default=None, repr=False)

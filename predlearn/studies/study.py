@@ -54,7 +54,8 @@ class Study:
             if (model, split) in found or split != ALL_ROWS:
                 unfinished = Record(model, split, error="The run is unfinished.")
                 self.records[model, split] = found.get((model, split), unfinished)
-        self._estimates: dict[str, dict[tuple[str, str], Estimate]] = {}
+        #: By metric and pair of models: the estimate, and its p-value after Holm's correction.
+        self._estimates: dict[str, dict[tuple[str, str], tuple[Estimate, float]]] = {}
 
     def records_of(self, model: str) -> list[Record]:
         """The model's record on each split."""
@@ -152,15 +153,15 @@ class Study:
         if first == second:
             raise InputError(f"A test needs two models, not {first!r} twice.")
         if name not in self._estimates:
-            pairs = itertools.combinations(self.plan.models, 2)
-            self._estimates[name] = {p: self._estimate(*p, self.metrics[name]) for p in pairs}
+            pairs = list(itertools.combinations(self.plan.models, 2))
+            found = [self._estimate(*pair, self.metrics[name]) for pair in pairs]
+            adjusted = significance.holm([estimate.p() for estimate in found]).tolist()
+            self._estimates[name] = dict(zip(pairs, zip(found, adjusted, strict=True), strict=True))
         estimates = self._estimates[name]
         pair, sign = ((first, second), 1) if (first, second) in estimates else ((second, first), -1)
-        own = estimates[pair]
+        own, p_holm = estimates[pair]
         own = Estimate(sign * own.difference + 0.0, own.se, own.df)
-        adjusted = significance.holm([estimate.p() for estimate in estimates.values()])
         interval = own.interval(check_number("level", level, below=1.0))
-        p_holm = float(adjusted[list(estimates).index(pair)])
         return Difference(first, second, name, own.difference, *interval, own.p(), p_holm)
 
     @cached_property

@@ -1,5 +1,6 @@
 """A study's conclusion and its method, in plain words."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -23,9 +24,13 @@ def sentence(study: "Study") -> str:
     beaten = [test.first for test in tests if test.p_holm < LEVEL]
     if tied:
         names = [best, *(test.first for test in tied)]
+        # Two of the others may differ, although neither can be told from the best.
+        pairs = itertools.combinations(names[1:], 2)
+        uneven = any(study.test(*pair).p_holm < LEVEL for pair in pairs)
         text = (
             f"There is no clear winner {'among' if len(tied) > 1 else 'between'} {_listed(names)}: "
-            f"these data cannot tell them apart ({_evidence(study, tied[0])})"
+            f"these data cannot tell {f'{best} from the others' if uneven else 'them apart'} "
+            f"({_evidence(study, tied[0])})"
         )
         text += f", though {best} beats {_listed(beaten)}" if beaten else ""
     else:
