@@ -34,11 +34,11 @@ def fits(out):
 
 
 def with_signal(out, jobs, name, chance):
-    before = len(fits(out))
+    awaited = len(fits(out)) + chance.randint(1, 7)
     process = start(out, jobs, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
-    while len(fits(out)) == before and process.poll() is None:
+    while len(fits(out)) < awaited and process.poll() is None:
         time.sleep(0.002)
-    time.sleep(chance.uniform(0, 0.3))
+    time.sleep(chance.uniform(0, 0.1))
     if process.poll() is None:
         # Ctrl-C reaches the workers too; a kill reaches the parent alone.
         (os.killpg if name == "SIGINT" else os.kill)(process.pid, signal.Signals[name])

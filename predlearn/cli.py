@@ -56,7 +56,6 @@ def run(
     settings = load_config(config, overrides or [])
     out = out or _default_folder(config.stem, settings)
 
-    from predlearn.studies import export, verdict
     from predlearn.studies.comparison import compare
     from predlearn.studies.contenders import enlist
     from predlearn.studies.sources import study_arguments
@@ -70,8 +69,7 @@ def run(
         # Failed fits are listed below the table.
         warnings.filterwarnings("ignore", r"\d+ fit\(s\) failed", FitWarning)
         study = compare(models, **arguments, out=out, jobs=jobs, progress=True, config=settings)
-    print(export.plain(export.summary_cells(study, list(study.metrics)[: 2 if classify else 3])))
-    _conclude(study, verdict.method(study), out / "report.html")
+    _conclude(study, out / "report.html")
     if len(study.failures):
         _complain(f"{len(study.failures)} fit(s) failed; the same command tries them again.")
         raise typer.Exit(FAILED)
@@ -86,16 +84,12 @@ def report(
 ) -> None:
     """Print a study's table, and write its report.html again."""
     check_choice("format", form, ["text", "markdown", "latex"])
-
-    from predlearn.studies import export, verdict
-
     study = predlearn.load_study(folder)
     if form != "text":
         print(study.to_markdown() if form == "markdown" else study.to_latex(), end="")
         return
-    print(export.plain(export.summary_cells(study)))
     study.report(folder / "report.html")
-    _conclude(study, verdict.method(study), folder / "report.html")
+    _conclude(study, folder / "report.html")
 
 
 @app.command()
@@ -185,8 +179,11 @@ def _check_destination(out: Path, inputs: list[Path], force: bool) -> None:
         raise InputError(f"{out} exists and holds no predictions; --force would replace it.")
 
 
-def _conclude(study: Any, method: str, page: Path) -> None:
-    print(f"\n{printable(study.verdict)}\n\n{method}")
+def _conclude(study: "predlearn.Study", page: Path) -> None:
+    from predlearn.studies import export, verdict
+
+    print(export.plain(export.summary_cells(study)))
+    print(f"\n{printable(study.verdict)}\n\n{verdict.method(study)}")
     for warning in study.warnings:
         _complain(warning, "Warning")
     print(f"Report: {printable(str(page))}")

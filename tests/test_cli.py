@@ -182,8 +182,11 @@ def test_folders_of_images(command):
         for index in range(5):
             pixels = random.integers(least, least + 100, (8, 8, 3), dtype=np.uint8)
             Image.fromarray(pixels).save(Path(part, name, f"{index}.png"))
-    write_config(data={"path": "a"}, split={"test_path": "b"}, models={"m": LOGISTIC})
+    write_config(
+        data={"path": "a", "size": [4, 6]}, split={"test_path": "b"}, models={"m": LOGISTIC}
+    )
     assert "m beats baseline" in command("run", "s.yaml").out
+    assert pr.load("runs/s/models/m.safetensors").image_size_ == (4, 6)
     printed = pd.read_csv(io.StringIO(command("predict", "runs/s/models/m.safetensors", "b").out))
     assert [Path(file).parent.name for file in printed["file"]] == list(printed["prediction"])
 

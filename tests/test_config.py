@@ -70,6 +70,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for 
         (BASE, ["split.folds=1"], "at least 2"),
         (BASE, ["split.folds=3", "split.test_fraction=0.2"], "keep one"),
         (BASE, ["data={dataset: concret}"], "Did you mean 'concrete'"),
+        (BASE, ["data.size=32"], "folder of images"),
         (BASE, ["data.target=null"], "needs a target"),
         (BASE, ["models.a.loss={tune: []}"], "one or more"),
         (BASE, ["models.a.loss={tune: [{sweep: [l1]}]}"], "inside a tune"),

@@ -74,6 +74,13 @@ def test_names_stay_text_in_markdown_and_latex(study):
         assert name in study.to_latex()
 
 
+def test_exports_show_the_metrics_that_are_asked_for(study):
+    assert study.to_latex().splitlines()[2].startswith(r"model & error & log\_loss & error minus")
+    assert export.number(study.table["auroc"].iloc[0]) in study.to_markdown(["auroc"])
+    with pytest.raises(pr.InputError, match="Did you mean 'auroc'"):
+        study.to_latex(["auc"])
+
+
 def test_csv_files_are_inert_and_the_reopened_study_has_the_originals(study):
     written = pd.read_csv(study.folder.path / "predictions.csv")
     assert set(written["target"]) == {"<script>", "'=1+1", "$x_{$"}

@@ -18,7 +18,7 @@ Config = dict[str, Any]
 MAX_VALUES, MAX_DEPTH = 100_000, 30
 
 TOP_KEYS = ["data", "split", "seed", "metric", "models", "slurm"]
-DATA_KEYS = ["path", "dataset", "target", "weights", "features", "drop"]
+DATA_KEYS = ["path", "dataset", "target", "weights", "features", "drop", "size"]
 SPLIT_KEYS = ["folds", "repeats", "inner_folds", "test_fraction", "test_path", "groups", "time"]
 MODEL_KEYS = [
     *["hypothesis", "loss", "penalty", "solver", "standardize", "categorical", "missing"],
@@ -176,12 +176,16 @@ def _data(given: Config, folder: Path) -> Config:
         data.setdefault("target", datasets.TARGETS[name])
     else:
         data["path"] = _located("data.path", data["path"], folder)
-    if "target" not in data and not Path(data["path"]).is_dir():
+    images = "path" in data and Path(data["path"]).is_dir()
+    if "target" not in data and not images:
         raise InputError("data needs a target, the column to predict, unless path is a folder.")
     for key, value in data.items():
         if key in ("features", "drop"):
             names = value if isinstance(value, list) else [value]
             data[key] = [_text(f"Each of data.{key}", name) for name in names]
+        elif key == "size":
+            if not images:
+                raise InputError("data.size is for a folder of images, and the data is a table.")
         else:
             data[key] = _text(f"data.{key}", value)
     return data

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from predlearn.data.labels import spelling
+from predlearn.errors import check_keys
 from predlearn.terminal import printable
 
 if TYPE_CHECKING:
@@ -48,8 +49,14 @@ def p_value(p: float) -> str:
 
 
 def summary_cells(study: "Study", metrics: Sequence[str] | None = None) -> Cells:
-    """A header, then each model's mean scores and its difference from the best."""
-    metrics = list(metrics or study.metrics)
+    """A header, then each model's mean scores and its difference from the best.
+
+    By default there are as many ``metrics`` as fit in a terminal or across a page.
+    """
+    if metrics is None:
+        metrics = list(study.metrics)[: 3 if study.plan.classes is None else 2]
+    metrics = [metrics] if isinstance(metrics, str) else metrics
+    check_keys("metric", metrics, study.metrics)
     cells = [["model", *metrics, f"{study.metric} minus best", "95% interval", "Holm p"]]
     tests = {test.first: test for test in study.against_best}
     for model, means in study.table.iterrows():

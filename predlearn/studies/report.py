@@ -43,7 +43,7 @@ def _templates() -> jinja2.Environment:
 
 def render_summary(study: "Study") -> str:
     """The verdict, the table and the warnings, for a notebook."""
-    cells = export.summary_cells(study)
+    cells = export.summary_cells(study, list(study.metrics))
     return _templates().get_template("summary.html").render(study=study, cells=cells)
 
 
@@ -67,7 +67,7 @@ def render(study: "Study") -> str:
     return page.render(
         study=study,
         method=verdict.method(study),
-        cells=export.summary_cells(study),
+        cells=export.summary_cells(study, list(study.metrics)),
         overview=[_picture(*plot, (_WIDE, height)) for plot in overview],
         pairs=_pair_cells(study),
         models=[(name, sections.get(name, []), _fit_cells(study, name)) for name in names],

@@ -34,7 +34,7 @@ def _images(config: Config, folders: list[Path], classify: bool) -> list[tuple]:
             raise InputError(f"{folders[0]} is a folder of images, which has no column for {key}.")
     parts: list[tuple] = []
     for folder in folders:
-        X, y, _ = read_images(folder, size=parts[0][0].shape[2:] if parts else None)
+        X, y, _ = read_images(folder, size=parts[0][0].shape[2:] if parts else given.get("size"))
         if y is None:
             raise InputError(f"{folder} needs one subfolder of images for each class.")
         parts.append((X, y))

@@ -4,6 +4,7 @@ import itertools
 import math
 import os
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
@@ -196,13 +197,13 @@ class Study:
                     lines.append(f"{model}: {name} is undefined on {count} of {len(scored)} folds.")
         return lines
 
-    def to_markdown(self) -> str:
-        """The table, with each model's difference from the best, as Markdown."""
-        return export.markdown(export.summary_cells(self))
+    def to_markdown(self, metrics: Sequence[str] | None = None) -> str:
+        """The main ``metrics``, and each model's difference from the best, as Markdown."""
+        return export.markdown(export.summary_cells(self, metrics))
 
-    def to_latex(self) -> str:
+    def to_latex(self, metrics: Sequence[str] | None = None) -> str:
         """The same table as a LaTeX ``tabular``; it needs the booktabs package."""
-        return export.latex(export.summary_cells(self))
+        return export.latex(export.summary_cells(self, metrics))
 
     def report(self, path: str | os.PathLike[str]) -> None:
         """Write the report, as one self-contained HTML file."""
