@@ -23,8 +23,10 @@ from sklearn.metrics import log_loss, root_mean_squared_error
 def make_model(name, classify):
     if name == "realmlp_td":
         import pytabkit
+        import torch
 
-        shared = {"device": "cpu", "random_state": 0}
+        # By itself it would ignore OMP_NUM_THREADS.
+        shared = {"device": "cpu", "random_state": 0, "n_threads": torch.get_num_threads()}
         if not classify:
             return pytabkit.RealMLP_TD_Regressor(**shared)
         return pytabkit.RealMLP_TD_Classifier(

@@ -1,13 +1,14 @@
-"""Training on a GPU must agree with training on the CPU."""
+"""Training on a GPU must agree with training on the CPU. The unmarked tests need no GPU."""
+
+from contextlib import nullcontext
+from unittest import mock
 
 import numpy as np
 import pytest
 import torch
 
 import predlearn as pr
-from predlearn.training import graphs
-
-pytestmark = pytest.mark.cuda
+from predlearn.training import fitting, graphs
 
 X = np.random.default_rng(0).normal(size=(400, 4))
 Y = np.sin(X[:, 0]) + X[:, 1] * X[:, 2]
@@ -21,6 +22,7 @@ def predictions(hypothesis, loss, device, **solver):
     return model.predict(X) if loss == "squared" else model.decision_function(X)
 
 
+@pytest.mark.cuda
 @pytest.mark.parametrize("options", [{}, {"cuda_graphs": False}, {"stream": True}], ids=str)
 @pytest.mark.parametrize("loss", ["squared", "smooth_zero_one"])
 @pytest.mark.parametrize("hypothesis", ["linear", "resnet"])
@@ -29,6 +31,7 @@ def test_cuda_matches_the_cpu(hypothesis, loss, options):
     np.testing.assert_allclose(on_gpu, predictions(hypothesis, loss, "cpu"), atol=1e-3)
 
 
+@pytest.mark.cuda
 def test_steps_are_replayed_and_the_generator_is_restored(monkeypatch):
     replays, replay = [], torch.cuda.CUDAGraph.replay
     monkeypatch.setattr(graphs.torch.cuda.CUDAGraph, "replay", lambda g: replays.append(replay(g)))
@@ -38,6 +41,7 @@ def test_steps_are_replayed_and_the_generator_is_restored(monkeypatch):
     assert torch.equal(torch.cuda.get_rng_state(), before)
 
 
+@pytest.mark.cuda
 def test_mixed_precision_costs_no_accuracy():
     risks = [
         pr.ERM({"resnet": {"width": 256, "recipe": {"mixed_precision": mixed}}}, device="cuda")
@@ -48,6 +52,7 @@ def test_mixed_precision_costs_no_accuracy():
     assert risks[0] < 1.2 * risks[1]
 
 
+@pytest.mark.cuda
 def test_images_train_on_the_gpu():
     bright = np.arange(64) % 2
     images = np.random.default_rng(0).integers(0, 128, (64, 3, 16, 16), dtype=np.uint8)
@@ -56,3 +61,49 @@ def test_images_train_on_the_gpu():
         pr.ERM("conv_resnet", "logistic", device="cuda").fit(images, bright).score(images, bright)
         == 1
     )
+
+
+class Stepped(Exception):
+    pass
+
+
+STEPS = [("resnet", name, None) for name, m in pr.losses.FAMILY.members.items() if m.trainable]
+STEPS += [(h, "squared", p) for h in ("linear", "mlp") for p in ("ridge", "lasso", "group_lasso")]
+STEPS += [("spline", "absolute", "roughness"), ("perceptron", "hinge", None)]
+STEPS += [("conv_resnet", "logistic", "ridge")]
+
+
+@pytest.mark.parametrize(("hypothesis", "loss", "penalty"), STEPS)
+def test_a_step_never_waits_for_the_device(hypothesis, loss, penalty, monkeypatch):
+    """Like a graph's capture, the meta device refuses to show values or to mix with the CPU."""
+
+    def step_on_meta(module, *arguments):
+        meta, index = torch.device("meta"), module.rows.order(0)[0]
+        module.to(meta).rows.place(meta, False, 0, 1)
+        module._mixed, module._risks = False, torch.zeros_like(module.null)
+        for descended in [*module.easier, module.loss]:
+            module._objective(descended, module.rows.training_batch(index.to(meta))).backward()
+        assert all(p.grad.is_meta for p in module.hypothesis.parameters())
+        raise Stepped
+
+    monkeypatch.setattr(fitting, "run", step_on_meta)
+    monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())
+    rows = X.reshape(-1, 1, 2, 2) if hypothesis == "conv_resnet" else np.c_[X, np.arange(400) % 20]
+    levels = [4] if hypothesis == "resnet" else None
+    model = pr.ERM(hypothesis, loss, penalty and {penalty: 0.1}, solver="lightning")
+    model.set_params(categorical=levels)
+    for classes in (2, 3):
+        with pytest.raises(Stepped):
+            model.fit(rows, np.arange(400) % classes, np.linspace(1, 2, 400))
+
+
+def test_a_step_that_cannot_be_captured_runs_as_it_is(monkeypatch):
+    refusal = mock.MagicMock(**{"__enter__.side_effect": RuntimeError("not permitted")})
+    cuda = mock.Mock(graph=lambda *_, **__: refusal, stream=nullcontext)
+    monkeypatch.setattr(torch, "cuda", cuda)
+    taken = []
+    step = graphs.GraphedStep(lambda index: taken.append(int(index)), torch.device("cpu"))
+    with pytest.warns(pr.FitWarning, match="not permitted"):
+        for number in range(6):
+            step(torch.tensor(number))
+    assert taken == list(range(6))

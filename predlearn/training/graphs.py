@@ -1,10 +1,14 @@
 """Replaying a whole training step as one CUDA graph, since small steps are bound by launches."""
 
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor
 from torch.optim import Optimizer
+
+from predlearn.errors import FitWarning
 
 _WARM_UP_STEPS = 3
 
@@ -28,23 +32,48 @@ class GraphedStep:
         self.step, self.device = step, device
         self.stream = torch.cuda.Stream(device)
         self.calls = 0
-        self.graph = torch.cuda.CUDAGraph()
+        self.graph: torch.cuda.CUDAGraph | None = None
         self.index = torch.zeros(0)
 
     def __call__(self, index: Tensor) -> None:
         self.calls += 1
         if self.calls <= _WARM_UP_STEPS:
             # Real steps, on the stream of the capture, so that libraries set themselves up there.
-            current = torch.cuda.current_stream(self.device)
-            self.stream.wait_stream(current)
-            with torch.cuda.stream(self.stream):
+            with self._on_own_stream():
                 self.step(index)
-            current.wait_stream(self.stream)
             return
         if self.calls == _WARM_UP_STEPS + 1:
             self.index = index.clone()
-            with torch.cuda.graph(self.graph, stream=self.stream):
-                self.step(self.index)
+            self.graph = self._capture()
+        if self.graph is None:
+            self.step(index)
+            return
         # Capturing records the step without running it.
         self.index.copy_(index)
         self.graph.replay()
+
+    def _capture(self) -> torch.cuda.CUDAGraph | None:
+        graph = torch.cuda.CUDAGraph()
+        # Other threads of the user's program may go on using the GPU meanwhile.
+        recording = torch.cuda.graph(graph, stream=self.stream, capture_error_mode="thread_local")
+        try:
+            # A failed recording does not restore the current stream by itself.
+            with self._on_own_stream(), recording:
+                self.step(self.index)
+        except RuntimeError as error:
+            warnings.warn(
+                f"The training step cannot be a CUDA graph, so it runs more slowly: {error}. "
+                "cuda_graphs=False skips the attempt.",
+                FitWarning,
+                stacklevel=2,
+            )
+            return None
+        return graph
+
+    @contextmanager
+    def _on_own_stream(self) -> Iterator[None]:
+        current = torch.cuda.current_stream(self.device)
+        self.stream.wait_stream(current)
+        with torch.cuda.stream(self.stream):
+            yield
+        current.wait_stream(self.stream)
