@@ -1,6 +1,7 @@
 """The Lightning solver: its optima, its arguments, and what it leaves behind."""
 
 import logging
+import math
 import os
 import signal
 import sys
@@ -134,7 +135,7 @@ def test_a_callback_sees_every_step_and_changes_nothing():
     X, y = noisy()
     watcher, budget = Watcher(), {"epochs": 3, "batch_size": 2}
     watched = pr.ERM(SMALL, solver=lightning(callbacks=[watcher], **budget)).fit(X, y)
-    assert watcher.batches == [(2, 2)] * (3 * 96 // 2)
+    assert watcher.batches == [(2, 2)] * (3 * math.ceil(105 / 2))
     assert watched.result_.iterations == len(watcher.batches)
     alone = pr.ERM(SMALL, solver=lightning(**budget)).fit(X, y)
     np.testing.assert_array_equal(watched.predict(X), alone.predict(X))

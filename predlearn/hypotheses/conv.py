@@ -49,10 +49,10 @@ class ConvResNet(Trained):
         self,
         width: int = 32,
         depth: int = 1,
-        shift: float = 0.1,
+        shift: float = 0.125,
         flip: bool = True,
         stride: int | None = None,
-        decay: float = 0.2,
+        decay: float = 0.5,
         mixed_precision: bool = True,
     ) -> None:
         super().__init__()

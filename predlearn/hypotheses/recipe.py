@@ -20,7 +20,7 @@ SCHEDULES = ("linear", "cubic", "constant")
 class Recipe:
     """The parts of a recipe. A value of 0 or false switches a part off."""
 
-    #: Quantile bins of the piecewise-linear encoding that accompanies each number.
+    #: The most quantile bins in the piecewise-linear encoding that accompanies each number.
     bins: int = 0
     #: Whether z-scores are squeezed smoothly into (-3, 3).
     clip: bool = False
@@ -67,7 +67,7 @@ RECIPES = {
         embed_above=16,
         selection=1.0,
         members=8,
-        validation=0.2,
+        validation=0.125,
         decay=0.3,
         averaging=0.05,
         mixed_precision=True,

@@ -10,7 +10,7 @@ _CLIP = 3.0
 #: Wide tables get fewer bins, so that all of them together stay under this number.
 _ALL_BINS = 512
 #: At full size, a column's many bins would drown out its z-score.
-_BIN_SIZE = 0.5
+_BIN_SIZE = 0.35
 _QUANTILE_ROWS = 50_000
 
 
