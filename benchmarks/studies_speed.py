@@ -4,7 +4,7 @@
 
 Each side is timed serially and with a worker for each core; the faster time counts.
 In ``study`` both sides train the same network for the same steps. In ``defaults`` ours is the
-default ensemble of five, and skorch's is one network with early stopping.
+default ensemble, and skorch's is one network with early stopping.
 """
 
 import argparse
@@ -177,13 +177,15 @@ def study(rounds, defaults=False):
         }
         return {name: round(-float(values.mean()), 3) for name, values in scores.items()}
 
-    # Imports are not part of the race.
-    pr.ERM("resnet", solver={"lightning": {"epochs": 1}}).fit(X, y)
+    # Imports are not part of the race, so this process and each worker train once beforehand.
+    brief = {f"net{n}": pr.ERM("resnet", solver={"lightning": {"epochs": 1}}) for n in range(CORES)}
+    for jobs in (1, CORES):
+        pr.compare(brief, X, y, folds=2, jobs=jobs)
     contestants = {}
     for label, work in (("predlearn", with_predlearn), ("scikit-learn and skorch", with_skorch)):
         for jobs in (1, CORES):
             contestants[f"{label}, jobs={jobs}"] = lambda work=work, jobs=jobs: work(jobs)
-    race("study with defaults" if defaults else "whole study", contestants, 1)
+    race("study with defaults" if defaults else "whole study", contestants, rounds)
 
 
 if __name__ == "__main__":
