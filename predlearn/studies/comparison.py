@@ -4,7 +4,7 @@ import os
 import warnings
 from collections import Counter
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from numbers import Number
 from pathlib import Path
 from typing import Any
@@ -127,7 +127,9 @@ def _run(
     else:
         arrivals = execution.run_on_cluster(bench, batches, folder, jobs, slurm)
     left = Counter(batch.contender.name for batch in batches for _ in batch.splits)
-    records += tracked(arrivals, left, jobs, progress)
+    # Closing stops the workers, which must not outlive this run's hold on the folder.
+    with closing(arrivals):
+        records += tracked(arrivals, left, jobs, progress)
     real = [record for record in records if record.model != contenders[-1].name]
     if all(record.mistake for record in real):
         if folder is not None:

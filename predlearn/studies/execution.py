@@ -1,9 +1,10 @@
 """Getting a study's fits done: here, in worker processes, or on a SLURM cluster."""
 
 import os
+import signal
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -57,7 +58,7 @@ def run_batch(bench: Bench, batch: Batch, folder: RunFolder | None) -> list[Reco
 
 def run_locally(
     bench: Bench, batches: Sequence[Batch], folder: RunFolder | None, jobs: int
-) -> Iterator[list[Record]]:
+) -> Generator[list[Record], None, None]:
     """The records of each batch, as it finishes."""
     if jobs == 1 or len(batches) < 2:
         return (run_batch(bench, batch, folder) for batch in batches)
@@ -82,13 +83,15 @@ def _follow(parent: int, threads: int) -> None:
         os._exit(1)
 
     torch.set_num_threads(threads)
+    # On Ctrl-C the parent stops the workers; an idle one would print a traceback of its own.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
     if os.name == "posix":
         threading.Thread(target=watch, daemon=True).start()
 
 
 def run_on_cluster(
     bench: Bench, batches: Sequence[Batch], folder: RunFolder, jobs: int, slurm: dict[str, Any]
-) -> Iterator[list[Record]]:
+) -> Generator[list[Record], None, None]:
     """Deal the batches to ``jobs`` cluster jobs, and watch the folder for their records."""
     if not batches:
         return
