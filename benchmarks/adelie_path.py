@@ -44,6 +44,7 @@ def main(python):
             X = features(kind, *PROBLEMS[name][1:], np.random.default_rng(0))
             y, strengths = lasso_data(X, np.random.default_rng(1))
             problem = lasso(X, np.random.default_rng(1))
+            problem.ours()
             answer, seconds = timed(problem.ours)
             print(f"{name}, {kind}: {1000 * seconds:.0f} ms", flush=True)
             with tempfile.TemporaryDirectory() as folder:

@@ -4,7 +4,18 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from predlearn import datasets, hypotheses, limits, losses, penalties, plots, solvers
+    from predlearn import (
+        datasets,
+        differentiable,
+        hypotheses,
+        limits,
+        losses,
+        penalties,
+        plots,
+        selection,
+        simulators,
+        solvers,
+    )
     from predlearn.data.images import read_images
     from predlearn.data.tables import read_table
     from predlearn.errors import DataWarning, DivergenceError, FitWarning, InputError
@@ -27,6 +38,7 @@ __all__ = [
     "Study",
     "compare",
     "datasets",
+    "differentiable",
     "hypotheses",
     "limits",
     "load",
@@ -36,6 +48,8 @@ __all__ = [
     "plots",
     "read_images",
     "read_table",
+    "simulators",
+    "selection",
     "solvers",
     "sweep",
     "tune",

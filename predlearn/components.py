@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
@@ -33,6 +33,24 @@ class Component:
     def __repr__(self) -> str:
         listed = ", ".join(f"{name}={value!r}" for name, value in self.arguments().items())
         return f"{type(self).__name__}({listed})"
+
+
+def drop_inherited_claims(cls: type, formulas: Sequence[str], claims: Sequence[str]) -> None:
+    """Where ``cls`` has a formula of its own, undo what a parent claims about the parent's.
+
+    A solver would otherwise solve the parent's problem. Base classes set ``_template``.
+    """
+
+    def has_formula(kind: type) -> bool:
+        return any(name in vars(kind) for name in formulas) and not vars(kind).get("_template")
+
+    if not has_formula(cls):
+        return
+    for name in claims:
+        owners = [kind for kind in cls.__mro__ if name in vars(kind)]
+        if owners and owners[0] is not cls and has_formula(owners[0]):
+            neutral = next((kind for kind in owners if not has_formula(kind)), owners[0])
+            setattr(cls, name, vars(neutral)[name])
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,21 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from predlearn.components import Component, Family
+from predlearn.components import Component, Family, drop_inherited_claims
 from predlearn.data.encoding import column_named
 from predlearn.errors import InputError, check_integer, check_number
 
-__all__ = ["Form", "GroupLasso", "Lasso", "Layout", "Penalty", "Ridge", "Roughness", "Sum"]
+__all__ = [
+    "ColumnRidge",
+    "Form",
+    "GroupLasso",
+    "Lasso",
+    "Layout",
+    "Penalty",
+    "Ridge",
+    "Roughness",
+    "Sum",
+]
 
 Strength = float | str
 
@@ -69,6 +79,11 @@ class Penalty(Component, nn.Module):
     strength: Any
     grid: list[float] | None
     folds: int
+    _template = True
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        drop_inherited_claims(cls, ["forward", "measure"], ["form", "additive"])
 
     def __init__(
         self, strength: Strength = 1.0, *, grid: Sequence[float] | None = None, folds: int = 5
@@ -129,6 +144,45 @@ class Ridge(Penalty):
 
     def form(self) -> Form:
         return Form(quadratic=self.strength)
+
+
+class ColumnRidge(Penalty):
+    """``strength * sum(factor * w ** 2)``, with ``factors`` by column or term; 1 if not listed."""
+
+    additive = True
+
+    def __init__(
+        self,
+        strength: Strength = 1.0,
+        factors: Mapping[str, float] | None = None,
+        *,
+        grid: Sequence[float] | None = None,
+        folds: int = 5,
+    ) -> None:
+        super().__init__(strength, grid=grid, folds=folds)
+        if not isinstance(factors, Mapping | None):
+            raise InputError(f"factors must be {{column: number}}, not {factors!r}.")
+        self.factors = {
+            str(key): check_number(f"The factor of {key!r}", factor)
+            for key, factor in (factors or {}).items()
+        }
+        self._each = torch.ones(1, dtype=torch.float64)
+
+    def bind(self, layout: Layout) -> None:
+        if layout.block is None:
+            raise InputError("column_ridge needs a hypothesis that ties its weights to columns.")
+        given = {column_named(key, layout.names): f for key, f in self.factors.items()}
+        # The last entry serves the weights of no column, whose block is -1.
+        each = [given.get(name, 1.0) for name in layout.names] + [1.0]
+        self._each = torch.tensor(each, dtype=torch.float64)[layout.block]
+
+    def measure(self, weights: Tensor) -> Tensor:
+        if self._each.device != weights.device:
+            self._each = self._each.to(weights.device)
+        return (self._each.to(weights) * weights.square().reshape(len(weights), -1).sum(1)).sum()
+
+    def form(self) -> Form:
+        return Form(quadratic=self.strength * self._each)
 
 
 class Lasso(Penalty):
@@ -280,7 +334,14 @@ class Sum(Penalty):
 
 
 FAMILY: Family[Penalty] = Family(
-    "penalty", {"ridge": Ridge, "lasso": Lasso, "group_lasso": GroupLasso, "roughness": Roughness}
+    "penalty",
+    {
+        "ridge": Ridge,
+        "lasso": Lasso,
+        "group_lasso": GroupLasso,
+        "roughness": Roughness,
+        "column_ridge": ColumnRidge,
+    },
 )
 
 

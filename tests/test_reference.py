@@ -7,6 +7,25 @@ from reference_cases import cases, data_of, fitted, new_data_of
 import predlearn as pr
 
 
+def in_order(values, case):
+    """A column of a summary, as the case lists it."""
+    if values.index.nlevels == 2:
+        return values.unstack(sort=False)[case["terms"]].to_numpy()
+    return values[case["terms"]].to_numpy()
+
+
+def column(name, cov=None):
+    return lambda model, case: in_order(model.summary(cov).table[name], case)
+
+
+def statistic(name):
+    return lambda model, case: getattr(model.summary(), name)
+
+
+def bound(kind, side):
+    return lambda model, case: model.predict_interval(new_data_of(case), kind=kind)[:, side]
+
+
 def coefficients(model, case):
     table = np.column_stack([np.atleast_1d(model.intercept_), np.atleast_2d(model.coef_)])
     table = table[:, [["intercept", *model.terms_].index(term) for term in case["terms"]]]
@@ -31,17 +50,28 @@ READERS = {
     "prediction": lambda model, case: model.predict(new_data_of(case)),
     "rank": lambda model, case: model.rank_,
     "edf": lambda model, case: model.edf_,
+    **{name: column(name) for name in ("se", "p", "ci_low", "ci_high")},
+    "t": column("stat"),
+    "se_hc3": column("se", "HC3"),
+    "se_observed": column("se", "classical"),
+    "se_expected": column("se", "expected"),
+    "identified_se": lambda model, case: model.summary().table["se"][case["identified_terms"]],
+    **{n: statistic(n) for n in ("df_resid", "residual_sd", "r2", "adj_r2", "f_stat", "loglik")},
+    "mean_ci_low": bound("mean", 0),
+    "mean_ci_high": bound("mean", 1),
+    "pred_int_low": bound("prediction", 0),
+    "pred_int_high": bound("prediction", 1),
 }
 
 
 def check(model, case):
-    keys = [key for key in READERS if key in case["expected"]]
-    assert keys
-    for key in keys:
+    assert case["expected"]
+    for key in case["expected"]:
         found, expected = READERS[key](model, case), np.array(case["expected"][key])
         tolerance = case["tolerance"][key]
         if case["kind"] == "nist":
-            tolerance = {"rtol": 1e-12, "atol": 0}
+            allowed = 10.0 ** -(12 if key == "coef" else tolerance["min_digits"])
+            tolerance = {"rtol": allowed, "atol": 0 if expected.any() else allowed}
         np.testing.assert_allclose(found, expected, err_msg=key, **tolerance)
         if key == "coef" and "l1" in case["model"]["penalty"]:
             np.testing.assert_array_equal(found == 0, expected == 0)

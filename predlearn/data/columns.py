@@ -54,7 +54,8 @@ class Categorical:
         if self.coding == "codes":
             return [Feature(self.name, self.name, levels=len(self.levels))]
         coded = self.levels[self.coding == "reference" :]
-        return [Feature(f"{self.name}[{level}]", self.name, indicator=True) for level in coded]
+        marked = self.levels[0] if self.coding == "marked" else None
+        return [Feature(f"{self.name}[{v}]", self.name, True, reference=v == marked) for v in coded]
 
     def encode(self, values: pd.Series, out: np.ndarray) -> str | None:
         """Write the features of ``values`` to ``out``; the result tells of unseen levels."""
@@ -102,7 +103,9 @@ def learn_column(
         _refuse_false_categories(name, codes, distinct)
     elif (listed := declared[name]) is not None:
         levels = _declared_order(name, levels, listed)
-        coding = coding if coding == "codes" else "reference"
+        coding = "reference" if coding == "full" else coding
+    if coding == "marked" and declared.get(name) is None:
+        coding = "full"
     levels += [MISSING_LEVEL] * (MISSING_LEVEL in seen_levels)
     shares = np.bincount(positions(distinct, levels)[codes], weight, len(levels))
     return Categorical(name, levels, shares.tolist(), coding)

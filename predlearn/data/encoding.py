@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import compress
 from typing import Any, Literal
 
 import numpy as np
@@ -17,7 +18,8 @@ from predlearn.data.inputs import Table, view_as_tensor
 from predlearn.errors import DataWarning, InputError, unknown
 from predlearn.linalg.moments import EPSILON, column_moments
 
-Coding = Literal["reference", "full", "codes"]
+#: Dummies less the first; all dummies; all, with a declared reference marked; or level numbers.
+Coding = Literal["reference", "full", "marked", "codes"]
 
 
 @dataclass
@@ -32,14 +34,14 @@ class Encoder:
         cls, table: Table, weight: Tensor, *, categorical: Any, coding: Coding, standardize: bool
     ) -> tuple["Encoder", Features]:
         """The encoder for these training rows, and the rows encoded."""
-        named = _has_names(table)
-        names = [str(n) for n in table.columns] if named else _default_names(table.shape[1])
+        names = _names(table) or _default_names(table.shape[1])
         if len(set(names)) < len(names):
             raise InputError("Two columns of X have names that are spelled alike.")
-        declared = _declared_levels(categorical, names)
-        encoder = cls(named=named)
+        declared = declared_levels(categorical, names)
+        encoder = cls(named=bool(_names(table)))
         dtypes = {table.dtype} if isinstance(table, np.ndarray) else set(table.dtypes)
         x = mean = deviation = None
+        imputed: tuple[str, ...] = ()
         if not declared and all(_is_plain_number(dtype) for dtype in dtypes):
             x = view_as_tensor(np.asarray(table, dtype=np.float64))
             mean, deviation = column_moments(x, weight)
@@ -51,10 +53,11 @@ class Encoder:
                 for index, name in enumerate(names)
             ]
             x = encoder._by_column(frame)
+            imputed = tuple(compress(names, frame.isna().any()))
             mean, deviation = column_moments(x, weight)
         precision = float(np.finfo(np.float32).eps) if np.dtype(np.float32) in dtypes else EPSILON
         return encoder, Features(
-            x, weight, encoder.features(), mean, deviation, standardize, precision
+            x, weight, encoder.features(), mean, deviation, standardize, precision, imputed
         )
 
     def transform(self, table: Table) -> Tensor:
@@ -63,8 +66,8 @@ class Encoder:
             raise InputError(
                 f"This model was fitted to a table, but X has the shape {table.shape}."
             )
-        if self.named and _has_names(table):
-            present = {str(name): index for index, name in enumerate(table.columns)}
+        if self.named and isinstance(table, pd.DataFrame) and (given := _names(table)):
+            present = {name: index for index, name in enumerate(given)}
             for name in self.names:
                 if name not in present:
                     hint = str(unknown("column", name, present)).split(".", 1)[-1]
@@ -124,8 +127,11 @@ def _default_names(count: int) -> list[str]:
     return [f"x{index}" for index in range(count)]
 
 
-def _has_names(table: Table) -> bool:
-    return isinstance(table, pd.DataFrame) and list(table.columns) != list(range(table.shape[1]))
+def _names(table: Table) -> list[str]:
+    """The columns' names, or none if they have only their positions."""
+    if isinstance(table, np.ndarray) or list(table.columns) == list(range(table.shape[1])):
+        return []
+    return [str(name) for name in table.columns]
 
 
 def _is_plain_number(dtype: Any) -> bool:
@@ -141,7 +147,8 @@ def column_named(key: Any, names: Sequence[str]) -> str:
     raise unknown("column", key, names)
 
 
-def _declared_levels(categorical: Any, names: list[str]) -> dict[str, list | None]:
+def declared_levels(categorical: Any, names: list[str]) -> dict[str, list | None]:
+    """The columns that ``categorical`` names, each with its levels or None."""
     if categorical is None:
         return {}
     if isinstance(categorical, str):

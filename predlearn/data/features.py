@@ -21,6 +21,8 @@ class Feature:
     source: str
     indicator: bool = False
     levels: int = 0
+    #: Whether it is the dummy of a level that the user made the reference.
+    reference: bool = False
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,8 @@ class Features:
     deviation: Tensor
     standardize: bool = True
     precision: float = EPSILON
+    #: The input columns that had gaps.
+    imputed: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, x: Tensor, weight: Tensor | None = None) -> "Features":

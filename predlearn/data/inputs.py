@@ -130,7 +130,7 @@ def as_weights(sample_weight: Any, table: Table) -> np.ndarray:
         raise InputError(f"sample_weight is negative at position {int(weight.argmin())}.")
     if weight.max() == 0:
         raise InputError("Every sample_weight is zero, so there are no rows to use.")
-    return weight / weight.max()
+    return weight
 
 
 def view_as_tensor(array: np.ndarray) -> Tensor:

@@ -14,7 +14,6 @@ from torch import Tensor, nn
 
 from predlearn import hypotheses, losses
 from predlearn.data.columns import Categorical
-from predlearn.data.inputs import as_table
 from predlearn.data.pixels import ImageEncoder
 from predlearn.errors import InputError
 from predlearn.estimator import storage
@@ -22,8 +21,8 @@ from predlearn.estimator.fitted import Fitted
 from predlearn.estimator.fitting import Fit, fit_path, fit_together
 from predlearn.estimator.rows import Rows
 from predlearn.estimator.settings import Settings
+from predlearn.estimator.statistics import Statistics
 from predlearn.hypotheses import FeatureMap
-from predlearn.objective import risk
 from predlearn.solvers import Result
 from predlearn.tuning import Path
 
@@ -79,7 +78,7 @@ def _has_probabilities(model: "ERM") -> bool:
 _LINEAR = "a linear, polynomial or basis hypothesis"
 
 
-class ERM(BaseEstimator):
+class ERM(Statistics, BaseEstimator):
     """Minimizes the weighted mean ``loss`` of a ``hypothesis``, plus a ``penalty``.
 
     A component is a name, ``{name: {argument: value}}`` or a module; a penalty is
@@ -116,8 +115,6 @@ class ERM(BaseEstimator):
     text_columns_: list[str] = _learned(
         lambda f: [c.name for c in f.encoder.columns if isinstance(c, Categorical)]
     )
-
-    _fitted: Fitted
 
     def __init__(
         self,
@@ -167,7 +164,7 @@ class ERM(BaseEstimator):
 
     def transform_features(self, X: Any) -> Tensor:
         """``X`` as ``module_`` takes it: numbers (n, features), with text coded and gaps filled."""
-        return self._state().encoder.transform(as_table(X)).clone()
+        return self._encoded(X).clone()
 
     def predict(self, X: Any) -> np.ndarray:
         """One number or class label for each row (n,)."""
@@ -194,21 +191,8 @@ class ERM(BaseEstimator):
     def risk(self, X: Any, y: Any, loss: Any = None, sample_weight: Any = None) -> float:
         """The mean loss on these rows, without penalties; by default, the training loss."""
         fitted, rows = self._state(), Rows.of(X, y, sample_weight)
-        score = self._scores(rows.table)
-        judge = fitted.loss if loss is None else losses.resolve(loss)
-        if isinstance(judge, losses.ClassLoss) != (fitted.classes is not None):
-            kind = "regressor" if fitted.classes is None else "classifier"
-            raise InputError(f"The loss {judge} does not apply to a {kind}.")
-        if judge.needs_residual_scale:
-            raise InputError(f"To evaluate with {judge}, give its argument: no fit has set it.")
-        if loss is not None and isinstance(judge, losses.MarginLoss) and score.ndim == 2:
-            own = self._class_loss()
-            if judge.trainable:
-                judge = judge.multiclass(own.classes, own.strategy.replace("softmax", "auto"))
-            else:
-                score = own.class_scores(score)
-        with torch.no_grad():
-            return float(risk(judge, score, rows.targets(fitted.loss, fitted.classes), rows.weight))
+        target = rows.targets(fitted.loss, fitted.classes)
+        return fitted.risk(self._scores(rows.table), target, rows.weight, loss)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Accuracy for a classifier, and R² for a regressor."""
@@ -231,8 +215,7 @@ class ERM(BaseEstimator):
         return self._fitted
 
     def _scores(self, X: Any) -> Tensor:
-        fitted = self._state()
-        return fitted.hypothesis.scores(fitted.encoder.transform(as_table(X)))
+        return self._state().hypothesis.scores(self._encoded(X))
 
     def _class_loss(self) -> losses.ClassLoss:
         loss = self._state().loss

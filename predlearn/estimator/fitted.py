@@ -2,12 +2,20 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor
 
+from predlearn import losses
 from predlearn.data.encoding import Encoder
+from predlearn.errors import InputError
 from predlearn.hypotheses import FeatureMap, Hypothesis
-from predlearn.losses import Loss
+from predlearn.inference import Evidence
+from predlearn.inference.tables import identified
+from predlearn.losses import ClassLoss, Loss, MarginLoss
+from predlearn.objective import risk
 from predlearn.penalties import Sum
 from predlearn.solvers import Result
 from predlearn.tuning import Path
@@ -23,18 +31,35 @@ class Fitted:
     encoder: Encoder
     classes: np.ndarray | None
     result: Result
+    #: Hashes of some training rows.
+    marks: Tensor
     path: Path | None = None
     rank: int | None = None
     edf: float | None = None
+    evidence: Evidence | None = None
+    #: The sorted sizes of held-out residuals, scaled to a weight of 1.
+    calibration: Tensor | None = None
 
     @cached_property
     def coefficients(self) -> np.ndarray | None:
         """The intercept and the coefficients (1 + terms,), or one such row for each output."""
         if not isinstance(self.hypothesis, FeatureMap) or self.hypothesis.smoother:
             return None
-        table = self.hypothesis.coefficients().T.squeeze(0).numpy()
-        if self.loss.relative_scores and not self.penalty.terms():
-            return table - table[0]
-        if self.loss.relative_scores:
-            table[:, 0] -= table[:, 0].mean()
-        return table
+        table = identified(self.hypothesis.coefficients(), self.loss, bool(self.penalty.terms()))
+        return table.T.squeeze(0).numpy()
+
+    def risk(self, score: Tensor, y: Tensor, weight: Tensor, loss: Any = None) -> float:
+        """The mean of ``loss``, or of the model's own, for its scores and targets."""
+        own, judge = self.loss, self.loss if loss is None else losses.resolve(loss)
+        if isinstance(judge, ClassLoss) != isinstance(own, ClassLoss):
+            kind = "regressor" if self.classes is None else "classifier"
+            raise InputError(f"The loss {judge} does not apply to a {kind}.")
+        if judge.needs_residual_scale:
+            raise InputError(f"To evaluate with {judge}, give its argument: no fit has set it.")
+        if isinstance(judge, MarginLoss) and isinstance(own, ClassLoss) and score.ndim == 2:
+            if judge.trainable:
+                judge = judge.multiclass(own.classes, own.strategy.replace("softmax", "auto"))
+            else:
+                score = own.class_scores(score)
+        with torch.no_grad():
+            return float(risk(judge, score, y, weight))

@@ -13,6 +13,8 @@ from predlearn.errors import DivergenceError, FitWarning
 from predlearn.estimator.fitted import Fitted
 from predlearn.estimator.rows import Rows, build_objective
 from predlearn.hypotheses import FeatureMap
+from predlearn.inference import Evidence, TrainingRows
+from predlearn.inference.conformal import training_marks
 from predlearn.linalg.threads import single_threaded
 from predlearn.solvers import Result, freedom
 from predlearn.solvers.exact import ExactSolver, binary_part, problem_on
@@ -105,6 +107,7 @@ class _Job:
         with single_threaded():
             rows = Rows.of(fit.X, fit.y, fit.sample_weight, fit.groups, fit.time, complete)
             self.objective, self.encoder, self.classes = build_objective(self.settings, rows)
+        self.weight_total = rows.weight_total
         self.solver = solvers.choose(self.settings.solver, self.objective)
         self.path: Path | None = None
 
@@ -122,10 +125,18 @@ class _Job:
                 "in training, try a lower lr."
             )
         result = replace(result, notes=[*objective.hypothesis.notes(), *result.notes])
+        self._fix_common_shift()
         rank, edf = self._freedom()
+        evidence = None
+        if isinstance(objective.hypothesis, FeatureMap):
+            seen = TrainingRows(
+                objective.features, objective.task, objective.rows, self.weight_total, result, rank
+            )
+            evidence = Evidence(objective.hypothesis, objective.loss, objective.penalty, seen)
+        marks = training_marks(objective.features.x, objective.y)
         self.model._fitted = Fitted(
             objective.hypothesis.eval(), objective.loss, objective.penalty, self.encoder,
-            self.classes, result, self.path, rank, edf,
+            self.classes, result, marks, self.path, rank, edf, evidence,
         )  # fmt: skip
         if result.status in _SHORTFALLS:
             warnings.warn(_SHORTFALLS[result.status], FitWarning, stacklevel=4)
@@ -147,6 +158,17 @@ class _Job:
             note += " Its point is kept, as training ended above it."
             trained = replace(trained, objective=result.objective)
         return replace(trained, notes=[note, *trained.notes])
+
+    def _fix_common_shift(self) -> None:
+        """Give softmax's scores the shift that its coefficients are reported with."""
+        hypothesis = self.objective.hypothesis
+        if not (isinstance(hypothesis, FeatureMap) and self.objective.loss.relative_scores):
+            return
+        theta = hypothesis.theta.data
+        if not self.objective.task.penalized:
+            theta -= theta[:, :1].clone()
+        elif hypothesis.intercept:
+            theta[0] -= hypothesis.coefficients()[0].mean()
 
     def _freedom(self) -> tuple[int | None, float | None]:
         hypothesis = self.objective.hypothesis

@@ -32,6 +32,8 @@ class Rows:
     table: Table
     y: np.ndarray
     weight: Tensor
+    #: The sum of the weights as they were given.
+    weight_total: float
     groups: np.ndarray | None = None
     time: np.ndarray | None = None
 
@@ -64,7 +66,9 @@ class Rows:
             rows = np.flatnonzero(keep)
             table, target, weight = inputs.take_rows(table, rows), target[rows], weight[rows]
             ties = [None if values is None else values[rows] for values in ties]
-        return cls(table, target, torch.from_numpy(weight / weight.sum()), *ties)
+        shares, heaviest = weight / weight.max(), float(weight.max())
+        total = float(shares.sum())
+        return cls(table, target, torch.from_numpy(shares / total), total * heaviest, *ties)
 
     def targets(self, loss: Loss, classes: np.ndarray | None) -> Tensor:
         """``y`` as ``loss`` takes it."""
@@ -96,9 +100,9 @@ def build_objective(settings: Settings, rows: Rows) -> tuple[Objective, Encoder,
         loss = loss.for_classes(len(classes), settings.multiclass)
     y = rows.targets(loss, classes)
     encoder, features = _encoded(settings, rows)
-    if loss.needs_residual_scale:
-        loss.set_residual_scale(residual_deviation(hypothesis, features, y))
     indices = None if classes is None else y.long().clamp_min(0).numpy()
     structure = RowStructure(len(y), indices, rows.groups, rows.time)
+    if loss.needs_residual_scale:
+        loss.set_residual_scale(residual_deviation(hypothesis, features, y, structure))
     objective = Objective(hypothesis, loss, penalty, features, y, structure, settings.seed)
     return objective, encoder, classes

@@ -22,6 +22,7 @@ from predlearn.errors import InputError
 from predlearn.estimator.fitted import Fitted
 from predlearn.files import write_atomically
 from predlearn.hypotheses.state import replace_tensors
+from predlearn.inference import Evidence
 from predlearn.losses.margin import Reduction, Softmax
 from predlearn.tuning import Path
 
@@ -41,6 +42,10 @@ def save(
     binary = losses.Logistic() if isinstance(loss, Softmax) else binary
     arguments["categorical"] = _by_name(arguments["categorical"], fitted.encoder.names)
     tensors = {f"module.{name}": t for name, t in fitted.hypothesis.state_dict().items()}
+    evidence, roots = (None, {}) if fitted.evidence is None else fitted.evidence.to_json()
+    tensors |= {"marks": fitted.marks, **{f"root.{kind}": root for kind, root in roots.items()}}
+    if fitted.calibration is not None:
+        tensors["calibration"] = fitted.calibration
     document = {
         "format": FORMAT,
         "version": predlearn.__version__,
@@ -56,6 +61,7 @@ def save(
         "path": None if fitted.path is None else _path_to_json(fitted.path, tensors),
         "rank": fitted.rank,
         "edf": fitted.edf,
+        "evidence": evidence,
     }
     own = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
     write_atomically(path, safetensors.torch.save(own, {_KEY: json.dumps(document)}))
@@ -114,15 +120,21 @@ def _rebuilt(
     hypothesis = hypotheses.resolve(specs["hypothesis"])
     with torch.random.fork_rng(devices=[]):
         hypothesis.allocate(encoder.features(), loss.outputs)
-    state = {n.removeprefix("module."): t for n, t in tensors.items() if n.startswith("module.")}
-    replace_tensors(hypothesis, state)
+    replace_tensors(hypothesis, _under("module.", tensors))
     path = None if document["path"] is None else _path_from_json(document["path"], tensors)
-    result = solvers.Result(**document["result"])
+    result, penalty = solvers.Result(**document["result"]), penalties.resolve(specs["penalty"])
+    evidence = document["evidence"]
+    if evidence is not None:
+        evidence = Evidence.from_json(evidence, _under("root.", tensors), hypothesis, loss, penalty)
     fitted = Fitted(
-        hypothesis.eval(), loss, penalties.resolve(specs["penalty"]), encoder, classes, result,
-        path, document["rank"], document["edf"],
+        hypothesis.eval(), loss, penalty, encoder, classes, result, tensors["marks"], path,
+        document["rank"], document["edf"], evidence, tensors.get("calibration"),
     )  # fmt: skip
     return kinds[document["estimator"]](**arguments), fitted
+
+
+def _under(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {name.removeprefix(prefix): t for name, t in tensors.items() if name.startswith(prefix)}
 
 
 def _plain(value: Any) -> Any:
@@ -179,8 +191,6 @@ def _path_to_json(path: Path, tensors: dict[str, Tensor]) -> dict[str, Any]:
 
 
 def _path_from_json(stored: dict[str, Any], tensors: dict[str, Tensor]) -> Path:
-    arrays = {
-        n.removeprefix("path."): t.numpy() for n, t in tensors.items() if n.startswith("path.")
-    }
+    arrays = {name: tensor.numpy() for name, tensor in _under("path.", tensors).items()}
     strengths = {name: np.array(values) for name, values in stored["strengths"].items()}
     return Path(**{**stored, **arrays, "strengths": strengths})

@@ -38,7 +38,7 @@ class Basis(FeatureMap):
         return {"terms": self.written, "intercept": self.intercept}
 
     def coding(self, penalized: bool) -> Coding:
-        return "full"
+        return "marked"
 
     def allocate(self, columns: list[Feature], outputs: int) -> None:
         super().allocate(columns, outputs)
@@ -108,7 +108,8 @@ class Basis(FeatureMap):
         return expansions
 
     def _has_margin(self, tree: Node, column: str) -> bool:
-        if self.all_levels or len(self._dummies[column]) == 1:
+        declared = self.columns[self._places[self._dummies[column][0]]].reference
+        if (self.all_levels and not declared) or len(self._dummies[column]) == 1:
             return False
         rest = _factors(tree) - {Node("name", column)}
         return not rest or any(_factors(other) == rest for other in self._trees)

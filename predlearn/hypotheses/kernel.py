@@ -85,7 +85,7 @@ class Kernel(FeatureMap):
         if rank and not task.isotropic:
             # The pivoted basis follows the order of the rows, and a lasso would follow it too.
             columns = torch.from_numpy(np.tril(factor[:, :rank]))
-            self.turn = torch.linalg.eigh(columns.T @ columns)[1].flip(1)
+            self.turn = torch.linalg.eigh(columns.T @ columns)[1].flip(1).contiguous()
 
     def expand(self, x: Tensor) -> Tensor:
         values = self._against_points(x)

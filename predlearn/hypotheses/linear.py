@@ -87,6 +87,20 @@ class FeatureMap(Hypothesis):
         self.theta_low = torch.zeros_like(self.theta)
         return expanded
 
+    def expand_rows(self, x: Tensor) -> Tensor:
+        """``expand`` of many rows, block by block, in float64."""
+        x = x.flatten(1)
+        width = self.expand(x[:1].double()).shape[1]
+        check_entries(f"{type(self).__name__} expands the features to a matrix", len(x), width)
+        expanded = x.new_empty(len(x), width, dtype=torch.float64)
+
+        def fill(rows: slice) -> None:
+            with torch.no_grad():
+                expanded[rows] = self.expand(x[rows].double())
+
+        map_blocks(fill, row_blocks(expanded, 256), expanded)
+        return expanded
+
     def rounding(self, features: Features) -> Tensor:
         """The rounding error in the entries of each standardized column (m,)."""
         return features.precision * (1 + self.center.abs() / self.scale)
@@ -99,8 +113,12 @@ class FeatureMap(Hypothesis):
         return nn.functional.pad(high, (1, 0), value=1.0), nn.functional.pad(low, (1, 0))
 
     def forward(self, x: Tensor) -> Tensor:
-        z = (self.expand(x.flatten(1).to(self.theta.dtype)) - self.center) / self.scale
-        return torch.addmm(self.theta[0], z, self.theta[1:]).squeeze(1)
+        return self.scores_at(self.theta, x).squeeze(1)
+
+    def scores_at(self, theta: Tensor, x: Tensor) -> Tensor:
+        """The scores (n, r) that these parameters (1 + m, r) would give."""
+        z = (self.expand(x.flatten(1).to(theta.dtype)) - self.center) / self.scale
+        return torch.addmm(theta[0], z, theta[1:])
 
     def penalized(self) -> Tensor:
         return self.weights_of(self.theta)
@@ -129,16 +147,7 @@ class FeatureMap(Hypothesis):
         return torch.cat([intercept[0], exact[0]]), torch.cat([intercept[1], exact[1]])
 
     def _expanded_with_moments(self, features: Features) -> tuple[Tensor, Tensor, Tensor]:
-        x = features.x.flatten(1)
-        width = self.expand(x[:1].double()).shape[1]
-        check_entries(f"{type(self).__name__} expands the features to a matrix", len(x), width)
-        expanded = x.new_empty(len(x), width, dtype=torch.float64)
-
-        def fill(rows: slice) -> None:
-            with torch.no_grad():
-                expanded[rows] = self.expand(x[rows].double())
-
-        map_blocks(fill, row_blocks(expanded, 256), expanded)
+        expanded = self.expand_rows(features.x)
         mean, deviation = column_moments(expanded, features.weight)
         if not (mean.isfinite().all() and deviation.isfinite().all()):
             raise InputError(f"{self} gives features that are not finite on the training rows.")
@@ -162,6 +171,9 @@ class Linear(FeatureMap):
     def expand(self, x: Tensor) -> Tensor:
         return x
 
+    def expand_rows(self, x: Tensor) -> Tensor:
+        return x.flatten(1).double()
+
     def terms(self) -> list[Feature]:
         return self.columns
 
@@ -173,4 +185,4 @@ class Linear(FeatureMap):
         return design.scores(self.theta.detach()).squeeze(1)
 
     def _expanded_with_moments(self, features: Features) -> tuple[Tensor, Tensor, Tensor]:
-        return features.x.flatten(1).double(), features.mean, features.deviation
+        return self.expand_rows(features.x), features.mean, features.deviation

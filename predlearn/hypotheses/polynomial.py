@@ -3,7 +3,6 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from fractions import Fraction
 
 import torch
 from torch import Tensor
@@ -91,30 +90,33 @@ class Polynomial(FeatureMap):
         return terms
 
     def coefficients(self, theta: Tensor | None = None) -> Tensor:
-        high, low = self._unstandardized(theta)
-        return torch.stack([self._uncentred(*pair) for pair in zip(high.T, low.T, strict=True)], 1)
+        # Multiplying out cancels many digits, so it is done in extended precision.
+        high, low = (part.clone() for part in self._unstandardized(theta))
+        for feature, steps in self._lowerings().items():
+            spread, shift = self.spread[feature], -self.origin[feature]
+            for first in range(len(steps)):
+                rows = torch.cat([rows for rows, _ in steps[first:]])
+                high[rows], low[rows] = extended.divide((high[rows], low[rows]), spread)
+            # Horner's scheme for a polynomial in x + shift, one feature at a time.
+            for first in range(len(steps) if shift else 0):
+                for rows, below in reversed(steps[first:]):
+                    carried = extended.multiply((high[rows], low[rows]), (shift, 0 * shift))
+                    high[below], low[below] = extended.add((high[below], low[below]), carried)
+        return high
 
-    def _uncentred(self, high: Tensor, low: Tensor) -> Tensor:
-        """Multiplying out cancels many digits, so it is done in rational numbers."""
-        keys = [(), *self.monomials]
-        pairs = zip(keys, high.tolist(), low.tolist(), strict=True)
-        current = {key: Fraction(a) + Fraction(b) for key, a, b in pairs}
-        holding: dict[int, list[Monomial]] = defaultdict(list)
+    def _lowerings(self) -> dict[int, list[tuple[Tensor, ...]]]:
+        """For each feature and power from 1, its monomials and those with one factor less."""
+        place = {monomial: row for row, monomial in enumerate([(), *self.monomials])}
+        pairs: dict[int, dict[int, list[tuple[int, int]]]] = defaultdict(lambda: defaultdict(list))
         for monomial in self.monomials:
-            for feature in set(monomial):
-                holding[feature].append(monomial)
-        for feature, monomials in holding.items():
-            spread = float(self.spread[feature])
-            slope = 1 / Fraction(spread) if math.isfinite(spread) else Fraction(0)
-            offset = -Fraction(float(self.origin[feature])) * slope
-            # Lower powers come first, so each is scaled before higher ones add to it.
-            for monomial in monomials:
-                power, start = monomial.count(feature), monomial.index(feature)
-                value, current[monomial] = current[monomial], Fraction(0)
-                for less in range(power + 1):
-                    share = math.comb(power, less) * offset**less * slope ** (power - less)
-                    current[monomial[:start] + monomial[start + less :]] += value * share
-        return high.new_tensor([float(current[key]) for key in keys])
+            for feature, power in Counter(monomial).items():
+                at = monomial.index(feature)
+                lower = monomial[:at] + monomial[at + 1 :]
+                pairs[feature][power].append((place[monomial], place[lower]))
+        return {
+            feature: [torch.tensor(powers[power]).unbind(1) for power in sorted(powers)]
+            for feature, powers in pairs.items()
+        }
 
     def _factors_after(self, parent: Monomial) -> Iterator[int]:
         if not parent:

@@ -3,9 +3,14 @@
 import torch
 from torch import Tensor, nn
 
-from predlearn.components import Component
+from predlearn.components import Component, drop_inherited_claims
 from predlearn.errors import InputError
 from predlearn.linalg.moments import robust_deviation, weighted_median
+
+_CLAIMS = [
+    "convex", "smooth", "quadratic", "likelihood", "trainable", "unbounded_margin", "slopes",
+    "value_and_slope", "derivatives", "warm_up", "log_probability", "multiclass", "for_classes",
+]  # fmt: skip
 
 
 class Loss(Component, nn.Module):
@@ -18,6 +23,8 @@ class Loss(Component, nn.Module):
     smooth: bool | None = None
     #: Whether the loss is ``(y - score) ** 2``.
     quadratic = False
+    #: Whether it is the negative log-likelihood of a model without a further noise parameter.
+    likelihood = False
     #: Whether its gradient is of any use.
     trainable = True
     #: Whether it keeps falling as the margin grows, so that separated classes have no minimizer.
@@ -28,6 +35,10 @@ class Loss(Component, nn.Module):
     needs_residual_scale = False
     #: The number of scores per row.
     outputs = 1
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        drop_inherited_claims(cls, ["forward", "of_residual", "of_margin"], _CLAIMS)
 
     def value_and_slope(self, score: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         """Each row's loss, and its derivative in the score."""
@@ -86,6 +97,8 @@ def check_shapes(score: Tensor, y: Tensor) -> None:
 class ResidualLoss(Loss):
     """A regression loss written in ``residual = y - score``."""
 
+    _template = True
+
     def of_residual(self, residual: Tensor) -> Tensor:
         """The loss of each residual."""
         raise NotImplementedError
@@ -109,6 +122,7 @@ class SuppliedLoss(Loss):
         self.module = module.requires_grad_(False)
         self.convex = getattr(module, "convex", None)
         self.smooth = getattr(module, "smooth", None)
+        self.likelihood = getattr(module, "likelihood", False)
 
     def forward(self, score: Tensor, y: Tensor) -> Tensor:
         check_shapes(score, y)

@@ -17,6 +17,7 @@ class Logistic(MarginLoss):
 
     convex = True
     smooth = True
+    likelihood = True
     unbounded_margin = True
 
     def of_margin(self, margin: Tensor) -> Tensor:
@@ -47,6 +48,7 @@ class Probit(MarginLoss):
 
     convex = True
     smooth = True
+    likelihood = True
     unbounded_margin = True
 
     def of_margin(self, margin: Tensor) -> Tensor:
@@ -132,6 +134,10 @@ class SmoothZeroOne(MarginLoss):
     def of_margin(self, margin: Tensor) -> Tensor:
         # Through the logarithm, so that the gradient keeps its digits in both tails.
         return F.logsigmoid(-margin / self.temperature).exp()
+
+    def for_classes(self, classes: int, strategy: str = "auto") -> ClassLoss:
+        # Its scores grow to scales of their own, which votes ignore and an argmax does not.
+        return super().for_classes(classes, "ovo" if strategy == "auto" else strategy)
 
     def warm_up(self) -> list[Loss]:
         warmer = [self.temperature**fraction for fraction in (0.0, 0.5)]

@@ -45,10 +45,12 @@ class MarginLoss(ClassLoss):
     Scores of shape (n, classes) against class indices (n,) give its multiclass form.
 
     >>> class Exponential(MarginLoss):
-    ...     convex = smooth = unbounded_margin = True
+    ...     convex = smooth = True
     ...     def of_margin(self, margin):
     ...         return torch.exp(-margin)
     """
+
+    _template = True
 
     def of_margin(self, margin: Tensor) -> Tensor:
         """The loss of each margin."""
@@ -66,6 +68,9 @@ class MarginLoss(ClassLoss):
 
     def for_classes(self, classes: int, strategy: str = "auto") -> ClassLoss:
         """This loss for that many classes."""
+        if self.convex is not False and not self.unbounded_margin:
+            far, farther = self.of_margin(torch.tensor([10.0, 20.0], dtype=torch.float64))
+            self.unbounded_margin = bool(farther < far)
         return self if classes == 2 else self.multiclass(classes, strategy)
 
     def multiclass(self, classes: int, strategy: str) -> ClassLoss:
@@ -134,6 +139,7 @@ class Softmax(ClassLoss):
 
     convex = True
     smooth = True
+    likelihood = True
     unbounded_margin = True
     relative_scores = True
     strategy = "softmax"

@@ -18,30 +18,43 @@ from predlearn.objective.linear import Coordinates, LinearObjective, shrinkage_o
 from predlearn.penalties import Form, Sum
 
 
+def unreduced_objective(
+    hypothesis: FeatureMap, expanded: Tensor, task: Task, penalty: Sum
+) -> LinearObjective:
+    """The problem on the intercept and those columns of ``expanded`` (n, m) not yet aliased."""
+    device = expanded.device
+    columns = _with_intercept(~hypothesis.aliased, hypothesis.intercept, device).nonzero()[:, 0]
+    design = standardized(
+        expanded, hypothesis.center.to(device), hypothesis.scale.to(device), columns
+    )
+    unit = _with_intercept(hypothesis.unit, 0.0, device)
+    coordinates = Coordinates(len(unit), columns, unit[columns], hypothesis.intercept)
+    loss = task.loss if device.type == "cpu" else copy.deepcopy(task.loss).to(device)
+    return LinearObjective(
+        design, task.y.to(device), task.weight.to(device), loss, penalty, coordinates
+    )
+
+
+def _with_intercept(values: Tensor, first: float, device: torch.device) -> Tensor:
+    return torch.cat([values.new_full((1,), first), values]).to(device)
+
+
 def linear_objective(
     hypothesis: FeatureMap, expanded: Tensor, features: Features, task: Task, penalty: Sum
 ) -> LinearObjective:
     """The problem on ``expanded`` (n, m), less its aliased columns, which the hypothesis notes."""
-    device, weight = expanded.device, task.weight.to(expanded.device)
-
-    def with_intercept(values: Tensor, first: float) -> Tensor:
-        return torch.cat([values.new_full((1,), first), values]).to(device)
-
-    columns = with_intercept(~hypothesis.aliased, hypothesis.intercept).nonzero()[:, 0]
-    center, scale = hypothesis.center.to(device), hypothesis.scale.to(device)
-    design = standardized(expanded, center, scale, columns)
-    unit = with_intercept(hypothesis.unit, 0.0)
-    size, intercept = len(unit), hypothesis.intercept
-    coordinates = Coordinates(size, columns, unit[columns], intercept)
+    whole, device = unreduced_objective(hypothesis, expanded, task, penalty), expanded.device
+    design, weight, coordinates = whole.design, whole.weight, whole.coordinates
+    size, columns, intercept = coordinates.size, coordinates.columns, coordinates.intercept
     form = _structure(penalty)
     free = shrinkage_of(form, coordinates).free.nonzero()[:, 0]
-    noise = with_intercept(hypothesis.rounding(features), 0.0)[columns]
+    noise = _with_intercept(hypothesis.rounding(features), 0.0, device)[columns]
     plain = isinstance(form.quadratic, float) and not form.kinked
     features_per_row = (design.width - intercept) / design.rows
     conditioned = len(free) <= 1
     if plain and features_per_row > (1.5 if task.penalized else 1.0):
         norm = hypothesis.unit if task.penalized else hypothesis.standard
-        norm = with_intercept(norm, 0.0)[columns]
+        norm = _with_intercept(norm, 0.0, device)[columns]
         design, basis = _row_space(design, weight, norm, None if task.penalized else noise)
         ones = torch.ones_like(basis[0])
         ones[: int(intercept)] = 0.0
@@ -56,10 +69,10 @@ def linear_objective(
         high, low = hypothesis.exact_design(features.x[rows].flatten(1).double())
         return high.to(device)[:, columns], low.to(device)[:, columns]
 
-    loss = task.loss if device.type == "cpu" else copy.deepcopy(task.loss).to(device)
     exact = exact_rows if coordinates.basis is None else None
-    y = task.y.to(device)
-    return LinearObjective(design, y, weight, loss, penalty, coordinates, exact, conditioned)
+    return replace(
+        whole, design=design, coordinates=coordinates, exact_rows=exact, conditioned=conditioned
+    )
 
 
 def reconditioned(problem: LinearObjective) -> tuple[LinearObjective, Callable[[Tensor], Tensor]]:
@@ -84,7 +97,8 @@ def reconditioned(problem: LinearObjective) -> tuple[LinearObjective, Callable[[
 
     def back(theta: Tensor) -> Tensor:
         own = torch.linalg.solve_triangular(upper, theta[free], upper=True)
-        return problem.zeros().index_copy_(0, columns, theta.index_copy(0, free, own))
+        whole = theta.new_zeros(design.width, theta.shape[1])
+        return whole.index_copy_(0, columns, theta.index_copy(0, free, own))
 
     coordinates = problem.coordinates.keep(kept)
     return replace(problem.reweighted(weight), design=Design(dense), coordinates=coordinates), back

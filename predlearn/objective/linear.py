@@ -73,6 +73,8 @@ class LinearObjective:
     exact_rows: Callable[[slice], Pair] | None = None
     #: Whether the unpenalized columns are known to be independent by a wide margin.
     conditioned: bool = False
+    #: A ridge on all parameters but the intercept, for stages that only lead towards a solution.
+    tether: float = 0.0
     #: Sums over the rows, shared by the problems that differ in their penalty or targets.
     sums: dict[str, Tensor] = field(default_factory=dict)
     #: The parts of ``origin()``, shared by the problems that differ in their penalty alone.
@@ -83,7 +85,10 @@ class LinearObjective:
         """The penalty in these coordinates. It must have a form."""
         form = self.penalty.form()
         assert form is not None
-        return shrinkage_of(form, self.coordinates)
+        own = shrinkage_of(form, self.coordinates)
+        if not self.tether:
+            return own
+        return replace(own, quadratic=own.quadratic + self.tether * (own.unit != 0))
 
     def zeros(self) -> Tensor:
         """Parameters (p, c) of 0."""

@@ -94,6 +94,10 @@ class ExactSolver(Solver):
         if isinstance(problem.loss, Reduction):
             yield from self._by_binary_problems(problem, problem.loss, penalties, rough)
             return
+        if problem.design.width == 0:
+            value = float(problem.risks(problem.zeros().unsqueeze(0)))
+            yield from (Solution(problem.zeros(), value, 0.0, "optimal", 0) for _ in penalties)
+            return
         if self.careful and problem.exact_rows is not None:
             yield from self.descend(problem, penalties, None, rough)
             return
@@ -113,14 +117,16 @@ class ExactSolver(Solver):
             yield replace(solution, theta=back(solution.theta), status=status)
 
     def descend_stack(
-        self, problem: LinearObjective, penalties: Sequence[Sum], weights: Tensor
-    ) -> Iterator[Estimates] | None:
+        self, problem: LinearObjective, penalties: Sequence[Sum], weights: Tensor,
+        start: Tensor | None,
+    ) -> Iterator[Estimates] | None:  # fmt: skip
         """A rough ``descend`` for all ``weights`` (k, n) at once, or None if that gains nothing."""
         return None
 
     def refits(
-        self, problem: LinearObjective, penalties: Sequence[Sum], weights: Tensor
-    ) -> Iterator[Tensor]:
+        self, problem: LinearObjective, penalties: Sequence[Sum], weights: Tensor,
+        start: Tensor | None = None,
+    ) -> Iterator[Tensor]:  # fmt: skip
         """For each penalty, rough minimizers (k, p, c) under row ``weights`` (k, n) that sum to 1.
 
         Folds and resamples are such weights. What the stack leaves unsolved is solved alone.
@@ -133,10 +139,11 @@ class ExactSolver(Solver):
             yield from (torch.cat(part, dim=2) for part in parts)
             return
         inner, back = reconditioned(problem)
-        plain = loss.convex and not isinstance(loss, Reduction)
-        stack = self.descend_stack(inner, penalties, weights) if plain else None
+        plain = loss.convex is not False and not isinstance(loss, Reduction)
+        near = start if inner is problem else None
+        stack = self.descend_stack(inner, penalties, weights, near) if plain else None
         if stack is None:
-            yield from self.rough_paths([problem.reweighted(w) for w in weights], penalties)
+            yield from self.rough_paths([problem.reweighted(w) for w in weights], penalties, start)
             return
         for penalty, (thetas, reached) in zip(penalties, stack, strict=True):
             thetas = back(thetas.transpose(0, 1).flatten(1))
@@ -147,10 +154,11 @@ class ExactSolver(Solver):
             yield thetas
 
     def rough_paths(
-        self, problems: Sequence[LinearObjective], penalties: Sequence[Sum]
-    ) -> Iterator[Tensor]:
+        self, problems: Sequence[LinearObjective], penalties: Sequence[Sum],
+        start: Tensor | None = None,
+    ) -> Iterator[Tensor]:  # fmt: skip
         """For each penalty, a rough minimizer of each of the k ``problems`` (k, p, c)."""
-        paths = [self.path(problem, penalties, rough=True) for problem in problems]
+        paths = [self.path(problem, penalties, True, start) for problem in problems]
         return (torch.stack([s.theta for s in step]) for step in zip(*paths, strict=True))
 
     def _solve_one(self, objective: Objective, device: str) -> Result:

@@ -36,7 +36,7 @@ class GroupModel:
         theta = self.origin
         for round_ in range(60):
             theta = self._accelerated(theta, 10 + 10 * round_)
-            for _ in range(12):
+            for _ in range(12 + theta.numel()):
                 residual = self.kinks.residual(theta, self._gradient(theta))
                 if largest(residual) <= tolerance:
                     return theta
@@ -70,16 +70,30 @@ class GroupModel:
         step = torch.zeros_like(theta)
         step[rows, outputs] = -factor.solve(residual[rows, outputs].unsqueeze(1))[:, 0]
         gradient, penalty = self._gradient(theta), self.kinks.value(theta)
-        for halving in range(12):
-            trial = self._stopped_at_kinks(theta, theta + step / 2**halving)
+        # Along a flat direction the step is huge, and only the first kink tells where to stop.
+        first = min(1.0, (1 + 1e-9) * self._first_kink(theta, step))
+        lengths = [length for length in (1.0, 0.5, 0.25) if length > first]
+        for length in [*lengths, *(first / 2**halving for halving in range(12))]:
+            trial = self._stopped_at_kinks(theta, theta + length * step)
             mean_gradient = (gradient + self._gradient(trial)) / 2
             change = float((mean_gradient * (trial - theta)).sum())
             if change + self.kinks.value(trial) - penalty <= 1e-14 * penalty:
                 return trial
         return None
 
+    def _first_kink(self, theta: Tensor, step: Tensor) -> float:
+        """The least multiple of ``step`` that takes a group, or a lasso's weight, through 0."""
+        inward = -self.kinks.unit.square() * theta * step
+        squares = (self.kinks.unit * theta).square()
+        own = (inward / squares).nan_to_num(0.0) * (self.kinks.absolute > 0)
+        whole = (self._by_group(inward) / self._by_group(squares)).nan_to_num(0.0)
+        return 1 / max(float(own.max()), float(whole.max()), 1e-300)
+
+    def _by_group(self, values: Tensor) -> Tensor:
+        return values.new_zeros(len(self.norms), values.shape[1]).index_add_(0, self.group, values)
+
     def _stopped_at_kinks(self, theta: Tensor, trial: Tensor) -> Tensor:
         products = self.kinks.unit.square() * theta * trial
-        along = theta.new_zeros(len(self.norms), theta.shape[1]).index_add_(0, self.group, products)
+        along = self._by_group(products)
         crossed = (along[self.group] < 0) | ((products < 0) & (self.kinks.absolute > 0))
         return trial.masked_fill(crossed, 0.0)

@@ -15,13 +15,13 @@ from predlearn.penalties import Form, Sum
 from predlearn.solvers.curvature import draw_rows
 from predlearn.solvers.exact import Estimates, ExactSolver, Solution, status_of
 from predlearn.solvers.newton import Newton
-from predlearn.solvers.piecewise import Piecewise, imbalance_cost, interior_point
+from predlearn.solvers.piecewise import Piecewise, Scales, imbalance_cost, interior_point
 from predlearn.solvers.proximal import Proximal
 
 #: The relative gap of a rough solution.
 _ROUGH = 1e-5
-#: Entries of one per-row array of a stack, at which a step's arrays still stay in cache.
-_STACK = 2**15
+#: Entries of one per-row array of a stack, at which Python's share of a step is small.
+_STACK = 2**17
 
 
 class InteriorPoint(ExactSolver):
@@ -50,21 +50,27 @@ class InteriorPoint(ExactSolver):
             yield solution
 
     def descend_stack(
-        self, problem: LinearObjective, penalties: Sequence[Sum], weights: Tensor
-    ) -> Iterator[Estimates] | None:
+        self, problem: LinearObjective, penalties: Sequence[Sum], weights: Tensor,
+        start: Tensor | None,
+    ) -> Iterator[Estimates] | None:  # fmt: skip
         if problem.design.rows > 3 * _rows_in_doubt(problem):
             return None
-        size = max(1, min(_STACK // weights.numel(), 8))
-        chunks = (penalties[start : start + size] for start in range(0, len(penalties), size))
-        return (pair for chunk in chunks for pair in _side_by_side(problem, chunk, weights))
+        size = max(1, min(_stack_size(problem) // len(weights), 8))
+        chunks = (penalties[at : at + size] for at in range(0, len(penalties), size))
+        return (pair for chunk in chunks for pair in _side_by_side(problem, chunk, weights, start))
 
 
 def _rows_in_doubt(problem: LinearObjective) -> int:
     return 600 + 30 * problem.design.width
 
 
+def _stack_size(problem: LinearObjective) -> int:
+    entries = max(problem.design.rows, problem.design.width**2)
+    return max(1, _STACK * (256 if problem.weight.is_cuda else 1) // entries)
+
+
 def _side_by_side(
-    problem: LinearObjective, penalties: Sequence[Sum], weights: Tensor
+    problem: LinearObjective, penalties: Sequence[Sum], weights: Tensor, start: Tensor | None
 ) -> Iterator[Estimates]:
     """Every penalty with every weighting, as a leading axis of one search."""
     search = _Search(problem.at(penalties[0]), _ROUGH)
@@ -74,20 +80,21 @@ def _side_by_side(
     # An interior needs a width, so an absent row keeps a trace of its weight.
     weights = weights.clamp_min(1e-12 / weights.shape[1]).repeat(len(penalties), 1)
     low, high = problem.loss.slopes(problem.y)  # type: ignore[misc]
-    residual = search.residual(search.origin)
-    barrier = search.barrier(residual, search.high - search.low)
+    first = search.origin if start is None else start
+    barrier = search.barrier(search.residual(first), search.high - search.low)
+    # Near the solution, the search may begin further down the central path.
+    barrier /= 1 if start is None else 10
 
     def solve(models: slice) -> Estimates:
         weight = weights[models]
         sums = Piecewise(problem.design, problem.y, low * weight, high * weight, ridge[models])
-        sums = sums.with_lasso(search.lasso, absolute[models][:, search.lasso])
-        start = search.origin.T.expand(len(weight), -1)
-        found = interior_point(sums, start, barrier, search.spread, _ROUGH, search.floor, 60)
+        sums = sums.with_lasso(search.lasso, search.bounded(absolute[models]))
+        theta = first.T.expand(len(weight), -1)
+        found = interior_point(sums, theta, barrier, search.scales, _ROUGH, 60)
         return found[0].unsqueeze(2), found[2]
 
-    size = max(1, _STACK // max(problem.design.rows, problem.design.width**2))
-    size *= 256 if weights.is_cuda else 1
-    blocks = [slice(start, start + size) for start in range(0, len(weights), size)]
+    size = _stack_size(problem)
+    blocks = [slice(at, at + size) for at in range(0, len(weights), size)]
     parts = zip(*map_blocks(solve, blocks, weights), strict=True)
     thetas, reached = (torch.cat(part).chunk(len(penalties)) for part in parts)
     return zip(thetas, reached, strict=True)
@@ -110,8 +117,8 @@ class _Search:
         self.origin = problem.zeros()
         if problem.coordinates.intercept:
             self.origin[0] = self.center
-        #: Objectives far below that of a constant are not resolved any further.
         self.floor = 1e-3 * self.spread * float((high - low).sum())
+        self.scales = Scales(self.origin, self.spread, self.floor)
         self.lasso = self.shrinkage.sparse.nonzero()[:, 0]
 
     def run(self, start: Tensor | None, max_iterations: int) -> Solution:
@@ -121,9 +128,12 @@ class _Search:
         if 3 * count < rows:
             theta = self._smoothed(start, count)
             doubtful = torch.zeros_like(self.present)
-        residual = self.residual(theta)
+        residual, best = self.residual(theta), None
         while True:
-            if not doubtful.equal(self.present):
+            if doubtful.equal(self.present):
+                # The last resort owes nothing to the estimates that failed.
+                theta, residual = self.origin, self.residual(self.origin)
+            else:
                 doubtful = self.present & (doubtful | self._nearest(residual, count))
             side = torch.where(residual > 0, self.high, self.low)
             budget = min(200, max_iterations - iterations)
@@ -132,8 +142,15 @@ class _Search:
             iterations += steps
             crossed = self.present & ~doubtful & (new_residual * residual < 0)
             finished = solution.certificate <= 10 * self.goal * max(solution.objective, self.floor)
+            best = (
+                solution
+                if finished or best is None or solution.objective < best.objective
+                else best
+            )
             if finished or doubtful.equal(self.present) or iterations >= max_iterations:
-                return replace(solution, iterations=iterations)
+                return replace(
+                    solution if solution.status == "optimal" else best, iterations=iterations
+                )
             if 0 < int(crossed.sum()) <= count // 2:
                 theta, residual, doubtful = found, new_residual, doubtful | crossed
             else:
@@ -143,6 +160,14 @@ class _Search:
     def residual(self, theta: Tensor) -> Tensor:
         """Each row's distance above the kink (n,), for parameters (p, 1)."""
         return self.problem.y - self.problem.design.scores(theta)[:, 0]
+
+    def bounded(self, absolute: Tensor) -> Tensor:
+        """The lasso's strengths (k, m) among ``absolute`` (k, p), cut where more changes nothing."""
+        strength, most = absolute[:, self.lasso], 1e3 * float((self.high - self.low).sum())
+        if not (strength > most).any():
+            return strength
+        sizes = self.problem.design.column_squares(self.problem.weight).sqrt()
+        return strength.minimum(most * (1 + sizes[self.lasso]))
 
     def barrier(self, residual: Tensor, width: Tensor) -> float:
         """Where on the central path a search over these rows begins."""
@@ -185,7 +210,9 @@ class _Search:
         return max(_low_quantile(residual.abs(), share), 1e-6 * self.spread)
 
     def _stage(self, problem: LinearObjective, start: Tensor, width: float, goal: float) -> Tensor:
-        stage = replace(problem, loss=_Rounded(problem.loss, width))
+        # A rounded hinge never reaches 0, so without a trace of ridge a rare level would run away.
+        tether = 1e-3 * self.floor * width / self.spread**3
+        stage = replace(problem, loss=_Rounded(problem.loss, width), tether=tether)
         if self.shrinkage.smooth:
             [solution] = Newton(30).run(stage, [problem.penalty], start, goal)
         else:
@@ -202,14 +229,14 @@ class _Search:
             design, whole.y[rows], whole.low[:, rows], whole.high[:, rows], whole.ridge
         )
         barrier = self.barrier(residual[rows], part.high - part.low)
-        part = part.with_lasso(self.lasso, self.shrinkage.absolute[self.lasso].T)
+        part = part.with_lasso(self.lasso, self.bounded(self.shrinkage.absolute.T))
         settled = side.masked_fill(doubtful, 0.0)
         merged = bool(settled.any())
         if merged:
             total, one = whole.correlate(settled[None]), side.new_ones(1, 1)
             part = part.with_rows(total, (settled @ whole.y).view(1), 0 * one, one)
         found, [dual], _, steps = interior_point(
-            part, theta.T, barrier, self.spread, self.goal, self.floor, budget
+            part, theta.T, barrier, self.scales, self.goal, budget
         )
         own, pulls = dual[: len(rows)], dual[len(rows) : len(rows) + len(self.lasso)]
         everywhere = (settled * dual[-1] if merged else settled).index_copy(0, rows, own)

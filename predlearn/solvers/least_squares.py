@@ -14,7 +14,7 @@ from predlearn.linalg.threads import map_blocks
 from predlearn.losses import Loss
 from predlearn.objective import LinearObjective, Point
 from predlearn.penalties import Form, Sum
-from predlearn.solvers.exact import ExactSolver, Solution, status_of
+from predlearn.solvers.exact import Estimates, ExactSolver, Solution, status_of
 
 #: Entries of a design up to which extended precision costs next to nothing.
 _SMALL = 20_000
@@ -44,6 +44,22 @@ class LeastSquares(ExactSolver):
             yield from _without_refinement(problem, penalties, origin)
         else:
             yield from (self._refined(problem.at(penalty), origin) for penalty in penalties)
+
+    def descend_stack(
+        self, problem: LinearObjective, penalties: Sequence[Sum], weights: Tensor,
+        start: Tensor | None,
+    ) -> Iterator[Estimates]:  # fmt: skip
+        theta = problem.constant() if start is None else start
+        residual = problem.y - problem.design.scores(theta)[:, 0]
+        grams, pulls = (
+            problem.design.grams(weights),
+            problem.design.correlate((weights * residual).T),
+        )
+        for penalty in penalties:
+            ridge = problem.at(penalty).shrinkage.quadratic
+            factor = Cholesky.nearest(grams + ridge[:, 0].diag())
+            thetas = theta + factor.solve((pulls - ridge * theta).T.unsqueeze(2))
+            yield thetas, thetas.isfinite().all(1)[:, 0]
 
     def _refined(self, problem: LinearObjective, point: Point) -> Solution:
         ridge = problem.shrinkage.quadratic[:, 0]

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from predlearn.linalg.moments import largest
-from predlearn.losses import Loss
+from predlearn.losses import ClassLoss, Loss
 from predlearn.objective import LinearObjective, Point
 from predlearn.penalties import Form, Sum
 from predlearn.solvers.curvature import MAX_ORDER, Curvature, draw_rows
@@ -44,12 +44,14 @@ class Newton(ExactSolver):
         return self.run(problem, penalties, start, _ROUGH if rough else 1e-11 if large else 1e-13)
 
     def descend_stack(
-        self, problem: LinearObjective, penalties: Sequence[Sum], weights: Tensor
-    ) -> Iterator[Estimates] | None:
+        self, problem: LinearObjective, penalties: Sequence[Sum], weights: Tensor,
+        start: Tensor | None,
+    ) -> Iterator[Estimates] | None:  # fmt: skip
         if problem.design.width * problem.loss.outputs > MAX_ORDER or not problem.loss.smooth:
             return None
-        [first] = self.descend(problem, penalties[:1], None, rough=True)
-        return descend_together(problem, penalties, weights, first.theta, _ROUGH)
+        if start is None:
+            start = next(self.descend(problem, penalties[:1], None, rough=True)).theta
+        return descend_together(problem, penalties, weights, start, _ROUGH)
 
     def run(
         self,
@@ -84,7 +86,8 @@ class Newton(ExactSolver):
         ridge = 2 * shrinkage.quadratic[:, 0]
         gradient, value = problem.residual(point), problem.value(point)
         first_value, slope_size = abs(value), problem.slope_size(point)
-        slope_size = max(slope_size, 1.0) if loss.unbounded_margin else slope_size
+        saturates = loss.convex is False and isinstance(loss, ClassLoss)
+        slope_size = max(slope_size, 1.0) if loss.unbounded_margin or saturates else slope_size
         flat = slope_size * (10 * tolerance**0.5 if loss.smooth else 0.1 * tolerance**0.5)
         history: deque[tuple[Tensor, Tensor, Tensor]] = deque(maxlen=20)
         inverse = curvature.inverse(point, ridge, curvature.cheap)
@@ -124,6 +127,8 @@ class Newton(ExactSolver):
             if keeps_history and (bend := (shift * change).sum()) > 1e-8 * length * decrement > 0:
                 history.append((shift, change, 1 / bend))
             before = decrement
+        # A bounded loss can be flat to the last digit, where the decrement says nothing.
+        converged = converged or (saturates and largest(gradient) <= 1e-9 * slope_size)
         value = problem.value(point)
         status = status_of(converged, loss, value)
         return point, Solution(point.theta, value, largest(gradient), status, iteration)

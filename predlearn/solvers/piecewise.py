@@ -53,6 +53,18 @@ class Piecewise:
         return self.with_rows(picks, torch.zeros_like(strength[0]), -strength, strength)
 
 
+@dataclass(frozen=True)
+class Scales:
+    """What counts as large or small in a problem."""
+
+    #: Parameters (p, 1) that give every row a typical score.
+    origin: Tensor
+    #: The typical distance of scores from that.
+    spread: float
+    #: Objectives far below that of a constant are not resolved any further than this.
+    floor: float
+
+
 def imbalance_cost(imbalance: Tensor, ridge: Tensor, reach: Tensor) -> Tensor:
     """What each objective could still gain because the dual equations are off by ``imbalance``.
 
@@ -64,15 +76,18 @@ def imbalance_cost(imbalance: Tensor, ridge: Tensor, reach: Tensor) -> Tensor:
 
 
 def interior_point(
-    problem: Piecewise, theta: Tensor, barrier: float, spread: float, goal: float, floor: float,
+    problem: Piecewise, theta: Tensor, barrier: float, scales: Scales, goal: float,
     max_iterations: int,
 ) -> tuple[Tensor, Tensor, Tensor, int]:  # fmt: skip
     """Parameters, duals, whether each sum reached the goal, and the number of steps.
 
     Mehrotra's predictor and corrector start on the central path at ``barrier``, and end when the
-    duality gap is ``goal`` times the objective or ``floor``, whichever is larger. ``spread`` is
-    the size of typical scores.
+    duality gap is ``goal`` times the objective.
+
+    Where the minimizers are unbounded, as for the hinge and a rare level, a barrier alone would
+    push the parameters to infinity. A pull towards the origin, fading with it, holds them.
     """
+    origin, spread, floor = scales.origin.T, scales.spread, scales.floor
     ridge, width = problem.ridge, problem.high - problem.low
     residual = problem.y - problem.scores(theta)
     # slack holds the distances to high and to low, and excess the parts of r above and below 0.
@@ -87,7 +102,8 @@ def interior_point(
         imbalance = torch.addcmul(problem.correlate(dual), twice, theta, value=-1)
         risk = problem.terms(residual).sum(1)
         value = risk + vecdot(ridge, theta.square())
-        gap = risk - vecdot(dual, residual) + imbalance_cost(imbalance, ridge, theta.abs() + spread)
+        reach = (theta - origin).abs() + spread
+        gap = risk - vecdot(dual, residual) + imbalance_cost(imbalance, ridge, reach)
         gap, scale = gap.minimum(value), value.clamp_min(floor)
         stalls = (stalls + 1) * ~((gap < 0.9 * best_gap) | (gap > 1e-6 * scale))
         better = (gap < best_gap).unsqueeze(1)
@@ -99,8 +115,10 @@ def interior_point(
             break
         ratio = excess / slack
         stiffness = 1 / (ratio[0] + ratio[1])
-        factor = Cholesky.nearest(problem.design.grams(stiffness) + twice.diag_embed())
         gap = vecdot(slack, excess).sum(0)
+        mean_gap, away = gap.unsqueeze(1) / (2 * slack.shape[2]), (theta - origin) / spread**2
+        held = (twice + mean_gap / spread**2).diag_embed()
+        factor = Cholesky.nearest(problem.design.grams(stiffness) + held)
         aim = torch.zeros_like(slack)
         for predicting in (True, False):
             pull = stiffness * (residual - aim[0] + aim[1])
@@ -112,8 +130,9 @@ def interior_point(
             first, second = (first, second) if linear else [first.minimum(second)] * 2
             if predicting:
                 left = vecdot(slack.addcmul(first, slack_step), excess.addcmul(second, excess_step))
-                target = (left.sum(0) / gap) ** 3 * gap / (2 * slack.shape[2])
-                aim = torch.addcmul(target.unsqueeze(1), slack_step, excess_step, value=-1) / slack
+                target = (left.sum(0) / gap).pow(3).unsqueeze(1) * mean_gap
+                aim = torch.addcmul(target, slack_step, excess_step, value=-1) / slack
+                imbalance = torch.addcmul(imbalance, target, away, value=-1)
         first, second = (length * moving.unsqueeze(1) for length in (first, second))
         slack, excess = slack.addcmul_(first, slack_step), excess.addcmul_(second, excess_step)
         theta, residual = theta.addcmul(second, step), residual.addcmul(second, shift, value=-1)

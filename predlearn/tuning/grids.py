@@ -10,7 +10,7 @@ from predlearn.linalg.moments import largest
 from predlearn.objective import LinearObjective, Objective, risk
 from predlearn.penalties import Penalty, Sum
 from predlearn.solvers import Solver
-from predlearn.solvers.exact import ExactSolver, problem_on
+from predlearn.solvers.exact import ExactSolver, binary_part, problem_on
 
 #: Values for each strength where every candidate is a fit of its own, or several are tuned.
 _FEW = 8
@@ -42,15 +42,18 @@ def _grid(objective: Objective, term: Penalty, few: bool, device: str) -> list[f
     problem = problem_on(objective, device).at(alone)
     if problem.shrinkage.smooth:
         top, bottom = _quadratic_range(problem)
-        count = min(40, 1 + math.ceil(3 * math.log10(top / bottom)))
+        # Under a loss with a kink, every strength and fold needs factorizations of its own.
+        costly = problem.design.rows * problem.design.width**2 > 1e7
+        per_decade = 1.5 if costly and binary_part(problem.loss).smooth is False else 3
+        count = min(40, 1 + math.ceil(per_decade * math.log10(top / bottom)))
     else:
-        top = _all_zero_strength(problem)
+        top = all_zero_strength(problem)
         bottom = top * (1e-4 if problem.design.rows > problem.design.width else 1e-3)
         count = 100 if objective.loss.quadratic and problem.shrinkage.group is None else 30
     return np.geomspace(top, bottom, _FEW if few else count).tolist()
 
 
-def _all_zero_strength(problem: LinearObjective) -> float:
+def all_zero_strength(problem: LinearObjective) -> float:
     """About the least strength at which the constant predictor is optimal."""
     shrinkage = problem.shrinkage
     gradient = problem.evaluate(problem.constant()).gradient

@@ -3,33 +3,55 @@
 import torch
 from torch import Tensor
 
+from predlearn import penalties
 from predlearn.data.features import Features
 from predlearn.data.splits import RowStructure
 from predlearn.hypotheses import FeatureMap, Hypothesis, Linear
 from predlearn.linalg.moments import robust_deviation
-from predlearn.losses import Absolute
+from predlearn.losses import Absolute, Squared
 from predlearn.objective import Objective
 from predlearn.penalties import Sum
-from predlearn.solvers import InteriorPoint
+from predlearn.solvers import InteriorPoint, LeastSquares
+from predlearn.tuning.strengths import cross_validate
 
 #: With fewer rows for each parameter, residuals say more about the fit than about the noise.
 _ROWS_PER_PARAMETER = 4
 _MAX_PARAMETERS = 1000
 
 
-def residual_deviation(hypothesis: Hypothesis, features: Features, y: Tensor) -> float:
-    """The robust SD of the residuals of a pilot fit with the absolute loss.
+def residual_deviation(
+    hypothesis: Hypothesis, features: Features, y: Tensor, rows: RowStructure
+) -> float:
+    """The robust SD of the residuals of a robust pilot fit.
 
-    The pilot is the hypothesis itself where that is small and linear in its parameters, or else
-    a linear model, or else a constant.
+    The pilot is the hypothesis itself where that is a smoother, or small and linear in its
+    parameters; or else a linear model, or else a constant.
     """
     _, spread = Absolute().score_units(y, features.weight)
+    if isinstance(hypothesis, FeatureMap) and hypothesis.smoother and rows.units().max() >= 20:
+        return max(_smoother_deviation(hypothesis, features, y, rows), 1e-3 * spread)
     most = min(len(y) // _ROWS_PER_PARAMETER, _MAX_PARAMETERS)
     own = [hypothesis] if isinstance(hypothesis, FeatureMap) and not hypothesis.smoother else []
     for template in [*own, Linear()] if len(features.mean) < most else own:
-        pilot = Objective(template, Absolute(), Sum(), features, y, RowStructure(len(y)))
+        pilot = Objective(template, Absolute(), Sum(), features, y, rows)
         if len(pilot.hypothesis.penalized()) < most:
             InteriorPoint().solve([pilot], "cpu")
             residual = y - pilot.hypothesis.scores(features.x)
             return max(robust_deviation(torch.nan_to_num(residual), features.weight), 1e-3 * spread)
     return spread
+
+
+def _smoother_deviation(
+    hypothesis: FeatureMap, features: Features, y: Tensor, rows: RowStructure
+) -> float:
+    """Least squares on targets that are pulled in towards the fit before, a few times over."""
+    score = torch.full_like(y, Absolute().score_units(y, features.weight)[0])
+    penalty = penalties.resolve(hypothesis.default_penalty or "ridge")
+    for reach in (4.0, 2.0, 2.0):
+        limit = reach * robust_deviation(y - score, features.weight)
+        pulled = score + (y - score).clamp(-limit, limit)
+        pilot = Objective(hypothesis, Squared(), penalty, features, pulled, rows)
+        pilot.penalty = cross_validate(pilot, LeastSquares(), "cpu")[0]
+        LeastSquares().solve([pilot], "cpu")
+        score = pilot.hypothesis.scores(features.x)
+    return robust_deviation(y - score, features.weight)

@@ -10,6 +10,7 @@ from torch import Tensor
 from predlearn import penalties
 from predlearn.errors import DivergenceError, InputError
 from predlearn.hypotheses import FeatureMap
+from predlearn.inference.tables import identified
 from predlearn.linalg.threads import single_threaded
 from predlearn.objective import Objective
 from predlearn.penalties import Sum
@@ -98,7 +99,8 @@ def _with_coefficients(path: Path, objective: Objective, thetas: Tensor, device:
     if not isinstance(hypothesis, FeatureMap) or hypothesis.smoother:
         return path
     own = problem_on(objective, device).coordinates.lift(thetas.transpose(0, 1).flatten(1)).cpu()
-    table = hypothesis.coefficients(own).T.unflatten(0, (len(thetas), -1)).squeeze(1).numpy()
+    stacked = hypothesis.coefficients(own).unflatten(1, (len(thetas), -1)).mT
+    table = identified(stacked, objective.loss, penalized=True).permute(2, 1, 0).squeeze(1).numpy()
     return replace(path, coef=table[..., 1:], intercept=table[..., 0])
 
 

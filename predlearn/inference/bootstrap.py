@@ -1,0 +1,52 @@
+"""The bootstrap, as a stack of refits under random weights."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from predlearn.inference.covariance import square_root
+from predlearn.inference.facts import has_kink
+from predlearn.linalg.threads import map_blocks
+from predlearn.objective import LinearObjective
+from predlearn.solvers import InteriorPoint, LeastSquares, Newton
+
+#: Entries of the weights of one stack.
+_STACK = 2**17
+#: With more rows for each column, a rough solution's error is no longer small beside the noise.
+_ROUGH_ROWS = 2000
+
+
+def bootstrap_root(
+    problem: LinearObjective, start: Tensor | None, groups: Tensor | None, draws: int, seed: int
+) -> Tensor:
+    """A root (p, c, r) of the covariance of ``draws`` refits; ``start`` is the fit itself.
+
+    Each row, or each of the ``groups`` (n,), has its weight multiplied by an exponential variable.
+    Unlike resampling, that never loses a rare level or class.
+    """
+    kinked, rows = has_kink(problem.loss), problem.design.rows
+    # With many columns, a few passes with one shared factor cost less than a Gram matrix each.
+    closed_form = problem.loss.quadratic and problem.design.has_cheap_grams()
+    solver = InteriorPoint() if kinked else LeastSquares() if closed_form else Newton()
+    theta = next(solver.path(problem, [problem.penalty])).theta if start is None else start
+    units = rows if groups is None else int(groups.max()) + 1
+
+    def refit(places: slice) -> Tensor:
+        random = np.random.default_rng([seed, places.start])
+        factors = torch.from_numpy(random.standard_exponential((len(range(draws)[places]), units)))
+        weights = problem.weight * (factors if groups is None else factors[:, groups])
+        weights /= weights.sum(1, keepdim=True)
+        if not (kinked and rows > _ROUGH_ROWS * len(theta)):
+            return next(solver.refits(problem, [problem.penalty], weights, theta))
+        paths = (
+            solver.path(problem.reweighted(w), [problem.penalty], start=theta) for w in weights
+        )
+        return torch.stack([next(path).theta for path in paths])
+
+    size = max(4, _STACK // rows)
+    blocks = [slice(first, first + size) for first in range(0, draws, size)]
+    thetas = torch.cat(map_blocks(refit, blocks, theta))
+    if problem.loss.relative_scores:
+        thetas = thetas - thetas[:, :, :1]
+    covariance = thetas.flatten(1).T.cov().view(theta.numel(), -1)
+    return square_root(covariance).unflatten(0, theta.shape)

@@ -1,0 +1,120 @@
+"""Covariances of a fit's parameters, each as a root (p, c, r) whose r columns are directions.
+
+A root can be carried to the user's units, or to predictions, without cancelling any digits.
+"""
+
+import torch
+from torch import Tensor
+
+from predlearn.errors import InputError
+from predlearn.linalg.factors import Cholesky, triangular_factor
+from predlearn.linalg.threads import map_blocks, product, row_blocks, sum_blocks, sums_of_squares
+from predlearn.losses import MarginLoss
+from predlearn.objective import LinearObjective
+from predlearn.solvers.curvature import hessian
+
+#: Entries of a design up to which the more accurate QR factorization costs next to nothing.
+_SMALL = 50_000
+
+
+def inverse_root(problem: LinearObjective, score: Tensor, expected: bool = False) -> Tensor:
+    """A root of the inverse of the objective's Hessian, as observed or as ``expected``."""
+    design, weight, outputs = problem.design, problem.weight, problem.loss.outputs
+    curvature = _curvature(problem, score, expected)
+    ridge = 2 * problem.shrinkage.quadratic.expand(-1, outputs).flatten()
+    moving = torch.ones(design.width, outputs, dtype=torch.bool)
+    if problem.loss.relative_scores:
+        # Moving all classes together changes nothing, so the first one stays put.
+        moving[problem.shrinkage.free, 0] = False
+    moving = moving.flatten()
+    identity = torch.eye(int(moving.sum()), dtype=weight.dtype)
+    if problem.loss.quadratic and outputs == 1 and design.rows * design.width <= _SMALL:
+        stacked = torch.cat([triangular_factor(design, weight * curvature), ridge.sqrt().diag()])
+        upper = torch.linalg.qr(stacked, mode="r").R
+        return torch.linalg.solve_triangular(upper, identity, upper=True).unsqueeze(1)
+    factor = Cholesky.attempt((_hessian(problem, curvature) + ridge.diag())[moving][:, moving])
+    if factor is None or factor.smallest_eigenvalue() < 1e-13:
+        raise InputError(
+            "The objective is flat or bends down along some direction at this fit, so its "
+            "Hessian gives no errors. If the loss has a kink, declare its slopes."
+        )
+    root = weight.new_zeros(len(moving), len(identity))
+    root[moving] = torch.linalg.solve_triangular(factor.lower.T, identity, upper=True) * factor.unit
+    return root.view(design.width, outputs, -1)
+
+
+def sandwich_root(
+    problem: LinearObjective, score: Tensor, groups: Tensor | None = None, jackknife: bool = False
+) -> Tensor:
+    """A root of the robust covariance: HC0, by ``groups`` (n,) CR1, or as a ``jackknife`` HC3."""
+    design, bread = problem.design, inverse_root(problem, score)
+    slope, curvature = problem.loss.derivatives(score, problem.y)
+    pull = slope.reshape(design.rows, -1) * problem.weight.unsqueeze(1)
+    if jackknife:
+        leverage = problem.weight * curvature * _variances(problem, bread[:, 0])
+        if leverage.max() > 1 - 1e-9:
+            raise InputError(
+                "HC3 is undefined here, as one row alone decides a coefficient (a level that "
+                "occurs once, perhaps). Merge or drop that level, or use cov='classical'."
+            )
+        pull = pull / (1 - leverage).unsqueeze(1)
+    flat = bread.flatten(0, 1)
+    blocks = row_blocks(design.matrix, 2 * len(flat), copied=True)
+
+    def gradients(rows: slice) -> Tensor:
+        return (design.dense(rows).unsqueeze(2) * pull[rows].unsqueeze(1)).flatten(1)
+
+    def squares(rows: slice) -> Tensor:
+        block = gradients(rows)
+        return product(block.T, block)
+
+    if groups is None:
+        meat = sum_blocks(squares, blocks, pull)
+    else:
+        count = int(groups.max()) + 1
+        sums = pull.new_zeros(count, len(flat))
+        for rows in blocks:
+            sums.index_add_(0, groups[rows], gradients(rows))
+        small_sample = count / (count - 1) * (design.rows - 1) / max(1, design.rows - len(flat.T))
+        meat = product(sums.T, sums) * small_sample
+    return bread @ square_root(flat.T @ meat @ flat)
+
+
+def square_root(matrix: Tensor) -> Tensor:
+    """``root`` with ``root @ root.T == matrix``, for a matrix that may be singular."""
+    sizes, vectors = torch.linalg.eigh(matrix)
+    return vectors * sizes.clamp_min(0).sqrt()
+
+
+def _variances(problem: LinearObjective, root: Tensor) -> Tensor:
+    design = problem.design
+
+    def visit(rows: slice) -> Tensor:
+        return sums_of_squares(product(design.dense(rows), root), 1)
+
+    return torch.cat(map_blocks(visit, row_blocks(design.matrix, copied=True), root))
+
+
+def _curvature(problem: LinearObjective, score: Tensor, expected: bool) -> Tensor:
+    loss = problem.loss
+    # The curvature of the squared loss and of softmax does not depend on the targets.
+    if not expected or loss.quadratic or loss.relative_scores:
+        return loss.derivatives(score, problem.y)[1]
+    chances = loss.log_probabilities(score) if isinstance(loss, MarginLoss) else None
+    if chances is None:
+        raise InputError(f"cov='expected' needs class probabilities, and {loss} defines none.")
+    bends = [loss.derivatives(score, torch.full_like(score, label))[1] for label in (-1.0, 1.0)]
+    return (chances.exp() * torch.stack(bends, dim=1)).sum(1)
+
+
+def _hessian(problem: LinearObjective, curvature: Tensor) -> Tensor:
+    design, weight = problem.design, problem.weight
+    if problem.loss.relative_scores:
+        return hessian(design, curvature, weight)
+
+    def of_output(bend: Tensor) -> Tensor:
+        matrix = hessian(design, bend.clamp_min(0), weight)
+        return matrix - hessian(design, (-bend).clamp_min(0), weight) if bend.min() < 0 else matrix
+
+    blocks = torch.stack([of_output(bend) for bend in curvature.reshape(design.rows, -1).T], dim=2)
+    return blocks.diag_embed().transpose(1, 2).reshape(design.width * problem.loss.outputs, -1)

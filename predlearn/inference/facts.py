@@ -1,0 +1,110 @@
+"""What is known of a fit's training rows, and which errors they make valid."""
+
+import math
+from dataclasses import dataclass
+
+from predlearn.losses import ClassLoss, Loss
+from predlearn.solvers.exact import binary_part
+
+KINDS = ("classical", "expected", "HC3", "sandwich", "bootstrap")
+
+
+@dataclass(frozen=True)
+class Facts:
+    """Plain values, which are saved with a model. Risks are weighted means."""
+
+    rows: int
+    #: The sum of the weights as the user gave them, and the sum of their logarithms.
+    weight_total: float
+    log_weights: float
+    even_weights: bool
+    #: The number of groups, or 0.
+    groups: int
+    timed: bool
+    imputed: list[str]
+    status: str
+    objective: float
+    risk: float
+    #: The mean square of the targets about their mean, or without an intercept about 0.
+    variance: float
+    intercept: bool
+    #: The columns that are not aliased, their rank, and how many of them no penalty touches.
+    columns: int
+    rank: int
+    free: int
+    penalized: bool
+    #: Whether so many rows lie on the loss's kink that the fit has no smooth distribution.
+    tied: bool
+
+
+def is_gaussian(loss: Loss) -> bool:
+    """Whether the loss is the squared error of a number."""
+    return loss.quadratic and not isinstance(loss, ClassLoss)
+
+
+def has_kink(loss: Loss) -> bool:
+    """Whether the loss is declared not to be smooth."""
+    return binary_part(loss).smooth is False
+
+
+def default_kind(facts: Facts, loss: Loss) -> str:
+    """The covariance that is valid for this loss and these rows."""
+    if has_kink(loss):
+        return "bootstrap"
+    # A likelihood without a noise level has no place for precisions.
+    modelled = is_gaussian(loss) or (loss.likelihood and facts.even_weights)
+    return "classical" if modelled and not facts.groups else "sandwich"
+
+
+def residual_freedom(facts: Facts, loss: Loss) -> float:
+    """Rows less parameters; NaN under a penalty."""
+    equations = loss.outputs - 1 if loss.relative_scores else 1
+    return math.nan if facts.penalized else facts.rows - facts.rank * equations
+
+
+def shortfall(facts: Facts, loss: Loss) -> str | None:
+    """Why the fit is no minimizer that errors or a posterior could be centred on, if so."""
+    if facts.status == "separation":
+        return (
+            "the classes show separation, so some coefficients have no finite value. Add a "
+            "penalty, such as {'ridge': 'cv'}, and use posterior()"
+        )
+    if binary_part(loss).convex is False:
+        return "the loss is not convex, so the fit may be one of many. Use a convex loss"
+    if facts.status not in ("optimal", "stationary"):
+        return (
+            f"the fit is {facts.status}, not a certified minimum. Fit with solver='auto'; a loss "
+            "of your own must be smooth, or declare its slopes"
+        )
+    if facts.imputed:
+        return (
+            f"gaps were imputed in {', '.join(map(repr, facts.imputed[:5]))}, which falsifies "
+            'errors. Fit with missing="drop"'
+        )
+    if not facts.penalized and (facts.rank < facts.columns or facts.rows <= facts.rank):
+        return (
+            "there are too few rows for the terms. Use a penalty with posterior(), or "
+            "selection.split_inference"
+        )
+    return None
+
+
+def objection(facts: Facts, loss: Loss, selected: bool) -> str | None:
+    """Why no standard error or p-value is valid, and what to do instead; None if they are."""
+    if selected:
+        return "the columns were selected on these rows. Use selection.split_inference"
+    if facts.penalized:
+        return (
+            "a penalty biases the coefficients. Fit without one; or use posterior() after ridge, "
+            "and selection.split_inference after lasso"
+        )
+    if (reason := shortfall(facts, loss)) is not None:
+        return reason
+    if facts.groups == 1:
+        return "all rows are in one group. Fit without groups if the rows are independent"
+    if facts.tied:
+        return (
+            "too many rows lie exactly on the loss's kink, or beyond its reach, for the bootstrap "
+            "to hold. Use a smooth loss, such as huber or logistic"
+        )
+    return None

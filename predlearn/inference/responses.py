@@ -1,0 +1,28 @@
+"""New responses: how precise they are, and drawing them from a fitted model."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from predlearn.data.inputs import as_numbers
+from predlearn.errors import InputError
+
+
+def precisions(sample_weight: Any, rows: int) -> Tensor:
+    """The weights (rows,) of new responses, from one number or one for each."""
+    weight = as_numbers(np.asarray(sample_weight).ravel(), "sample_weight")
+    if len(weight) not in (1, rows):
+        raise InputError(f"X has {rows} rows but sample_weight has {len(weight)}.")
+    if (weight <= 0).any():
+        raise InputError("The sample_weight of a new response must be above 0.")
+    return torch.from_numpy(weight).expand(rows)
+
+
+def draw_classes(chances: np.ndarray, draws: int, random: np.random.Generator) -> np.ndarray:
+    """Class indices (draws, n) for probabilities (n, classes)."""
+    uniform, drawn = random.random((draws, len(chances))), np.zeros((draws, len(chances)), int)
+    for threshold in chances.cumsum(1).T[:-1]:
+        drawn += uniform >= threshold
+    return drawn

@@ -1,0 +1,88 @@
+"""From a hypothesis's parameters to the numbers that users see, with their uncertainty."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy import special
+from torch import Tensor
+
+from predlearn.errors import check_number
+from predlearn.hypotheses import FeatureMap
+from predlearn.losses import Loss
+
+
+def critical_value(level: float, freedom: float = math.inf) -> float:
+    """How many standard errors a two-sided interval reaches, under Student's t or the normal."""
+    tail = (1 - check_number("level", level, below=1.0)) / 2
+    return -float(special.ndtri(tail) if math.isinf(freedom) else special.stdtrit(freedom, tail))
+
+
+def p_values(statistic: np.ndarray, freedom: float) -> np.ndarray:
+    """Two-sided, under Student's t or the normal."""
+    size = -np.abs(statistic)
+    return 2 * (special.ndtr(size) if math.isinf(freedom) else special.stdtr(freedom, size))
+
+
+def identified(table: Tensor, loss: Loss, penalized: bool) -> Tensor:
+    """Coefficients (1 + terms, c, ...) with softmax's free choice of a common shift made.
+
+    Without a penalty the first class is the reference. With one, the intercepts sum to 0.
+    """
+    if not loss.relative_scores:
+        return table
+    if not penalized:
+        return table - table[:, :1]
+    return torch.cat([table[:1] - table[:1].mean(1, keepdim=True), table[1:]])
+
+
+class CoefficientRows:
+    """The rows of a table of coefficients: the intercept first, for one output after another."""
+
+    def __init__(
+        self, hypothesis: FeatureMap, loss: Loss, penalized: bool, classes: Sequence[Any] | None
+    ) -> None:
+        self.hypothesis, self.loss, self.penalized = hypothesis, loss, penalized
+        self._terms = slice(1 - hypothesis.intercept, None)
+        self._outputs = slice(loss.relative_scores and not penalized, None)
+        names = ["intercept", *(term.name for term in hypothesis.terms())][self._terms]
+        self.index = pd.Index(names, name="term")
+        if classes is not None and loss.outputs > 1:
+            outputs = _output_names(loss, list(classes))[self._outputs]
+            self.index = pd.MultiIndex.from_product([outputs, names], names=["class", "term"])
+
+    def estimates(self) -> np.ndarray:
+        """The fitted coefficients (rows,); aliased ones are NaN."""
+        return self._in_rows(self.hypothesis.coefficients().unsqueeze(2))[:, 0]
+
+    def of(self, thetas: Tensor) -> np.ndarray:
+        """The coefficients (rows, r) of parameters or directions (1 + terms, c, r)."""
+        table = self.hypothesis.coefficients(thetas.flatten(1))
+        return self._in_rows(table.unflatten(1, thetas.shape[1:]))
+
+    def _in_rows(self, table: Tensor) -> np.ndarray:
+        table = identified(table, self.loss, self.penalized).clone()
+        table[1:][self.hypothesis.aliased] = torch.nan
+        return table[self._terms, self._outputs].transpose(0, 1).flatten(0, 1).numpy()
+
+
+def _output_names(loss: Loss, classes: list[Any]) -> list[Any]:
+    if getattr(loss, "strategy", None) != "ovo":
+        return classes
+    pairs = loss.get_buffer("code").T
+    return [f"{classes[int(pair.argmax())]} vs {classes[int(pair.argmin())]}" for pair in pairs]
+
+
+def score_deviations(hypothesis: FeatureMap, root: Tensor, x: Tensor) -> Tensor:
+    """The standard deviation (n,) of a single score at each row of ``x``."""
+    size = max(1, 2**21 // len(root))
+    parts = [hypothesis.scores_at(root[:, 0], block).norm(dim=1) for block in x.split(size)]
+    return torch.cat(parts)
+
+
+def around(center: Tensor, reach: Tensor) -> np.ndarray:
+    """Intervals (n, 2): low and high."""
+    return torch.stack([center - reach, center + reach], dim=1).numpy()

@@ -1,0 +1,130 @@
+"""What every way of selecting shares: the columns on offer, and the outcome."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from predlearn import solvers
+from predlearn.data.encoding import declared_levels
+from predlearn.data.inputs import Table, as_table, take_rows
+from predlearn.errors import InputError, check_keys
+from predlearn.estimator import ERM
+from predlearn.estimator.rows import Rows, build_objective
+from predlearn.hypotheses import FeatureMap
+from predlearn.inference import Summary
+from predlearn.objective.coordinates import unreduced_objective
+from predlearn.penalties import GroupLasso, Sum
+from predlearn.solvers.exact import ExactSolver
+
+OPTIONS = ("loss", "categorical", "missing", "multiclass", "random_state")
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The chosen ``columns``, and the unpenalized linear ``model`` on them (None if on none).
+
+    ``table`` holds what the method saw. An array's columns are named ``x0``, ``x1``, ...
+    """
+
+    columns: list[str]
+    model: ERM | None = field(repr=False)
+    table: pd.DataFrame = field(repr=False)
+
+    def transform(self, X: Any) -> pd.DataFrame:
+        """The chosen columns of ``X``, which is what ``model`` takes."""
+        frame = named(as_table(X))
+        check_keys("column", self.columns, frame.columns)
+        return frame[self.columns]
+
+    def summary(self, cov: str | None = None, level: float = 0.95) -> Summary:
+        """The model's summary; it has p-values only after ``split_inference``."""
+        if self.model is None:
+            return Summary(level=level, notes=["No column was selected."])
+        return self.model.summary(cov, level)
+
+
+def named(table: Table) -> pd.DataFrame:
+    """``table`` with the names that a model gives its columns."""
+    if table.ndim != 2:
+        raise InputError("Selection needs a table with columns, but X holds images.")
+    frame = pd.DataFrame(table, copy=False)
+    unnamed = list(frame.columns) == list(range(frame.shape[1]))
+    return frame.set_axis([f"x{n}" if unnamed else str(n) for n in frame.columns], axis=1)
+
+
+@dataclass(frozen=True)
+class Request:
+    """The rows that count, and those of ``ERM``'s arguments that selection takes."""
+
+    rows: Rows
+    options: dict[str, Any]
+
+    @classmethod
+    def of(
+        cls, X: Any, y: Any, sample_weight: Any, groups: Any, time: Any, options: dict[str, Any]
+    ) -> "Request":
+        """Checked rows and options."""
+        check_keys("option", options, OPTIONS)
+        complete = ERM(**options).settings().missing == "drop"
+        rows = Rows.of(X, y, sample_weight, groups, time, complete)
+        return cls(replace(rows, table=named(rows.table)), options)
+
+    def arguments(self, rows: np.ndarray | None = None) -> tuple[Any, ...]:
+        """``X, y, sample_weight, groups, time`` of these rows, or of all."""
+        own = self.rows
+        parts = [own.y, own.weight.numpy() * own.weight_total, own.groups, own.time]
+        if rows is None:
+            return own.table, *parts
+        return take_rows(own.table, rows), *(None if p is None else p[rows] for p in parts)
+
+    def refit(self, columns: list[str], rows: np.ndarray | None = None) -> ERM | None:
+        """The plain fit of these columns: on fresh ``rows``, or on those that chose them."""
+        if not columns:
+            return None
+        X, *rest = self.arguments(rows)
+        declared = declared_levels(self.options.get("categorical"), list(X.columns))
+        kept = {name: levels for name, levels in declared.items() if name in columns}
+        model = ERM(penalty=None, **{**self.options, "categorical": kept or None})
+        evidence = model.fit(X[columns], *rest)._state().evidence
+        assert evidence is not None
+        evidence.selected = rows is None
+        return model
+
+
+class Candidates:
+    """The linear problem in all columns, in which ``block`` (p,) ties each term to its column.
+
+    The intercept's block is -1. A lasso becomes a group lasso where a column has several terms.
+    """
+
+    def __init__(self, request: Request, sparse: bool) -> None:
+        model = ERM(penalty={"lasso": "cv"} if sparse else None, **request.options)
+        objective, encoder, self.classes = build_objective(model.settings(), request.rows)
+        self.names, hypothesis = encoder.names, objective.hypothesis
+        assert isinstance(hypothesis, FeatureMap)
+        if sparse and len(hypothesis.terms()) > len(self.names):
+            objective.penalty = Sum([GroupLasso("cv")])
+            objective.penalty.bind(hypothesis.layout())
+        solver = solvers.choose(solvers.Auto(), objective)
+        if not isinstance(solver, ExactSolver):
+            raise InputError(
+                f"No exact solver takes {objective.loss} with {objective.penalty}, which keeps a "
+                "categorical column's dummies together. Use a smooth loss, or selection.forward."
+            )
+        self.objective, self.solver, self.hypothesis = objective, solver, hypothesis
+        expanded = hypothesis.expand_rows(objective.features.x)
+        self.problem = unreduced_objective(hypothesis, expanded, objective.task, objective.penalty)
+        place = {name: index for index, name in enumerate(self.names)}
+        blocks = torch.tensor([-1, *(place[term.source] for term in hypothesis.terms())])
+        self.block = blocks[self.problem.coordinates.columns]
+
+    def sizes(self, theta: Tensor) -> Tensor:
+        """The norm of each column's standardized coefficients (columns,), for parameters (p, c)."""
+        squares = (theta * self.problem.coordinates.unit.unsqueeze(1)).square().sum(1)
+        return (
+            squares.new_zeros(len(self.names) + 1).index_add_(0, self.block + 1, squares)[1:].sqrt()
+        )

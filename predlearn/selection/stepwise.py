@@ -1,0 +1,142 @@
+"""Forward stepwise selection."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from predlearn.errors import InputError, check_choice, check_integer
+from predlearn.inference.facts import is_gaussian
+from predlearn.linalg.factors import Cholesky
+from predlearn.linalg.threads import single_threaded
+from predlearn.objective import LinearObjective
+from predlearn.selection.candidates import Candidates, Request, Selection
+from predlearn.solvers.exact import Solution
+
+#: Steps without a better criterion after which the search ends.
+_PATIENCE = 4
+#: Single terms that are refitted at each step, of those that a quadratic model ranks first.
+_SHORTLIST = 10
+
+
+@dataclass(frozen=True)
+class _Step:
+    """The column that was added (-1 for none), and the fit in all coordinates (p, c)."""
+
+    column: int
+    theta: Tensor
+    risk: float
+    terms: int
+
+
+def forward(
+    X: Any, y: Any, sample_weight: Any = None, groups: Any = None, time: Any = None, *,
+    criterion: str = "auto", size: int | None = None, **options: Any,
+) -> Selection:  # fmt: skip
+    """Add the best column again and again: ``size`` times, or as far as ``criterion`` is least.
+
+    ``criterion`` is ``bic``, ``aic``, or ``cv``, which repeats the search inside five folds.
+    ``auto`` is BIC for a likelihood with independent rows, at least twice as many as terms.
+    ``table`` has each step's column, training ``risk`` and ``criterion``.
+    """
+    check_choice("criterion", criterion, ["auto", "bic", "aic", "cv"])
+    request = Request.of(X, y, sample_weight, groups, time, options)
+    offer = Candidates(request, sparse=False)
+    loss, design = offer.problem.loss, offer.problem.design
+    modelled = is_gaussian(loss) or loss.likelihood
+    if criterion == "auto":
+        plain = groups is None and time is None and design.rows >= 2 * design.width
+        criterion = "bic" if modelled and plain else "cv"
+    if criterion != "cv" and not modelled:
+        raise InputError(f"{criterion} needs a likelihood, which {loss} is not; use 'cv'.")
+    cost = math.log(design.rows) if criterion == "bic" else 2.0 if modelled else 0.0
+    steps: list[_Step] = []
+    values: list[float] = []
+    with single_threaded():
+        held_out = _held_out_risks(offer, cost) if criterion == "cv" and size is None else None
+        search = _search(offer, offer.problem, cost)
+        for step in (
+            search if size is None else itertools.islice(search, check_integer("size", size) + 1)
+        ):
+            value = math.nan if criterion == "cv" else _information(offer.problem, step, cost)
+            steps.append(step)
+            values.append(value if held_out is None else next(held_out, math.inf))
+            if size is None and len(values) - np.argmin(values) > _PATIENCE:
+                break
+    names = [offer.names[step.column] for step in steps[1:]]
+    table = {"column": [None, *names], "risk": [step.risk for step in steps], "criterion": values}
+    columns = names if size is not None else names[: int(np.argmin(values))]
+    return Selection(columns, request.refit(columns), pd.DataFrame(table).rename_axis("step"))
+
+
+def _information(problem: LinearObjective, step: _Step, cost: float) -> float:
+    """Minus twice the log-likelihood, up to a constant, plus ``cost`` for each parameter."""
+    loss = problem.loss
+    fit = math.log(max(step.risk, 1e-300)) if is_gaussian(loss) else 2 * step.risk
+    return problem.design.rows * fit + cost * step.terms * (loss.outputs - loss.relative_scores)
+
+
+def _held_out_risks(offer: Candidates, cost: float) -> Iterator[float]:
+    problem, structure = offer.problem, offer.objective.rows
+    folds = [
+        [problem.take(torch.from_numpy(rows)) for rows in fold]
+        for fold in structure.folds(5, offer.objective.task.seed)
+        if len(fold[0])
+    ]
+    for steps in zip(*(_search(offer, train, cost) for train, _ in folds), strict=False):
+        risks = [test.risks(s.theta[None]) for s, (_, test) in zip(steps, folds, strict=True)]
+        yield float(torch.cat(risks).mean().nan_to_num(torch.inf))
+
+
+def _search(offer: Candidates, problem: LinearObjective, cost: float) -> Iterator[_Step]:
+    """The intercept alone, then one more column at a time, while any can still gain."""
+    block, inside = offer.block, offer.block < 0
+
+    def fit(column: int, start: Tensor) -> _Step:
+        mask = inside | (block == column)
+        terms = mask.nonzero()[:, 0]
+        design, coordinates = problem.design.keep(terms), problem.coordinates.keep(mask)
+        part = replace(problem.reweighted(problem.weight), design=design, coordinates=coordinates)
+        solution: Solution = next(offer.solver.path(part, [problem.penalty], start=start[terms]))
+        theta = problem.zeros().index_copy_(0, terms, solution.theta)
+        return _Step(column, theta, solution.objective, len(terms))
+
+    step = fit(-1, problem.constant())
+    least = 1e-12 * abs(step.risk)
+    while True:
+        yield step
+        shortlist = _shortlist(problem, block, inside, step.theta)
+        trials = [fit(column, step.theta) for column in shortlist]
+        useful = [t for t in trials if t.risk < step.risk - least and t.terms < problem.design.rows]
+        if not useful:
+            return
+        step = min(useful, key=lambda t: _information(problem, t, cost) if cost else t.risk)
+        inside = inside | (block == step.column)
+
+
+def _shortlist(problem: LinearObjective, block: Tensor, inside: Tensor, theta: Tensor) -> list[int]:
+    """The columns worth refitting: all with several terms, and the most promising of the rest."""
+    loss, design = problem.loss, problem.design
+    columns, counts = block[~inside].unique(return_counts=True)
+    room = 1 if loss.quadratic else _SHORTLIST
+    if not (loss.smooth and loss.convex) or loss.outputs > 1 or len(columns) <= room:
+        return columns.tolist()
+    slope, curvature = loss.derivatives(design.scores(theta)[:, 0], problem.y)
+    weight = problem.weight * curvature
+    present = design.keep(inside.nonzero()[:, 0]).dense()
+    across = design.correlate(
+        torch.cat([present * weight[:, None], (slope * problem.weight)[:, None]], 1)
+    )
+    overlap, pull = across[:, :-1], across[:, -1]
+    own = design.column_squares(weight)
+    left = own - (overlap.T * Cholesky.nearest(overlap[inside]).solve(overlap.T)).sum(0)
+    single = ~inside & torch.isin(block, columns[counts == 1]) & (left > 1e-12 * own)
+    gains = (pull.square() / left)[single]
+    best = block[single][gains.topk(min(room, len(gains))).indices]
+    return [*best.tolist(), *columns[counts > 1].tolist()]
