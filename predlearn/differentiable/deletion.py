@@ -1,0 +1,199 @@
+"""What each row does to a fit: its influence, and the risk with it left out.
+
+Leaving a row out changes nothing else: preprocessing, tuned values and the penalty's size against
+the summed loss stay as in the full fit. One Newton step then gives the fit without the row, and
+for a squared loss with a quadratic penalty that step is exact.
+"""
+
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from predlearn.data.labels import spelling
+from predlearn.differentiable.minimum import Minimum, minimize, without_row
+from predlearn.differentiable.models import Solved
+from predlearn.errors import DataWarning, InputError, check_choice, check_integer
+from predlearn.estimator import ERM
+from predlearn.estimator.rows import Rows
+from predlearn.inference.tables import CoefficientRows
+from predlearn.limits import check_entries
+from predlearn.linalg.threads import single_threaded
+from predlearn.losses import ClassLoss
+from predlearn.objective import risk
+from predlearn.objective.coordinates import reconditioned
+
+#: Within this of a leverage of 1, a row alone determines some parameter.
+_ALONE = 1e-9
+
+
+@dataclass(frozen=True)
+class LeaveOneOut:
+    """Each row as predicted by the fit to all the others.
+
+    ``table`` has the index of ``X``, and the columns ``prediction``, ``loss`` and ``leverage``.
+    ``scores`` is (n,) or (n, c), and ``risk`` is the weighted mean of ``loss``.
+    """
+
+    risk: float
+    table: pd.DataFrame
+    scores: np.ndarray
+
+    def __repr__(self) -> str:
+        return f"LeaveOneOut(risk={self.risk:.6g}, rows={len(self.table)})"
+
+
+@dataclass(frozen=True)
+class Influence:
+    """What each row adds to a fit: the fit with it, minus the fit without it.
+
+    Both frames have the index of ``X``. ``table`` has the row's ``leverage``, the ``distance``
+    (root mean square) by which it moves the training scores, and with test rows, what it adds to
+    their ``test_risk``. ``coef`` has a column for each row of ``summary()``; a smoother has None.
+    """
+
+    table: pd.DataFrame
+    coef: pd.DataFrame | None
+
+    def __repr__(self) -> str:
+        top = self.table.nlargest(5, "distance")
+        return f"The most influential of {len(self.table)} rows:\n{top}"
+
+
+def leave_one_out(
+    model: ERM, X: Any, y: Any, sample_weight: Any = None, *, refit: int = 0
+) -> LeaveOneOut:
+    """The leave-one-out risk on the training rows ``X`` (n, d) and ``y`` (n,), from one fit.
+
+    It is exact for least squares with ridge or roughness, and otherwise approximate. The
+    ``refit`` rows whose scores move furthest, where it errs most, are refitted exactly.
+
+    >>> import predlearn as pr
+    >>> leave_one_out(pr.OLS(), [[0], [1], [2]], [0, 1, 5]).table["prediction"].round(9).tolist()
+    [-3.0, 2.5, 2.0]
+    """
+    refit = check_integer("refit", refit, least=0)
+    solved = Solved.of(model, X, y, sample_weight)
+    with torch.no_grad(), single_threaded():
+        minimum, _ = _expansion(solved)
+        problem, score = minimum.problem, minimum.score.clone()
+        leverage = score.new_empty(len(score))
+        for rows, step, own in _steps(minimum, deletion=True):
+            score[rows] -= torch.einsum("np,npc->nc", problem.design.dense(rows), step)
+            leverage[rows] = own
+        known = _determined(score.isfinite().all(1), solved.index)
+        moved = (score - minimum.score).norm(dim=1).nan_to_num(-1.0)
+        for row in moved.topk(min(refit, int(known.sum()))).indices.tolist():
+            theta = minimize(without_row(problem, row), minimum.theta)
+            score[row] = problem.design.dense(slice(row, row + 1))[0] @ theta
+        loss, score, classes = problem.loss, score.squeeze(1), solved.fitted.classes
+        prediction = pd.Series(score.numpy() if classes is None else None, dtype=float)
+        if classes is not None and isinstance(loss, ClassLoss):
+            prediction = pd.Series(classes[loss.decide(score).numpy()]).where(known.numpy())
+        columns = {"loss": loss(score, problem.y).numpy(), "leverage": leverage.numpy()}
+        table = pd.DataFrame({"prediction": prediction, **columns}).set_axis(solved.index)
+        mean = risk(loss, score[known], problem.y[known], problem.weight[known])
+    return LeaveOneOut(float(mean), table, score.numpy())
+
+
+def influence(
+    model: ERM,
+    X: Any,
+    y: Any,
+    sample_weight: Any = None,
+    *,
+    test: tuple | None = None,
+    kind: str = "deletion",
+) -> Influence:
+    """How each of the training rows ``X`` (n, d) and ``y`` (n,) moves the fit.
+
+    ``test=(X, y)`` adds each row's effect, to first order, on the risk of those rows. ``kind`` is
+    ``deletion``, or ``derivative`` for the derivative in the logarithm of the row's weight.
+
+    >>> import predlearn as pr
+    >>> influence(pr.OLS(), [[0], [1], [2]], [0, 1, 5]).coef["x0"].round(9).abs().tolist()
+    [1.5, 0.0, 1.5]
+    """
+    deletion = check_choice("kind", kind, ["deletion", "derivative"]) == "deletion"
+    if test is not None and not (isinstance(test, tuple | list) and len(test) in (2, 3)):
+        raise InputError("test must be (X, y), or (X, y, sample_weight).")
+    solved = Solved.of(model, X, y, sample_weight)
+    with torch.no_grad(), single_threaded():
+        minimum, lift = _expansion(solved)
+        problem, hypothesis = minimum.problem, solved.hypothesis
+        gradient = None if test is None else lift.T @ _risk_gradient(solved, Rows.of(*test))
+        classes, terms = solved.fitted.classes, None
+        if not hypothesis.smoother:
+            labels = None if classes is None else list(classes)
+            terms = CoefficientRows(hypothesis, problem.loss, bool(problem.penalty.terms()), labels)
+            check_entries("The influences would fill a table", len(solved.index), len(terms.index))
+        gram, parts, coefs = problem.gram(), [], []
+        for _, step, leverage in _steps(minimum, deletion):
+            felt = step - step.mean(2, keepdim=True) if problem.loss.relative_scores else step
+            columns = [leverage, (felt * (gram @ felt)).sum((1, 2)).clamp_min(0).sqrt()]
+            columns += [] if gradient is None else [(step * gradient).sum((1, 2))]
+            parts.append(torch.stack(columns, dim=1))
+            if terms is not None:
+                coefs.append(terms.of((lift @ step).permute(1, 2, 0)).T)
+    values = torch.cat(parts)
+    _determined(values[:, 1].isfinite(), solved.index)
+    names = ["leverage", "distance", "test_risk"][: values.shape[1]]
+    table = pd.DataFrame(values.numpy(), solved.index, names)
+    if terms is None:
+        return Influence(table, None)
+    return Influence(table, pd.DataFrame(np.concatenate(coefs), solved.index, terms.index))
+
+
+def _expansion(solved: Solved) -> tuple[Minimum, Tensor]:
+    """The minimum in well-conditioned columns, and the matrix back to the hypothesis's own."""
+    problem, theta = solved.problem, solved.theta
+    inner, back = reconditioned(problem)
+    change = back(torch.eye(inner.design.width, dtype=theta.dtype))
+    if inner is not problem:
+        theta = minimize(inner)
+    return Minimum.at(inner, theta), problem.coordinates.lift(change)
+
+
+def _steps(minimum: Minimum, deletion: bool) -> Iterator[tuple[slice, Tensor, Tensor]]:
+    """Blocks of rows, with what each adds to the parameters (rows, p, c) and its leverage."""
+    identity = torch.eye(minimum.theta.shape[1]).to(minimum.theta)
+    for rows, response, own in minimum.responses():
+        hat, pull = minimum.bends(rows) @ own, -minimum.slope[rows]
+        if deletion:
+            # The row's curvature leaves the Hessian with it: Woodbury's identity.
+            alone = torch.linalg.det(identity - hat) < _ALONE
+            pull = torch.linalg.solve(identity - hat * ~alone[:, None, None], pull.unsqueeze(2))
+            pull = pull.squeeze(2).masked_fill(alone.unsqueeze(1), torch.nan)
+        yield rows, torch.einsum("na,napb->npb", pull, response), hat.diagonal(0, 1, 2).sum(1)
+
+
+def _determined(known: Tensor, index: pd.Index) -> Tensor:
+    if not known.any():
+        raise InputError(
+            "The fit interpolates: every row has a leverage of 1, so the others say nothing about "
+            "it. Add a penalty, or a stronger one."
+        )
+    if not known.all():
+        alone = index[~known.numpy()]
+        warnings.warn(
+            f"{len(alone)} row(s), first {spelling(alone[0])}, have a leverage of 1, as when a "
+            "level occurs once. Without such a row the fit is not determined, so it gets NaN and "
+            "is in no mean. A ridge avoids this.",
+            DataWarning,
+            stacklevel=3,
+        )
+    return known
+
+
+def _risk_gradient(solved: Solved, rows: Rows) -> Tensor:
+    """The gradient of these rows' risk in the hypothesis's parameters (1 + m, c)."""
+    fitted, hypothesis = solved.fitted, solved.hypothesis
+    with torch.enable_grad():
+        score = hypothesis.requires_grad_()(fitted.encoder.transform(rows.table))
+        value = risk(fitted.loss, score, rows.targets(fitted.loss, fitted.classes), rows.weight)
+        return torch.autograd.grad(value, hypothesis.theta)[0]
