@@ -8,13 +8,12 @@ from torch import Tensor
 
 from predlearn.errors import InputError
 from predlearn.limits import check_entries
-from predlearn.linalg.design import Design
 from predlearn.linalg.factors import Cholesky
 from predlearn.losses import Loss
 from predlearn.objective import LinearObjective
 from predlearn.penalties import Sum
 from predlearn.solvers import LeastSquares, Newton, Proximal
-from predlearn.solvers.curvature import hessian
+from predlearn.solvers.curvature import risk_hessian
 from predlearn.solvers.exact import binary_part
 
 #: The least eigenvalue, of the Hessian scaled to a unit diagonal, that leaves a few digits.
@@ -94,7 +93,7 @@ class Minimum:
         check_entries("Differentiating this fit needs a Hessian", order, order)
         matrix = theta.new_zeros(0, 0)
         if order:
-            matrix = _risk_hessian(problem.design.keep(used), curvature, problem.weight, loss)
+            matrix = risk_hessian(problem.design.keep(used), curvature, problem.weight, loss)
         matrix.diagonal().add_(2 * shrinkage.quadratic[used, 0].repeat_interleave(outputs))
         if loss.relative_scores and order:
             # Moving all classes together changes nothing, so it is given a curvature.
@@ -150,16 +149,3 @@ class Minimum:
             weighted = block * self.problem.weight[rows].unsqueeze(1)
             response = self.solve(weighted[:, None, :, None] * identity[:, None, :])
             yield rows, response, torch.einsum("np,napb->nab", block, response)
-
-
-def _risk_hessian(design: Design, curvature: Tensor, weight: Tensor, loss: Loss) -> Tensor:
-    if loss.relative_scores:
-        return hessian(design, curvature, weight)
-    outputs = curvature.shape[1]
-    matrix = weight.new_zeros(design.width, outputs, design.width, outputs)
-    for output, own in enumerate(curvature.T):
-        # A Gram matrix takes weights of one sign, and a loss that is not convex has both.
-        matrix[:, output, :, output] = hessian(design, own.clamp_min(0), weight)
-        if own.min() < 0:
-            matrix[:, output, :, output] -= hessian(design, (-own).clamp_min(0), weight)
-    return matrix.view(design.width * outputs, -1)

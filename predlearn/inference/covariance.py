@@ -11,7 +11,7 @@ from predlearn.linalg.factors import Cholesky, triangular_factor
 from predlearn.linalg.threads import map_blocks, product, row_blocks, sum_blocks, sums_of_squares
 from predlearn.losses import MarginLoss
 from predlearn.objective import LinearObjective
-from predlearn.solvers.curvature import hessian
+from predlearn.solvers.curvature import risk_hessian
 
 #: Entries of a design up to which the more accurate QR factorization costs next to nothing.
 _SMALL = 50_000
@@ -32,7 +32,8 @@ def inverse_root(problem: LinearObjective, score: Tensor, expected: bool = False
         stacked = torch.cat([triangular_factor(design, weight * curvature), ridge.sqrt().diag()])
         upper = torch.linalg.qr(stacked, mode="r").R
         return torch.linalg.solve_triangular(upper, identity, upper=True).unsqueeze(1)
-    factor = Cholesky.attempt((_hessian(problem, curvature) + ridge.diag())[moving][:, moving])
+    matrix = risk_hessian(design, curvature, weight, problem.loss)
+    factor = Cholesky.attempt((matrix + ridge.diag())[moving][:, moving])
     if factor is None or factor.smallest_eigenvalue() < 1e-13:
         raise InputError(
             "The objective is flat or bends down along some direction at this fit, so its "
@@ -105,16 +106,3 @@ def _curvature(problem: LinearObjective, score: Tensor, expected: bool) -> Tenso
         raise InputError(f"cov='expected' needs class probabilities, and {loss} defines none.")
     bends = [loss.derivatives(score, torch.full_like(score, label))[1] for label in (-1.0, 1.0)]
     return (chances.exp() * torch.stack(bends, dim=1)).sum(1)
-
-
-def _hessian(problem: LinearObjective, curvature: Tensor) -> Tensor:
-    design, weight = problem.design, problem.weight
-    if problem.loss.relative_scores:
-        return hessian(design, curvature, weight)
-
-    def of_output(bend: Tensor) -> Tensor:
-        matrix = hessian(design, bend.clamp_min(0), weight)
-        return matrix - hessian(design, (-bend).clamp_min(0), weight) if bend.min() < 0 else matrix
-
-    blocks = torch.stack([of_output(bend) for bend in curvature.reshape(design.rows, -1).T], dim=2)
-    return blocks.diag_embed().transpose(1, 2).reshape(design.width * problem.loss.outputs, -1)

@@ -8,6 +8,7 @@ from torch import Tensor
 from predlearn.linalg.design import Design, Sample
 from predlearn.linalg.factors import Cholesky, Pencil
 from predlearn.linalg.threads import product, sum_blocks
+from predlearn.losses import Loss
 from predlearn.objective import LinearObjective, Point
 
 #: Parameters beyond which a Hessian is not formed.
@@ -35,6 +36,19 @@ def hessian(design: Design, curvature: Tensor, weight: Tensor) -> Tensor:
     own = pairs.diagonal(dim1=0, dim2=2).zero_()
     own.copy_(-pairs.sum(2).permute(1, 2, 0))
     return pairs.permute(1, 0, 3, 2).reshape(width * classes, -1)
+
+
+def risk_hessian(design: Design, curvature: Tensor, weight: Tensor, loss: Loss) -> Tensor:
+    """``hessian`` for any loss: also one that is not convex, or that sums binary problems."""
+    if loss.relative_scores:
+        return hessian(design, curvature, weight)
+    matrix = weight.new_zeros(design.width, loss.outputs, design.width, loss.outputs)
+    for output, own in enumerate(curvature.reshape(design.rows, -1).T):
+        # A Gram matrix takes weights of one sign.
+        matrix[:, output, :, output] = hessian(design, own.clamp_min(0), weight)
+        if own.min() < 0:
+            matrix[:, output, :, output] -= hessian(design, (-own).clamp_min(0), weight)
+    return matrix.view(design.width * loss.outputs, -1)
 
 
 class Curvature:
