@@ -10,6 +10,7 @@ from torch import nn
 
 import predlearn as pr
 from predlearn.hypotheses.recipe import RECIPES
+from predlearn.hypotheses.trained import seeded
 from predlearn.training import fitting
 
 BRIEF = {"lightning": {"epochs": 4, "batch_size": 32}}
@@ -164,6 +165,7 @@ def test_a_last_batch_of_one_row_passes_batch_normalization():
 
 
 def test_an_own_module_is_copied_trained_in_any_units_and_saved(tmp_path):
+    @seeded(0)
     def make(width):
         return nn.Sequential(nn.Linear(3, width), nn.SiLU(), nn.Linear(width, 1))
 

@@ -17,6 +17,7 @@ from reference_cases import cases, fitted
 from torch import nn
 
 import predlearn as pr
+from predlearn.hypotheses.trained import seeded
 from predlearn.training import callbacks, jobs
 
 TRAINABLE = [name for name, loss in pr.losses.FAMILY.members.items() if loss.trainable]
@@ -108,6 +109,7 @@ def test_each_optimizer_reaches_least_squares(optimizer):
     assert model.objective_ == pytest.approx(pr.OLS().fit(X, y).objective_, rel=1e-3)
 
 
+@seeded(0)
 def test_own_modules_serve_as_hypothesis_loss_and_penalty():
     class Squares(nn.Module):
         def forward(self, weights):

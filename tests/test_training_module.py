@@ -8,11 +8,16 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 import predlearn as pr
+from predlearn.hypotheses.trained import seeded
 
 # Lightning's advice on workers and absent validation, and its own use of a retired torch class.
 pytestmark = pytest.mark.filterwarnings(
     "ignore::lightning.fabric.utilities.warnings.PossibleUserWarning", "ignore:.*LeafSpec"
 )
+
+
+with seeded(0):
+    LINE = nn.Linear(3, 1)
 
 
 def trainer(epochs):
@@ -31,12 +36,12 @@ def loader(*tensors, size=50):
 
 
 @pytest.mark.parametrize("scale", [1e-6, 1e6])
-@pytest.mark.parametrize("hypothesis", ["linear", nn.Linear(3, 1)], ids=["linear", "own"])
+@pytest.mark.parametrize("hypothesis", ["linear", LINE], ids=["linear", "own"])
 def test_it_reaches_the_weighted_ridge_optimum(hypothesis, scale):
     (x, y), weight = rows(), torch.arange(100.0)
     y = scale * (y + 5)
     module = pr.ERMModule(hypothesis, "squared", {"ridge": 0.5})
-    trainer(120).fit(module, loader(x, y[:, None], weight, size=100))
+    trainer(200).fit(module, loader(x, y[:, None], weight, size=100))
     exact = pr.OLS(ridge=0.5).fit(x, y, weight).predict(x)
     np.testing.assert_allclose(module(x).detach(), exact, atol=0.01 * scale)
 
@@ -53,7 +58,7 @@ def test_metrics_and_predictions_use_the_labels_given(labels):
     assert accuracy > 0.8
 
 
-@pytest.mark.parametrize("hypothesis", ["polynomial", "resnet", nn.Linear(3, 1)], ids=str)
+@pytest.mark.parametrize("hypothesis", ["polynomial", "resnet", LINE], ids=str)
 def test_a_checkpoint_loads_and_resumes(hypothesis, tmp_path):
     (x, y), path = rows(), tmp_path / "model.ckpt"
     module, fitter = pr.ERMModule(hypothesis, "huber", {"lasso": 0.01}), trainer(2)

@@ -1,6 +1,6 @@
 """The stacked layers of networks for tables."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -99,7 +99,7 @@ class Layers(Stack):
 
     def __init__(self, blueprint: Blueprint, width: int, hidden: int, activation: str) -> None:
         super().__init__(len(blueprint.generators), blueprint.units)
-        self.activation = ACTIVATIONS[activation]
+        self.activation_name, self.activation = activation, ACTIVATIONS[activation]
         self.first = FirstLayer(blueprint, width)
         self.hidden = nn.ModuleList(Dense(blueprint, width, width) for _ in range(hidden))
         self.head = Dense(blueprint, width, blueprint.outputs)
@@ -117,7 +117,7 @@ class Layers(Stack):
             return self.in_units(self.head(h.to(self.head.weight.dtype)))
 
     def penalized(self) -> Tensor:
-        inner = [self.first.penalized(), *(layer.weight for layer in self.hidden)]
+        inner = [self.first.penalized(), *(layer.get_parameter("weight") for layer in self.hidden)]
         weights = [*inner, self.head.weight * self.scale]
         return torch.cat([weight.flatten(1) for weight in weights], dim=1)
 
@@ -132,8 +132,8 @@ class Layers(Stack):
             return None
         return self.first.gate.abs().sum((1, 2)).double() @ self.first.selection
 
-    def kind(self) -> Hashable:
-        options = self.first.embedded, self.first.gate is None, self.activation
+    def kind(self) -> tuple[object, ...]:
+        options = self.first.embedded, self.first.gate is None, self.activation_name
         return type(self), len(self.hidden), self.head.weight.shape[1:], options
 
 
@@ -155,7 +155,7 @@ class Unit(Stack):
 
     def __init__(self, blueprint: Blueprint, activation: str) -> None:
         super().__init__(len(blueprint.generators), blueprint.units)
-        self.activation = ACTIVATIONS[activation]
+        self.activation_name, self.activation = activation, ACTIVATIONS[activation]
         self.first = FirstLayer(blueprint, blueprint.outputs, gain=0.1)
         self.amplitude = self.offset = None
         if activation == "identity":
@@ -169,7 +169,7 @@ class Unit(Stack):
 
     def forward(self, x: Tensor) -> Tensor:
         output = self.activation(self.first(x))
-        if self.amplitude is None:
+        if self.amplitude is None or self.offset is None:
             return self.in_units(output)
         return self.in_units(self.offset + self.amplitude * output)
 
@@ -178,5 +178,5 @@ class Unit(Stack):
             return (self.first.penalized() * self.scale).flatten(1)
         return torch.cat([self.first.penalized(), self.amplitude * self.scale], dim=1).flatten(1)
 
-    def kind(self) -> Hashable:
-        return type(self), self.activation, self.first.bias.shape[1:]
+    def kind(self) -> tuple[object, ...]:
+        return type(self), self.activation_name, self.first.bias.shape[1:]

@@ -19,7 +19,7 @@ def make_capturable(optimizer: Optimizer, device: torch.device) -> None:
         group["lr"] = torch.tensor(float(group["lr"]), dtype=torch.float32, device=device)
         group["capturable"] = True
     # Steps outside the graph are intended, so the optimizer's warning about them is not.
-    optimizer._warned_capturable_if_run_uncaptured = True  # type: ignore[attr-defined]
+    optimizer._warned_capturable_if_run_uncaptured = True
 
 
 class GraphedStep:

@@ -15,6 +15,9 @@ from predlearn.training.muon import Muon
 NAMES = ("adamw", "adam", "muon", "sgd", "rmsprop", "lbfgs")
 OptimizerSpec = str | Callable[..., Optimizer]
 
+_ADAM_STATE = ("exp_avg", "exp_avg_sq", "step")
+#: A Python number would be made into a tensor again for each parameter.
+_ONE = torch.ones((), dtype=torch.float32, device="cpu")
 _RISE = 0.03
 _SMALLEST_MATRIX = 16
 #: The share of the steps that is spent on a loss's easier stand-ins.
@@ -70,6 +73,30 @@ def _groups(
         {"params": own, "weight_decay": decay * shrinks, "lr": lr * (1 + fast), "matrices": matrix}
         for (shrinks, fast, matrix), own in groups.items()
     ]
+
+
+def quick_step(optimizer: Optimizer) -> None:
+    """``optimizer.step()``, without AdamW's bookkeeping, which costs more than a small update."""
+    groups, state = optimizer.param_groups, optimizer.state
+    usual = type(optimizer) is torch.optim.AdamW and optimizer.defaults["fused"]
+    if not usual or not all(
+        p.is_cpu and p.grad is not None and p in state and p.dtype == group["params"][0].dtype
+        for group in groups
+        for p in group["params"]
+    ):
+        optimizer.step()
+        return
+    with torch.no_grad():
+        for group in groups:
+            parameters, (beta1, beta2) = group["params"], group["betas"]
+            states = [state[p] for p in parameters]
+            means, squares, steps = ([s[k] for s in states] for k in _ADAM_STATE)
+            torch._foreach_add_(steps, _ONE)
+            torch._fused_adamw_(
+                parameters, [p.grad for p in parameters], means, squares, [], steps,
+                lr=group["lr"], beta1=beta1, beta2=beta2, weight_decay=group["weight_decay"],
+                eps=group["eps"], amsgrad=False, maximize=False,
+            )  # fmt: skip
 
 
 def check_shared(optimizer: Optimizer, processes: int) -> None:

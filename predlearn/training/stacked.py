@@ -18,7 +18,13 @@ from predlearn.training.graphs import GraphedStep, make_capturable
 from predlearn.training.jobs import Job, is_built_in
 from predlearn.training.metrics import Scoreboard
 from predlearn.training.module import ERMModule
-from predlearn.training.optimizers import check_shared, loss_at, make_optimizer, set_rate
+from predlearn.training.optimizers import (
+    check_shared,
+    loss_at,
+    make_optimizer,
+    quick_step,
+    set_rate,
+)
 from predlearn.training.penalizing import MemberPenalties
 from predlearn.training.tracking import Tracker
 
@@ -185,7 +191,7 @@ class StackedERM(ERMModule):
         for parameter in self._parameters_list:
             parameter.grad = None
         self._objective(loss, self.rows.training_batch(index)).backward()
-        self._optimizer.step()
+        quick_step(self._optimizer)
 
     def _end_step(self) -> None:
         self._risk_sum += self._risks
