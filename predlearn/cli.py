@@ -134,11 +134,11 @@ def predict(
 @app.command("list")
 def list_components() -> None:
     """Show the names that a config may use, with their arguments."""
-    from predlearn import datasets, hypotheses, losses, penalties, solvers
+    from predlearn import datasets, hypotheses, losses, penalties, simulators, solvers
     from predlearn.components import signature_of
     from predlearn.studies import metrics
 
-    for module in (losses, hypotheses, penalties, solvers):
+    for module in (losses, hypotheses, penalties, solvers, simulators):
         print(module.__name__.rpartition(".")[2].capitalize())
         for name, member in module.FAMILY.members.items():
             arguments = ", ".join(

@@ -20,6 +20,7 @@ from predlearn.studies import execution, identity
 from predlearn.studies import sample as rows
 from predlearn.studies.config import check_slurm, dump_config
 from predlearn.studies.contenders import Contender, enlist
+from predlearn.studies.excess import known_truth
 from predlearn.studies.fitting import Bench
 from predlearn.studies.folder import RunFolder
 from predlearn.studies.metrics import deciding_metric
@@ -43,6 +44,7 @@ def compare(
     test: tuple | None = None,
     inner_folds: int = 5,
     metric: Any = None,
+    simulator: Any = None,
     seed: int = 0,
     out: str | os.PathLike[str] | None = None,
     refit: bool | None = None,
@@ -58,6 +60,7 @@ def compare(
     splitter, or pairs of row positions), by ``test_fraction``, or by a separate ``test=(X, y)``.
     With ``out``, every fit is kept in that folder, the same call resumes, and the models are
     ``refit`` on all rows and saved. ``config`` is what that folder's ``config.yaml`` should say.
+    With the ``simulator`` that drew the rows, the scores include the excess risk.
 
     >>> import predlearn as pr
     >>> X, y = pr.datasets.concrete()
@@ -91,7 +94,7 @@ def compare(
         tests=tests,
         row=sample.row,
         unit=rows.independent_units(sample, tests),
-        **vars(sample.truth()),
+        **vars(sample.truth()) | known_truth(simulator, sample),
     )
     # With one split, the model that was tested is the one to keep.
     kept = 0 if len(splits) == 1 else ALL_ROWS if refit or (refit is None and folder) else None
@@ -217,8 +220,9 @@ def _identity(bench: Bench, plan: Plan, contenders: list[Contender]) -> dict[str
             arguments = {key: getattr(model, key) for key in model.get_params(deep=False)}
             models[contender.name] = identity.describe({**arguments, "device": "auto"})
     split = {"method": plan.method, "inner_folds": bench.inner_folds}
+    source = {} if plan.simulator is None else {"simulator": plan.simulator}
     return {
         "config": {"split": split, "seed": bench.seed, "metric": plan.metric, "models": models},
-        "data": {"rows": len(bench.sample), "sha256": identity.hash_sample(bench.sample)},
+        "data": {"rows": len(bench.sample), "sha256": identity.hash_sample(bench.sample), **source},
         "splits": identity.hash_arrays(side for split in bench.splits for side in split),
     }

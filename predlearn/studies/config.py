@@ -18,7 +18,17 @@ Config = dict[str, Any]
 MAX_VALUES, MAX_DEPTH = 100_000, 30
 
 TOP_KEYS = ["data", "split", "seed", "metric", "models", "slurm"]
-DATA_KEYS = ["path", "dataset", "target", "weights", "features", "drop", "size"]
+DATA_KEYS = [
+    "path",
+    "dataset",
+    "simulator",
+    "rows",
+    "target",
+    "weights",
+    "features",
+    "drop",
+    "size",
+]
 SPLIT_KEYS = ["folds", "repeats", "inner_folds", "test_fraction", "test_path", "groups", "time"]
 MODEL_KEYS = [
     *["hypothesis", "loss", "penalty", "solver", "standardize", "categorical", "missing"],
@@ -167,10 +177,16 @@ def _located(name: str, value: Any, folder: Path) -> str:
 def _data(given: Config, folder: Path) -> Config:
     check_keys("key of data:", given, DATA_KEYS)
     data = {key: value for key, value in given.items() if value is not None}
-    if ("path" in data) == ("dataset" in data):
+    if sum(key in data for key in ("path", "dataset", "simulator")) != 1:
         raise InputError(
-            f"data needs either a path or a bundled dataset ({', '.join(datasets.TARGETS)})."
+            f"data needs either a path or a bundled dataset ({', '.join(datasets.TARGETS)}) or a "
+            "simulator."
         )
+    if "simulator" in data:
+        check_keys("key of simulated data:", data, ["simulator", "rows"])
+        return data | {"rows": check_integer("data.rows", data.get("rows", 1000), least=2)}
+    if "rows" in data:
+        raise InputError("data.rows is the size of a simulator's sample; a file is read whole.")
     if "dataset" in data:
         name = check_choice("dataset", data["dataset"], datasets.TARGETS)
         data.setdefault("target", datasets.TARGETS[name])

@@ -19,10 +19,12 @@ class Truth:
 
     target: np.ndarray
     weight: np.ndarray
+    #: The true regression function (n,), where a simulator drew the rows.
+    regression: np.ndarray | None = None
 
     def take(self, rows: np.ndarray) -> "Truth":
         """These rows."""
-        return Truth(self.target[rows], self.weight[rows])
+        return Truth(**{name: a[rows] for name, a in vars(self).items() if a is not None})
 
     def mean(self, values: np.ndarray) -> float:
         """The weighted mean of one value per row."""

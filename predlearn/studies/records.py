@@ -32,10 +32,13 @@ class Plan:
     unit: np.ndarray
     target: np.ndarray
     weight: np.ndarray
+    #: The simulator that drew the rows, as ``{name: arguments}``, and its regression function.
+    simulator: dict[str, Any] | None = None
+    regression: np.ndarray | None = None
 
     def truth(self, rows: np.ndarray) -> Truth:
         """The targets and weights of these rows."""
-        return Truth(self.target, self.weight).take(rows)
+        return Truth(self.target, self.weight, self.regression).take(rows)
 
 
 @dataclass

@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 from pandas.api import types
 
-from predlearn import datasets
+from predlearn import datasets, simulators
 from predlearn.data.tables import read_table
 from predlearn.errors import InputError, check_keys
 from predlearn.studies.config import Config
@@ -15,14 +15,19 @@ from predlearn.studies.config import Config
 def study_arguments(config: Config, classify: bool) -> dict[str, Any]:
     """The data and the splits of ``config``, as keyword arguments."""
     data, split = config["data"], config["split"]
+    settings = ["folds", "repeats", "inner_folds", "test_fraction"]
+    splitting = {key: split[key] for key in settings if key in split}
+    if "simulator" in data:
+        check_keys("key of split for simulated data:", split, settings)
+        simulator = simulators.resolve(data["simulator"])
+        X, y = simulator.sample(data["rows"], config["seed"])
+        return {"X": X, "y": y, "simulator": simulator, **splitting}
     path = Path(data.get("path") or datasets.path(data["dataset"]))
     test_path = Path(split["test_path"]) if "test_path" in split else None
     read = _images if path.is_dir() else _tables
     train, *test = read(config, [path, test_path] if test_path else [path], classify)
     arguments = dict(zip(["X", "y", "sample_weight", "groups", "time"], train, strict=False))
-    settings = ["folds", "repeats", "inner_folds", "test_fraction"]
-    arguments |= {key: split[key] for key in settings if key in split}
-    return {**arguments, "test": test[0] if test else None}
+    return {**arguments, **splitting, "test": test[0] if test else None}
 
 
 def _images(config: Config, folders: list[Path], classify: bool) -> list[tuple]:

@@ -16,6 +16,7 @@ import pandas as pd
 from predlearn.errors import InputError, check_choice, check_number
 from predlearn.files import write_atomically
 from predlearn.studies import export, grids, significance, verdict
+from predlearn.studies.excess import Excess
 from predlearn.studies.folder import RunFolder
 from predlearn.studies.metrics import Metric, Output, metrics_for
 from predlearn.studies.records import ALL_ROWS, Plan, Record
@@ -55,8 +56,17 @@ class Study:
             if (model, split) in found or split != ALL_ROWS:
                 unfinished = Record(model, split, error="The run is unfinished.")
                 self.records[model, split] = found.get((model, split), unfinished)
+        self.excess = Excess.of(plan)
+        if self.excess is not None:
+            # Scored here, after the fits, so that no tuning can see the truth.
+            self._add_metric(self.excess.metric())
         #: By metric and pair of models: the estimate, and its p-value after Holm's correction.
         self._estimates: dict[str, dict[tuple[str, str], tuple[Estimate, float]]] = {}
+
+    @property
+    def bayes_risk(self) -> float | None:
+        """The risk from which ``excess_risk`` is measured, if a simulator drew the rows."""
+        return None if self.excess is None else self.excess.bayes_risk()
 
     def records_of(self, model: str) -> list[Record]:
         """The model's record on each split."""
@@ -229,6 +239,14 @@ class Study:
         from predlearn.studies.report import render_summary
 
         return render_summary(self)
+
+    def _add_metric(self, metric: Metric) -> None:
+        """Score the stored predictions, in the column after the metric that decides."""
+        self.metrics = {self.metric: self.metrics[self.metric], metric.name: metric, **self.metrics}
+        for record in self.records.values():
+            if record.output is not None:
+                truth = self.plan.truth(self.plan.tests[record.split])
+                record.scores[metric.name] = metric(truth, record.output)
 
     def _place(self, record: Record) -> dict[str, Any]:
         repeat, fold = divmod(record.split, self.plan.folds)

@@ -52,9 +52,16 @@ def method(study: "Study") -> str:
     else:
         rows = f"{plan.train_sizes[0]:,} training and {len(plan.tests[0]):,} test rows"
         test = f"a paired test over the test set's {plan.unit_name}"
+    known = ""
+    if study.excess is not None:
+        least = study.excess.bayes_risk()
+        known = (
+            f" excess_risk is the expected {study.excess.loss_name} loss above the Bayes risk, "
+            f"which is {number(least) if math.isfinite(least) else 'infinite'}."
+        )
     return (
         f"{rows}; {plan.method}. Differences in {study.metric} come from {test}. The p-values "
-        "have Holm's correction for all pairs of models; each interval stands alone."
+        f"have Holm's correction for all pairs of models; each interval stands alone.{known}"
     )
 
 

@@ -1,0 +1,73 @@
+"""A study's excess risk, where a simulator drew its rows."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from predlearn import simulators
+from predlearn.errors import InputError
+from predlearn.studies.metrics import SMALLEST_PROBABILITY, Metric, Output, Truth, deciding_metric
+from predlearn.studies.records import Plan
+from predlearn.studies.sample import Sample
+
+
+def known_truth(spec: Any, sample: Sample) -> dict[str, Any]:
+    """The fields of a plan that hold the simulator, and each row's regression function."""
+    if spec is None:
+        return {}
+    simulator = simulators.resolve(spec)
+    name, described = type(simulator).__name__, simulators.FAMILY.describe(simulator)
+    if described is None:
+        raise InputError(
+            f"A study takes only the built-in simulators. Use {name}'s own excess_risk(model)."
+        )
+    if simulator.classifies != (sample.classes is not None):
+        kind = "classification" if simulator.classifies else "regression"
+        raise InputError(f"The simulator {name} is for {kind}, so the models need such a loss.")
+    if sample.classes is not None and sample.classes.tolist() != [-1, 1]:
+        raise InputError(f"{name} gives the labels -1 and 1, not {sample.classes.tolist()}.")
+    return {"simulator": described, "regression": simulator.regression_function(sample.X)}
+
+
+@dataclass(frozen=True)
+class Excess:
+    """Excess risk in the ``loss`` that stands for a study's metric."""
+
+    simulator: simulators.Simulator
+    loss: Any
+
+    @classmethod
+    def of(cls, plan: Plan) -> "Excess | None":
+        """None unless the plan has a simulator."""
+        if plan.simulator is None:
+            return None
+        simulator = simulators.resolve(plan.simulator)
+        metric = deciding_metric(simulator.classifies, plan.metric)
+        kinked = metric.name in ("absolute", "quantile")
+        return cls(simulator, plan.metric if kinked else metric.loss or simulator.default_loss)
+
+    @property
+    def loss_name(self) -> str:
+        """The loss without its arguments."""
+        return str(next(iter(self.loss)) if isinstance(self.loss, Mapping) else self.loss)
+
+    def bayes_risk(self) -> float:
+        """The least risk in that loss."""
+        return self.simulator.bayes_risk(self.loss)
+
+    def metric(self) -> Metric:
+        """The excess as a metric, for a ``Truth`` that has its regression function."""
+        by_probability = self.loss == "logistic"
+
+        def of_rows(truth: Truth, output: Output) -> np.ndarray:
+            assert truth.regression is not None
+            prediction = output.prediction
+            if by_probability and output.probability is not None:
+                prediction = output.probability.clip(SMALLEST_PROBABILITY)
+            elif self.simulator.classifies:
+                prediction = 2 * prediction - 1
+            return self.simulator.excess(truth.regression, prediction, self.loss)
+
+        return Metric("excess_risk", of_rows, needs_probabilities=by_probability)
