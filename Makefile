@@ -4,10 +4,13 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 CPU_TORCH ?= torch==2.13.0
 
-.PHONY: demo test lint
+.PHONY: demo experiments test lint
 
 demo: $(VENV)/installed
 	$(BIN)/predlearn run configs/concrete.yaml --jobs 2
+
+experiments: $(VENV)/installed
+	$(BIN)/python experiments/gallery.py
 
 test: $(VENV)/installed-test
 	$(BIN)/python -m pytest --numprocesses 2
