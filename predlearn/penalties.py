@@ -312,14 +312,11 @@ class Sum(Penalty):
             term.bind(layout)
 
     def form(self) -> Form | None:
-        if len(self.parts) == 1:
-            return self.parts[0].form()
-        forms = [form for term in self.terms() if (form := term.form()) is not None]
-        grouped = [form for form in forms if form.group is not None] or [Form()]
-        if len(forms) < len(self.parts) or len(grouped) > 1:
-            return None
-        quadratic = sum((form.quadratic for form in forms), 0.0)
-        return Form(quadratic, sum(f.absolute for f in forms), grouped[0].group, grouped[0].norms)
+        return _added([term.form() for term in self.terms()])
+
+    def copy(self) -> "Sum":
+        """A sum that ``bind`` can change without changing this one."""
+        return Sum([copy.deepcopy(term) for term in self.terms()])
 
     def is_tuned(self) -> bool:
         """Whether any strength is still to be chosen."""
@@ -327,10 +324,21 @@ class Sum(Penalty):
 
     def structure(self) -> Form | None:
         """The form with every strength at 1, which shows what is penalized before any is chosen."""
-        return Sum([term.at(1.0) for term in self.terms()]).form()
+        return _added([term.at(1.0).form() for term in self.terms()])
 
     def __repr__(self) -> str:
         return " + ".join(map(repr, self.parts)) or "no penalty"
+
+
+def _added(forms: Sequence[Form | None]) -> Form | None:
+    if len(forms) == 1:
+        return forms[0]
+    known = [form for form in forms if form is not None]
+    grouped = [form for form in known if form.group is not None] or [Form()]
+    if len(known) < len(forms) or len(grouped) > 1:
+        return None
+    quadratic = sum((form.quadratic for form in known), 0.0)
+    return Form(quadratic, sum(form.absolute for form in known), grouped[0].group, grouped[0].norms)
 
 
 FAMILY: Family[Penalty] = Family(

@@ -44,7 +44,7 @@ def test_a_design_without_columns_scores_zero(loss):
 
 
 def test_an_overwhelming_lasso_leaves_the_median():
-    X, y = load_iris(return_X_y=True)
+    X = load_iris().data
     model = pr.ERM("linear", "absolute", {"lasso": 1e12}).fit(X[:, 1:], X[:, 0])
     assert not model.coef_.any()
     assert model.objective_ == pytest.approx(np.abs(X[:, 0] - np.median(X[:, 0])).mean())

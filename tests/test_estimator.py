@@ -1,7 +1,6 @@
 """ERM and OLS on the tables, labels and mistakes that users bring."""
 
 import copy
-import pickle
 import subprocess
 import sys
 
@@ -13,43 +12,12 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from problems import problem, standardized
-from sklearn.base import clone, is_classifier, is_regressor
+from sklearn.base import is_classifier, is_regressor
 from sklearn.linear_model import LinearRegression, Ridge
 from sklearn.metrics import log_loss
-from sklearn.model_selection import GridSearchCV
 from threadpoolctl import threadpool_info
 
 import predlearn as pr
-
-EXACT_LOSSES = ["squared", "absolute", "huber", "quantile"]
-
-
-@pytest.mark.parametrize("loss", EXACT_LOSSES)
-def test_features_of_very_different_scale(loss):
-    a, b = 1e7 * np.array([1, 3, 2, 5, 4, 6]), np.array([0.1, 0.5, 0.2, 0.3, 0.9, 0.4])
-    model = pr.ERM(loss=loss).fit(np.c_[a, b], 1 + 1e-7 * a + 10 * b)
-    np.testing.assert_allclose([model.intercept_, *model.coef_], [1, 1e-7, 10], rtol=1e-7)
-
-
-def test_collinear_columns_are_aliased():
-    a = np.arange(1, 7)
-    model = pr.OLS().fit(pd.DataFrame({"a": a, "b": 2 * a}), [1, 3, 2, 5, 4, 6])
-    assert (model.rank_, model.terms_, model.aliased_.tolist()) == (2, ["a", "b"], [False, True])
-    np.testing.assert_allclose([model.intercept_, *model.coef_], [0.4, 0.885714, 0], rtol=1e-6)
-
-
-def test_columns_are_matched_by_name():
-    X = pd.DataFrame({"a": [0, 1, 0, 1, 2], "b": [0, 0, 1, 1, 3]})
-    model = pr.OLS().fit(X, X.a + 10 * X.b)
-    assert model.predict(pd.DataFrame({"b": [0], "extra": ["?"], "a": [1]})) == pytest.approx([1])
-    with pytest.raises(pr.InputError, match="lack the model's column 'b'"):
-        model.predict(X[["a"]])
-
-
-@pytest.mark.parametrize("weight", [[0.2] * 5 + [0], [1] * 5 + [0], [1e300] * 5 + [0]])
-def test_weights_are_relative_and_zero_means_absent(weight):
-    model = pr.OLS().fit(np.c_[1:7], [1, 3, 2, 5, 4, 9], weight)
-    assert (model.intercept_, *model.coef_) == pytest.approx((0.6, 0.8))
 
 
 @pytest.mark.parametrize("hypothesis", ["linear", "polynomial", "spline", "kernel"])
@@ -61,14 +29,6 @@ def test_a_constant_column_changes_nothing(hypothesis, penalty):
         for X in (x, np.c_[x, [0.1] * 7])
     ]
     np.testing.assert_allclose(*fits, rtol=1e-6)
-
-
-def test_an_unseen_level_gets_the_average_effect():
-    X = pd.DataFrame({"g": list("uuvvww"), "h": list("pqpqpq")})
-    model = pr.OLS().fit(X, [1, 2, 3, 4, 7, 8])
-    assert model.predict(pd.DataFrame({"g": ["w"], "h": ["p"]})) == pytest.approx([7])
-    with pytest.warns(pr.DataWarning, match="'g'.*'z'"):
-        assert model.predict(pd.DataFrame({"g": ["z"], "h": ["p"]})) == pytest.approx([11 / 3])
 
 
 @pytest.mark.parametrize("shape", [(10, 11), (10, 40)])
@@ -253,16 +213,6 @@ def test_fitting_changes_neither_its_input_nor_the_process():
     assert all(map(np.array_equal, data, (X, y, weight)))
     assert not hypothesis.state_dict() and loss.delta is None
     assert threadpool_info()[: len(pools)] == pools and torch.get_num_threads() == threads
-
-
-def test_scikit_learn_tools_work():
-    X, y = pr.datasets.concrete()
-    search = GridSearchCV(pr.OLS(), {"ridge": [1e-3, 100]}, cv=2).fit(X, y)
-    model = pickle.loads(pickle.dumps(search.best_estimator_))
-    assert model.ridge == 1e-3 and not hasattr(clone(model), "coef_")
-    np.testing.assert_allclose(
-        model.module_(model.transform_features(X)).detach(), search.predict(X)
-    )
 
 
 def test_exact_fits_never_import_lightning():

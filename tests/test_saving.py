@@ -7,11 +7,15 @@ import pickle
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
+from stored_models import FOLDER, outputs, own_module, rows_for
 from torch import nn
 
 import predlearn as pr
+from predlearn.estimator.storage import FORMAT
 
 BRIEF = {"lightning": {"epochs": 2}}
 RIDGE = {"ridge": 0.01}
@@ -140,3 +144,37 @@ def test_a_newer_format_is_refused(saved):
     )
     with pytest.raises(pr.InputError, match=r"format 2.*Upgrade"):
         pr.load(saved.with_name("new"))
+
+
+@pytest.mark.parametrize(
+    "file", sorted(FOLDER.glob("models-*/*.safetensors")), ids=lambda f: f"{f.parent.name}-{f.stem}"
+)
+def test_models_of_every_format_still_open(file):
+    model = pr.load(file, hypothesis=own_module() if file.stem == "own" else None)
+    found = outputs(model, rows_for(file.stem)[0])
+    for name, expected in json.loads(file.with_name("outputs.json").read_text())[file.stem].items():
+        if isinstance(expected[0], str):
+            assert found[name] == expected
+        else:
+            np.testing.assert_allclose(found[name], expected, rtol=1e-4, atol=1e-5)
+
+
+def test_every_hypothesis_has_a_stored_model_of_todays_format():
+    stored = {file.stem for file in FOLDER.glob(f"models-{FORMAT}/*")}
+    assert stored >= set(pr.hypotheses.FAMILY.members)
+
+
+@given(st.data())
+def test_a_damaged_file_opens_whole_or_is_refused(tmp_path_factory, data):
+    source = data.draw(st.sampled_from(["ols", "spline", "resnet", "kernel"]))
+    content = bytearray((FOLDER / f"models-{FORMAT}" / f"{source}.safetensors").read_bytes())
+    content[data.draw(st.integers(0, len(content) - 1))] ^= data.draw(st.integers(1, 255))
+    file = tmp_path_factory.mktemp("damaged") / "model"
+    file.write_bytes(content)
+    try:
+        model = pr.load(file)
+    except pr.InputError:
+        return
+    X = rows_for(source)[0]
+    whole = pr.load(FOLDER / f"models-{FORMAT}" / f"{source}.safetensors")
+    np.testing.assert_array_equal(model.predict(X), whole.predict(X))

@@ -16,6 +16,7 @@ from predlearn.data.columns import Categorical, Column, Numeric, learn_column
 from predlearn.data.features import Feature, Features
 from predlearn.data.inputs import Table, view_as_tensor
 from predlearn.errors import DataWarning, InputError, unknown
+from predlearn.limits import check_entries
 from predlearn.linalg.moments import EPSILON, column_moments
 
 #: Dummies less the first; all dummies; all, with a declared reference marked; or level numbers.
@@ -28,6 +29,8 @@ class Encoder:
 
     columns: list[Column] = field(default_factory=list)
     named: bool = False
+    #: The places of encoded columns that were constant, and that the hypothesis never sees.
+    dropped: list[int] = field(default_factory=list)
 
     @classmethod
     def learn(
@@ -55,6 +58,10 @@ class Encoder:
             x = encoder._by_column(frame)
             imputed = tuple(compress(names, frame.isna().any()))
             mean, deviation = column_moments(x, weight)
+        if coding == "codes" and deviation.any() and not deviation.all():
+            # A network would give a constant random weights, and so a different fit.
+            encoder.dropped = (deviation == 0).nonzero()[:, 0].tolist()
+            x, mean, deviation = (encoder._kept(part) for part in (x, mean, deviation))
         precision = float(np.finfo(np.float32).eps) if np.dtype(np.float32) in dtypes else EPSILON
         return encoder, Features(
             x, weight, encoder.features(), mean, deviation, standardize, precision, imputed
@@ -83,8 +90,8 @@ class Encoder:
             array = np.asarray(table, dtype=np.float64)
             with np.errstate(all="ignore"):
                 if np.isfinite(array.sum()):
-                    return view_as_tensor(array)
-        return self._by_column(pd.DataFrame(table))
+                    return self._kept(view_as_tensor(array))
+        return self._kept(self._by_column(pd.DataFrame(table)))
 
     @cached_property
     def names(self) -> list[str]:
@@ -93,26 +100,36 @@ class Encoder:
 
     def features(self) -> list[Feature]:
         """The encoded columns."""
-        return [feature for column in self.columns for feature in column.features()]
+        encoded = [feature for column in self.columns for feature in column.features()]
+        dropped = set(self.dropped)
+        return (
+            [f for place, f in enumerate(encoded) if place not in dropped] if dropped else encoded
+        )
 
     def to_json(self) -> dict[str, Any]:
         """The encoder as plain values."""
         columns = [{"kind": type(c).__name__.lower(), **vars(c)} for c in self.columns]
-        return {"named": self.named, "columns": columns}
+        return {"named": self.named, "columns": columns, "dropped": self.dropped}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Encoder":
         """The inverse of ``to_json``."""
         kinds = {"numeric": Numeric, "categorical": Categorical}
         columns = [kinds[column.pop("kind")](**column) for column in stored["columns"]]
-        return cls(columns, stored["named"])
+        return cls(columns, stored["named"], stored["dropped"])
 
     @cached_property
     def _passes_numbers(self) -> bool:
         return all(isinstance(c, Numeric) and not (c.flag or c.dates) for c in self.columns)
 
+    def _kept(self, values: Tensor) -> Tensor:
+        if not self.dropped:
+            return values
+        return values[..., np.delete(np.arange(values.shape[-1]), self.dropped)]
+
     def _by_column(self, frame: pd.DataFrame) -> Tensor:
         widths = [len(column.features()) for column in self.columns]
+        check_entries("The columns and their dummies make a matrix", len(frame), sum(widths))
         matrix = np.empty((len(frame), sum(widths)), order="F")
         start = 0
         for index, (column, width) in enumerate(zip(self.columns, widths, strict=True)):

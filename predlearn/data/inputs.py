@@ -81,14 +81,27 @@ def as_column(values: Any, name: str, table: Table) -> np.ndarray:
     if len(column) != len(table):
         raise InputError(f"X has {len(table)} rows but {name} has {len(column)}.")
     if isinstance(column, pd.Series) and isinstance(table, pd.DataFrame):
-        ours, theirs = table.index, column.index
-        if not ours.equals(theirs) and theirs.isin(ours).all() and ours.isin(theirs).all():
-            raise InputError(
-                f"X and {name} have the same index in a different order, so it is unclear which "
-                f"rows belong together. Pass {name}.loc[X.index] to match them by index, or "
-                f"{name}.to_numpy() to match them by position."
-            )
+        _check_alignment(table.index, column.index, name)
     return np.asarray(column)
+
+
+def _check_alignment(ours: pd.Index, theirs: pd.Index, name: str) -> None:
+    """Rows are matched by position, unless the indexes suggest that this would mix them up."""
+    if ours.equals(theirs):
+        return
+    shared, fault = theirs.isin(ours), None
+    if shared.all() and ours.isin(theirs).all():
+        fault = "have the same index in a different order"
+    elif ours.is_unique and not any(i.equals(pd.RangeIndex(len(i))) for i in (ours, theirs)):
+        # A constant offset is a lag, which is meant to be matched by position.
+        offsets = ours.get_indexer(theirs[shared]) - np.flatnonzero(shared)
+        fault = "have indexes that overlap in part" if len(np.unique(offsets)) > 1 else None
+    if fault:
+        raise InputError(
+            f"X and {name} {fault}, so it is unclear which rows belong together. Pass "
+            f"{name}.reindex(X.index) to match them by index, or {name}.to_numpy() to match them "
+            "by position."
+        )
 
 
 def as_complete_column(values: Any, name: str, table: Table) -> np.ndarray:

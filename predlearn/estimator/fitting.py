@@ -17,6 +17,7 @@ from predlearn.inference import Evidence, TrainingRows
 from predlearn.inference.conformal import training_marks
 from predlearn.linalg.threads import single_threaded
 from predlearn.solvers import Result, freedom
+from predlearn.solvers.curvature import MAX_ORDER
 from predlearn.solvers.exact import ExactSolver, binary_part, problem_on
 from predlearn.tuning import Path, cross_validate, trace
 
@@ -117,7 +118,7 @@ class _Job:
             self.objective.penalty = penalty
 
     def finish(self, result: Result) -> None:
-        objective, result = self.objective, self._or_trained(result)
+        objective, result = self.objective, self._with_separation(self._or_trained(result))
         if result.status == "diverged":
             raise DivergenceError(
                 f"The objective is not finite under the solver {result.solver}, so there is no "
@@ -158,6 +159,22 @@ class _Job:
             note += " Its point is kept, as training ended above it."
             trained = replace(trained, objective=result.objective)
         return replace(trained, notes=[note, *trained.notes])
+
+    def _with_separation(self, result: Result) -> Result:
+        """Training stops too early to show separation, so an exact solver looks for it."""
+        objective = self.objective
+        if result.status != "uncertified" or not binary_part(objective.loss).unbounded_margin:
+            return result
+        solver = solvers.choose(solvers.Auto(), objective)
+        if not isinstance(solver, ExactSolver) or not isinstance(objective.hypothesis, FeatureMap):
+            return result
+        with single_threaded():
+            problem = problem_on(objective, self.device)
+            free = int(problem.shrinkage.free.sum())
+            if free <= problem.coordinates.intercept or problem.zeros().numel() > MAX_ORDER:
+                return result
+            [solution] = solver.path(problem, [objective.penalty])
+        return replace(result, status="separation") if solution.status == "separation" else result
 
     def _fix_common_shift(self) -> None:
         """Give softmax's scores the shift that its coefficients are reported with."""

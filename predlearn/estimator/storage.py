@@ -2,6 +2,7 @@
 
 import json
 import os
+import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, fields
 from pathlib import Path as FilePath
@@ -63,8 +64,23 @@ def save(
         "edf": fitted.edf,
         "evidence": evidence,
     }
-    own = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
-    write_atomically(path, safetensors.torch.save(own, {_KEY: json.dumps(document)}))
+    own = {
+        name: tensor.detach().cpu().clone(memory_format=torch.contiguous_format)
+        for name, tensor in tensors.items()
+    }
+    text = json.dumps(document)
+    metadata = {_KEY: text, "checksum": _checksum(text, own)}
+    write_atomically(path, safetensors.torch.save(own, metadata))
+
+
+def _checksum(text: str, tensors: dict[str, Tensor]) -> str:
+    """safetensors notices a file that was cut short, but not one whose numbers have changed."""
+    total = zlib.crc32(text.encode())
+    for name, tensor in sorted(tensors.items()):
+        total = zlib.crc32(f"{name}{tensor.dtype}{tuple(tensor.shape)}".encode(), total)
+        if tensor.numel():
+            total = zlib.crc32(tensor.flatten().view(torch.uint8).numpy().data, total)
+    return f"{total:08x}"
 
 
 def load(
@@ -88,6 +104,10 @@ def load(
                 )
             # Copies, as the file may be replaced while the model lives.
             tensors = {name: opened.get_tensor(name).clone() for name in list(opened.keys())}
+        if metadata["checksum"] != _checksum(metadata[_KEY], tensors):
+            raise InputError(
+                f"{path} is not a whole predlearn model: it has been damaged or edited."
+            )
         return _rebuilt(document, tensors, kinds, supplied)
     except InputError:
         raise

@@ -54,3 +54,10 @@ def resolve(spec: Any) -> Hypothesis:
         return FAMILY.create(spec)
     module = copy.deepcopy(spec)
     return module if isinstance(module, Hypothesis) else Supplied(module)
+
+
+def fresh(template: Hypothesis) -> Hypothesis:
+    """A hypothesis like ``template`` that shares nothing with it, for ``build`` to fill."""
+    # Constructing a built-in one takes a fraction of the time of copying it.
+    described = FAMILY.describe(template)
+    return copy.deepcopy(template) if described is None else FAMILY.create(described)

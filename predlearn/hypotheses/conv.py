@@ -8,6 +8,7 @@ from predlearn.errors import InputError, check_flag, check_integer, check_number
 from predlearn.hypotheses.base import Task
 from predlearn.hypotheses.recipe import Pace, Recipe
 from predlearn.hypotheses.trained import Trained, input_moments, seeded
+from predlearn.limits import check_entries
 
 _EPOCHS = 30
 _BATCH = 128
@@ -69,6 +70,10 @@ class ConvResNet(Trained):
 
     def _create_layers(self, channels: int, outputs: int) -> None:
         stride, width = self.stride or 1, self.width
+        widest = 4 * max(64, width)
+        check_entries(
+            "ConvResNet would have weights", (self.depth * 12 + stride**2) * widest, widest
+        )
         stem = nn.Conv2d(channels, width, stride + 2, stride, padding=1, bias=False)
         layers: list[nn.Module] = [stem, nn.BatchNorm2d(width), nn.ReLU(inplace=True)]
         for stage in range(3):

@@ -11,7 +11,7 @@ from predlearn.data.features import Feature, Features
 from predlearn.errors import check_flag, check_integer
 from predlearn.hypotheses.base import Task
 from predlearn.hypotheses.linear import FeatureMap
-from predlearn.limits import check_terms
+from predlearn.limits import check_entries, check_terms
 from predlearn.linalg import extended
 from predlearn.linalg.extended import Pair
 
@@ -36,6 +36,8 @@ class Polynomial(FeatureMap):
     def allocate(self, columns: list[Feature], outputs: int) -> None:
         super().allocate(columns, outputs)
         check_terms(f"A polynomial of degree {self.degree} in these features", self._count())
+        # A monomial lists its factors, so a high degree costs memory of its own.
+        check_entries("These monomials need a table", self._count(), 32 * self.degree)
         self.monomials: list[Monomial] = []
         # Each monomial is one of the degree below, times one more feature.
         self._steps: list[tuple[list[int], list[int]]] = []

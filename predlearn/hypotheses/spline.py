@@ -42,10 +42,17 @@ class Spline(FeatureMap):
         )
 
     def learn(self, features: Features, task: Task) -> None:
-        for key, curves in self.curves.items():
-            values, unit = features.x[:, int(key)].double(), features.scale[int(key)]
-            knots = self._knots_for(values) if features.deviation[int(key)] else values[:1]
-            check_entries("These knots need a matrix", 16 * len(knots), len(knots))
+        chosen = {}
+        for key in self.curves:
+            values = features.x[:, int(key)].double()
+            chosen[key] = self._knots_for(values) if features.deviation[int(key)] else values[:1]
+        counts = [len(knots) for knots in chosen.values()]
+        check_entries("These knots expand the features to a matrix", len(features.x), sum(counts))
+        check_entries(
+            "These knots need a matrix", 16 * max(counts, default=0), max(counts, default=0)
+        )
+        for key, knots in chosen.items():
+            curves, unit = self.curves[key], features.scale[int(key)]
             assert isinstance(curves, _Curves)
             curves.place(knots, float(unit) if features.standardize else 1.0)
 

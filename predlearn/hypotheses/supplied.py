@@ -103,13 +103,15 @@ class Supplied(Trained):
         z = x if x.dtype == torch.long else ((x - self.center) / self.scale).to(dtype)
         output = self.module(z)
         shape = tuple(output.shape) if isinstance(output, Tensor) else type(output).__name__
-        squeezed = shape == () and len(x) == 1
-        if self.outputs == 1 and (squeezed or shape in ((len(x),), (len(x), 1))):
-            return output.reshape(len(x))
-        if shape != (len(x), self.outputs):
+        # len() would fix the number of rows in an exported module.
+        rows = x.shape[0]
+        squeezed = shape == () and rows == 1
+        if self.outputs == 1 and (squeezed or (shape[1:] in ((), (1,)) and shape[:1] == (rows,))):
+            return output.reshape(rows)
+        if shape != (rows, self.outputs):
             raise InputError(
                 f"{type(self.module).__name__} must give {self.outputs} score(s) for each of "
-                f"{len(x)} rows, but gave {shape}. Two classes take one score."
+                f"{rows} rows, but gave {shape}. Two classes take one score."
             )
         return output
 

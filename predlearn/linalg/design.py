@@ -33,6 +33,8 @@ class Design:
         self.rows = matrix.shape[0]
         self.width = matrix.shape[1]
         self.blocks = row_blocks(matrix, copied=self._copies)
+        #: Whether it is held whole, and the bookkeeping of blocks would outweigh the arithmetic.
+        self._is_small = type(self) is Design and matrix.numel() <= 20_000
 
     def dense(self, rows: Index = slice(None)) -> Tensor:
         """These rows of ``Z``. The result may share memory with the design."""
@@ -44,12 +46,16 @@ class Design:
 
     def scores(self, theta: Tensor) -> Tensor:
         """``Z @ theta``, of shape (n, c)."""
+        if self._is_small:
+            return self.matrix @ theta
         weight, bias = self._unstandardize(theta)
         parts = map_blocks(lambda r: product(self._block(r), weight), self.blocks, self.matrix)
         return _stacked(parts).add_(bias)
 
     def correlate(self, values: Tensor) -> Tensor:
         """``Z.T @ values``, of shape (p, c)."""
+        if self._is_small:
+            return self.matrix.T @ values
 
         def visit(rows: slice) -> Tensor:
             return product(self._block(rows).T, values[rows])
@@ -64,6 +70,10 @@ class Design:
         ``respond(score, rows)`` gives a block's total and its slopes. The result is the sum of
         the totals, ``Z.T @ slope`` (p, c) and the scores (n, c).
         """
+        if self._is_small:
+            score = self.scores(theta)
+            total, slope = respond(score, slice(None))
+            return total, self.correlate(slope), score
         weight, bias = self._unstandardize(theta)
         # Threads that both run many short operations spend their time passing Python's lock.
         turn = threading.Lock()
@@ -84,6 +94,8 @@ class Design:
 
     def gram(self, weight: Tensor) -> Tensor:
         """``Z.T @ diag(weight) @ Z`` for weights (n,) of at least 0."""
+        if self._is_small:
+            return (self.matrix.T * weight) @ self.matrix
         return self.normal_equations(weight, weight.new_zeros(len(weight), 0))[0]
 
     def grams(self, weights: Tensor) -> Tensor:

@@ -1,12 +1,14 @@
 """Classification losses in general: margins for two classes, and reductions for more."""
 
 import itertools
+import math
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from predlearn.errors import InputError
+from predlearn.limits import check_terms
 from predlearn.losses.base import Loss, check_shapes
 
 STRATEGIES = ("auto", "softmax", "ovr", "ovo")
@@ -103,6 +105,8 @@ class Reduction(ClassLoss):
         super().__init__()
         self.binary, self.classes, self.strategy = binary, classes, strategy
         self.convex, self.smooth = binary.convex, binary.smooth
+        outputs = math.comb(classes, 2) if strategy == "ovo" else classes
+        check_terms(f"multiclass={strategy!r} for {classes:,} classes", outputs)
         identity = torch.eye(classes, dtype=torch.float64)
         code = 2 * identity - 1
         if strategy == "ovo":

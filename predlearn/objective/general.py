@@ -1,12 +1,12 @@
 """The objective of one fit, for any hypothesis."""
 
-import copy
 from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from predlearn import hypotheses
 from predlearn.data.features import Features
 from predlearn.data.splits import RowStructure
 from predlearn.errors import InputError
@@ -46,11 +46,11 @@ class Objective:
         rows: RowStructure,
         seed: int = 0,
     ) -> None:
-        self.template, self.loss, self.penalty = template, loss, copy.deepcopy(penalty)
+        self.template, self.loss, self.penalty = template, loss, penalty.copy()
         self.features, self.y, self.weight, self.rows = features, y, features.weight, rows
         isotropic = all(isinstance(term, Ridge) for term in penalty.terms())
         self.task = Task(loss, y, self.weight, bool(penalty.terms()), seed, isotropic)
-        self.hypothesis = copy.deepcopy(template)
+        self.hypothesis = hypotheses.fresh(template)
         #: Parameters of ``linear()`` near the solution, where tuning has found some.
         self.near: Tensor | None = None
         self._linear: dict[torch.device, LinearObjective] = {}

@@ -28,6 +28,11 @@ class Shrinkage:
         return self.group is None and not bool(self.absolute.any())
 
     @cached_property
+    def absent(self) -> bool:
+        """Whether it is 0 everywhere."""
+        return self.smooth and not bool(self.quadratic.any())
+
+    @cached_property
     def sparse(self) -> Tensor:
         """A mask (p,) of the rows that the penalty can set to exactly 0."""
         return (self.absolute if self.group is None else self.unit)[:, 0] > 0
@@ -39,6 +44,8 @@ class Shrinkage:
 
     def value(self, theta: Tensor) -> float:
         """The penalty at ``theta``."""
+        if self.absent:
+            return 0.0
         size = theta.abs()
         total = float((torch.addcmul(self.absolute, self.quadratic, size) * size).sum())
         if self.norms is not None:

@@ -98,7 +98,8 @@ class Curvature:
             rows, chance = draw_rows(weight * strength * design.row_squares, self.sample)
             curvature, weight = curvature[rows], weight[rows] / chance
         if not self.single:
-            return hessian(Sample(design, rows, weight.dtype), curvature, weight)
+            chosen = design if rows is None else Sample(design, rows, weight.dtype)
+            return hessian(chosen, curvature, weight)
         size = (float(curvature.max()) or 1.0) if curvature.ndim == 1 else 1.0
         sample = Sample(design, rows, torch.float32)
         return hessian(sample, (curvature / size).float(), weight.float()).double().mul_(size)

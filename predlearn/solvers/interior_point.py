@@ -136,7 +136,7 @@ class _Search:
             else:
                 doubtful = self.present & (doubtful | self._nearest(residual, count))
             side = torch.where(residual > 0, self.high, self.low)
-            budget = min(200, max_iterations - iterations)
+            budget = min(900 if doubtful.equal(self.present) else 50, max_iterations - iterations)
             found, dual, pulls, steps = self._solve(doubtful, side, theta, residual, budget)
             solution, new_residual = self._certified(found, dual, pulls)
             iterations += steps
@@ -151,7 +151,9 @@ class _Search:
                 return replace(
                     solution if solution.status == "optimal" else best, iterations=iterations
                 )
-            if 0 < int(crossed.sum()) <= count // 2:
+            if steps == budget:
+                doubtful = self.present
+            elif 0 < int(crossed.sum()) <= count // 2:
                 theta, residual, doubtful = found, new_residual, doubtful | crossed
             else:
                 count *= 3
@@ -162,7 +164,7 @@ class _Search:
         return self.problem.y - self.problem.design.scores(theta)[:, 0]
 
     def bounded(self, absolute: Tensor) -> Tensor:
-        """The lasso's strengths (k, m) among ``absolute`` (k, p), cut where more changes nothing."""
+        """The lasso's strengths (k, m) in ``absolute`` (k, p), cut where more changes nothing."""
         strength, most = absolute[:, self.lasso], 1e3 * float((self.high - self.low).sum())
         if not (strength > most).any():
             return strength
@@ -211,7 +213,7 @@ class _Search:
 
     def _stage(self, problem: LinearObjective, start: Tensor, width: float, goal: float) -> Tensor:
         # A rounded hinge never reaches 0, so without a trace of ridge a rare level would run away.
-        tether = 1e-3 * self.floor * width / self.spread**3
+        tether = 1e-6 * self.floor * width / self.spread**3
         stage = replace(problem, loss=_Rounded(problem.loss, width), tether=tether)
         if self.shrinkage.smooth:
             [solution] = Newton(30).run(stage, [problem.penalty], start, goal)
@@ -229,6 +231,9 @@ class _Search:
             design, whole.y[rows], whole.low[:, rows], whole.high[:, rows], whole.ridge
         )
         barrier = self.barrier(residual[rows], part.high - part.low)
+        if len(rows) > 3 * _rows_in_doubt(self.problem) and theta is self.origin:
+            # Screening fails on hard problems, which go better from higher up the central path.
+            barrier *= 30
         part = part.with_lasso(self.lasso, self.bounded(self.shrinkage.absolute.T))
         settled = side.masked_fill(doubtful, 0.0)
         merged = bool(settled.any())

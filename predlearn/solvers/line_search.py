@@ -20,7 +20,7 @@ def backtrack(
         trial = problem.evaluate(point.theta + length * step)
         change = problem.value(trial) - value
         hidden = max(decrease, change) <= 1e-13 * scale
-        if (change <= -1e-4 * length * decrease or hidden) and trial.gradient.isfinite().all():
+        if (change <= -1e-4 * length * decrease or hidden) and math.isfinite(trial.gradient.sum()):
             return trial, length
         # The minimum of the parabola through what is known.
         bend = change + length * decrease

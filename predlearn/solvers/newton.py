@@ -92,7 +92,7 @@ class Newton(ExactSolver):
         history: deque[tuple[Tensor, Tensor, Tensor]] = deque(maxlen=20)
         inverse = curvature.inverse(point, ridge, curvature.cheap)
         age, before, iteration, stalls, converged = 0, torch.inf, 0, 0, False
-        while iteration < self.max_iterations and gradient.isfinite().all():
+        while iteration < self.max_iterations and math.isfinite(gradient.sum()):
             step = -quasi_newton(inverse, history, gradient)
             decrement = -float((gradient * step).sum())
             scale = max(abs(value), first_value * (1e-8 if loss.convex else 1.0))

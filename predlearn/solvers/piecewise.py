@@ -10,6 +10,9 @@ from torch.linalg import vecdot
 from predlearn.linalg.design import Design
 from predlearn.linalg.factors import Cholesky
 
+#: Parameters are held to about this many times the size of a typical residual.
+_REACH = 100
+
 
 @dataclass(frozen=True)
 class Piecewise:
@@ -94,9 +97,13 @@ def interior_point(
     tilt = residual * width / barrier
     near = 2 / (2 + tilt.abs() + torch.hypot(tilt, torch.full_like(tilt, 2.0)))
     slack = torch.stack([near.where(tilt > 0, 1 - near), near.where(tilt <= 0, 1 - near)]) * width
-    excess, side = barrier / slack, slack.new_tensor([-1.0, 1.0]).view(2, 1, 1)
+    excess = barrier / slack
     best_gap, best_theta, best_dual = torch.full_like(theta[:, 0], torch.inf), theta, width
-    stalls, linear, twice = torch.zeros_like(best_gap), not ridge.any(), 2 * ridge
+    stalls, twice = torch.zeros_like(best_gap), 2 * ridge
+    # A column that only rows of little weight use is large once it is standardized.
+    sizes = problem.design.column_squares(torch.full_like(problem.y, 1 / len(problem.y)))
+    typical = (problem.terms(residual).sum(1) / width.sum(1)).clamp_min(spread)
+    tether = sizes.clamp_min(1) / (_REACH * typical).square().unsqueeze(1)
     for iteration in itertools.count():
         dual = torch.where(slack[0] < slack[1], problem.high - slack[0], problem.low + slack[1])
         imbalance = torch.addcmul(problem.correlate(dual), twice, theta, value=-1)
@@ -105,38 +112,69 @@ def interior_point(
         reach = (theta - origin).abs() + spread
         gap = risk - vecdot(dual, residual) + imbalance_cost(imbalance, ridge, reach)
         gap, scale = gap.minimum(value), value.clamp_min(floor)
-        stalls = (stalls + 1) * ~((gap < 0.9 * best_gap) | (gap > 1e-6 * scale))
+        stalls = (stalls + 1) * ~((gap < 0.9 * best_gap) | (gap > 1e-6 * scale) | (gap == value))
         better = (gap < best_gap).unsqueeze(1)
         best_theta, best_dual = theta.where(better, best_theta), dual.where(better, best_dual)
         best_gap = best_gap.fmin(gap)
         reached = best_gap <= goal * scale
-        moving = ~reached & (stalls <= 3)
+        moving = ~reached & (stalls <= torch.where(best_gap <= 1000 * goal * scale, 3, 20))
         if iteration == max_iterations or not moving.any():
             break
-        ratio = excess / slack
-        stiffness = 1 / (ratio[0] + ratio[1])
-        gap = vecdot(slack, excess).sum(0)
-        mean_gap, away = gap.unsqueeze(1) / (2 * slack.shape[2]), (theta - origin) / spread**2
-        held = (twice + mean_gap / spread**2).diag_embed()
-        factor = Cholesky.nearest(problem.design.grams(stiffness) + held)
-        aim = torch.zeros_like(slack)
-        for predicting in (True, False):
-            pull = stiffness * (residual - aim[0] + aim[1])
-            step = factor.solve((imbalance + problem.correlate(pull)).unsqueeze(2))[..., 0]
-            shift = problem.scores(step)
-            slack_step = side * torch.addcmul(pull, stiffness, shift, value=-1)
-            excess_step = torch.addcmul(aim - excess, ratio, slack_step, value=-1)
-            first, second = _room(slack, slack_step), _room(excess, excess_step)
-            first, second = (first, second) if linear else [first.minimum(second)] * 2
-            if predicting:
-                left = vecdot(slack.addcmul(first, slack_step), excess.addcmul(second, excess_step))
-                target = (left.sum(0) / gap).pow(3).unsqueeze(1) * mean_gap
-                aim = torch.addcmul(target, slack_step, excess_step, value=-1) / slack
-                imbalance = torch.addcmul(imbalance, target, away, value=-1)
-        first, second = (length * moving.unsqueeze(1) for length in (first, second))
-        slack, excess = slack.addcmul_(first, slack_step), excess.addcmul_(second, excess_step)
-        theta, residual = theta.addcmul(second, step), residual.addcmul(second, shift, value=-1)
+        mean_gap = vecdot(slack, excess).sum(0).unsqueeze(1) / (2 * slack.shape[2])
+        system = _NewtonSystem(problem, slack, excess, residual, twice + mean_gap * tether)
+        guess = system.step(torch.zeros_like(slack), imbalance)
+        ahead = slack.addcmul(guess.lengths[0], guess.slack)
+        left = vecdot(ahead, excess.addcmul(guess.lengths[1], guess.excess)).sum(0).unsqueeze(1)
+        target = (left / (2 * slack.shape[2]) / mean_gap).pow(3) * mean_gap
+        aim = torch.addcmul(target, guess.slack, guess.excess, value=-1)
+        imbalance = torch.addcmul(imbalance, target * tether, theta - origin, value=-1)
+        step = system.step(aim, imbalance)
+        first, second = (length * moving.unsqueeze(1) for length in step.lengths)
+        slack, excess = slack.addcmul_(first, step.slack), excess.addcmul_(second, step.excess)
+        theta, residual = (
+            theta.addcmul(second, step.theta),
+            residual.addcmul(second, step.shift, value=-1),
+        )
     return best_theta, best_dual, reached, iteration
+
+
+@dataclass(frozen=True)
+class _Step:
+    """A direction, and how far (k, 1) the slacks and the other variables may follow it."""
+
+    theta: Tensor
+    shift: Tensor
+    slack: Tensor
+    excess: Tensor
+    lengths: tuple[Tensor, Tensor]
+
+
+class _NewtonSystem:
+    """The optimality conditions, linearized at one point and factorized for several aims."""
+
+    def __init__(
+        self, problem: Piecewise, slack: Tensor, excess: Tensor, residual: Tensor, diagonal: Tensor
+    ) -> None:
+        self.problem, self.slack, self.excess, self.residual = problem, slack, excess, residual
+        self.ratio = excess / slack
+        self.stiffness = 1 / (self.ratio[0] + self.ratio[1])
+        self.factor = Cholesky.nearest(problem.design.grams(self.stiffness) + diagonal.diag_embed())
+        self.side, self.linear = (
+            slack.new_tensor([-1.0, 1.0]).view(2, 1, 1),
+            not problem.ridge.any(),
+        )
+
+    def step(self, products: Tensor, imbalance: Tensor) -> _Step:
+        """The step that aims at these ``slack * excess``, and removes this imbalance."""
+        aim = products / self.slack
+        pull = self.stiffness * (self.residual - aim[0] + aim[1])
+        theta = self.factor.solve((imbalance + self.problem.correlate(pull)).unsqueeze(2))[..., 0]
+        shift = self.problem.scores(theta)
+        slack = self.side * torch.addcmul(pull, self.stiffness, shift, value=-1)
+        excess = aim.sub_(self.excess).addcmul_(self.ratio, slack, value=-1)
+        lengths = _room(self.slack, slack), _room(self.excess, excess)
+        shorter = torch.minimum(*lengths)
+        return _Step(theta, shift, slack, excess, lengths if self.linear else (shorter, shorter))
 
 
 def _room(values: Tensor, step: Tensor) -> Tensor:

@@ -112,7 +112,7 @@ class _Model:
         self.columns = torch.zeros(0, dtype=torch.long, device=problem.weight.device)
         self.block = problem.weight.new_zeros(0, design.rows)
         self.hessian = problem.weight.new_zeros(0, 0)
-        self.stale = True
+        self.stale, self.slow_steps = True, 0
         self.lasso: ActiveSet | None = None
         self.ridge = self.hessian.diagonal()
         if by_gram:
@@ -122,7 +122,9 @@ class _Model:
     def note(self, ratio: float) -> None:
         """Learn how far a step cut the violation."""
         if not self.problem.loss.quadratic:
-            if self.stale and ratio > 0.5 and not self.curvature.damping:
+            self.slow_steps = self.slow_steps + 1 if self.stale and ratio > 0.5 else 0
+            # A damped step is meant to be short, but not again and again.
+            if self.slow_steps > (3 if self.curvature.damping else 0) and not self.curvature.exact:
                 self.curvature.sharpen()
             self.stale = self.curvature.cheap or ratio > 0.2
 

@@ -32,9 +32,9 @@ def residual_deviation(
         return max(_smoother_deviation(hypothesis, features, y, rows), 1e-3 * spread)
     most = min(len(y) // _ROWS_PER_PARAMETER, _MAX_PARAMETERS)
     own = [hypothesis] if isinstance(hypothesis, FeatureMap) and not hypothesis.smoother else []
-    for template in [*own, Linear()] if len(features.mean) < most else own:
+    for template in [*own, Linear()] if features.deviation.count_nonzero() < most else own:
         pilot = Objective(template, Absolute(), Sum(), features, y, rows)
-        if len(pilot.hypothesis.penalized()) < most:
+        if (~pilot.hypothesis.get_buffer("aliased")).sum() < most:
             InteriorPoint().solve([pilot], "cpu")
             residual = y - pilot.hypothesis.scores(features.x)
             return max(robust_deviation(torch.nan_to_num(residual), features.weight), 1e-3 * spread)
