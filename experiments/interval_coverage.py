@@ -138,6 +138,21 @@ def after_selection(method):
     return trial
 
 
+def rare_level(loss, count, size=1):
+    """Whether a dummy of no effect, on a few rows or groups, is declared significant."""
+
+    def trial(random):
+        X, y = linear(random, 240)
+        groups = np.arange(240) // size
+        y += random.normal(size=240)[groups]
+        model = pr.ERM(loss=loss).fit(
+            np.c_[X, groups < count], y, groups=groups if size > 1 else None
+        )
+        return model.summary(draws=100).table.loc["x3", "p"] < 0.05
+
+    return trial
+
+
 COVERAGE = {
     "ols": coefficient("squared", None, "normal", 15),
     "logistic": coefficient("logistic", None, "logistic", 400),
@@ -161,7 +176,13 @@ COVERAGE = {
     "laplace_slope": bayesian("logistic", "slope"),
     "laplace_probability": bayesian("logistic", "mean"),
 }
-REJECTION = {"split_lasso": after_selection("lasso"), "split_forward": after_selection("forward")}
+REJECTION = {
+    "split_lasso": after_selection("lasso"),
+    "split_forward": after_selection("forward"),
+    "huber_rare": rare_level("huber", 6),
+    "absolute_rare": rare_level("absolute", 6),
+    "groups_rare": rare_level("squared", 6, size=4),
+}
 #: What goes wrong without the methods above. These must fall outside the bounds.
 CONTROLS = {
     "classical_unequal": coefficient("squared", "classical", "unequal", 200),

@@ -79,8 +79,8 @@ def test_a_subclass_with_its_own_formula_is_not_solved_as_its_parent():
 class Exponential(pr.losses.MarginLoss):
     convex = smooth = True
 
-    def of_margin(self, margin):
-        return torch.exp(-margin)
+    def forward(self, score, y):
+        return torch.exp(-y * score)
 
 
 def test_separation_is_found_for_an_own_loss():

@@ -45,7 +45,13 @@ def test_weighted_least_squares_matches_statsmodels(cov, name, n):
     ours = pr.OLS().fit(X, y, weight).summary(cov, level=0.9)
     theirs = sm.WLS(y, sm.add_constant(X), weight).fit(cov_type=name, use_t=True)
     same(ours.covariance, theirs.cov_params())
-    same(ours.table[["ci_low", "ci_high"]], theirs.conf_int(0.1))
+    bounds = ours.table[["ci_low", "ci_high"]]
+    if cov == "sandwich":
+        # Its intervals allow for the few heavy rows that count.
+        ratio = np.ptp(bounds.to_numpy(), axis=1) / np.ptp(theirs.conf_int(0.1), axis=1)
+        assert (ratio > 1).all() and (ratio < 1 + 40 / n).all()
+    else:
+        same(bounds, theirs.conf_int(0.1))
     same([ours.loglik, ours.adj_r2], [theirs.llf, theirs.rsquared_adj])
 
 
@@ -61,7 +67,8 @@ def test_likelihoods_match_statsmodels(loss, cov):
     own = {"softmax": "logistic", "poisson": Poisson()}.get(loss, loss)
     ours = pr.ERM(loss=own).fit(X, y).summary(cov)
     same(ours.table["se"], theirs.bse.T.ravel(), 1e-5)
-    same(ours.table["p"], theirs.pvalues.T.ravel(), 1e-3)
+    if cov == "classical":
+        same(ours.table["p"], theirs.pvalues.T.ravel(), 1e-3)
     same([ours.loglik, ours.df_resid], [theirs.llf, theirs.df_resid])
 
 
@@ -71,7 +78,31 @@ def test_groups_give_errors_by_group():
     ours = pr.OLS().fit(X, y, groups=groups).summary()
     theirs = sm.OLS(y, sm.add_constant(X)).fit("pinv", "cluster", {"groups": groups}, use_t=True)
     assert ours.cov == "sandwich"
-    same(ours.table[["se", "p"]], np.c_[theirs.bse, theirs.pvalues])
+    same(ours.table["se"], theirs.bse)
+
+
+@pytest.mark.parametrize("size", [1, 4])
+def test_robust_p_values_of_a_mean_are_students(size):
+    y, groups = rows(8 * size)[1], np.arange(8).repeat(size)
+    model = pr.OLS().fit(np.zeros((8 * size, 1)), y, groups=groups if size > 1 else None)
+    expected = stats.ttest_1samp(y.reshape(8, size).mean(1), 0).pvalue
+    same(model.summary("sandwich").table.loc["intercept", "p"], expected)
+
+
+@pytest.mark.parametrize(("loss", "size"), [("huber", 1), ("absolute", 1), ("squared", 5)])
+@pytest.mark.parametrize("count", [1, 2])
+def test_a_coefficient_that_few_rows_or_groups_decide_gets_no_p_value(loss, size, count):
+    X, y = rows()
+    groups = np.arange(300) // size
+    model = pr.ERM(loss=loss).fit(np.c_[X, groups < count], y, groups=groups if size > 1 else None)
+    summary = model.summary(draws=50)
+    assert summary.table["p"].isna().tolist() == [False] * 4 + [True]
+    assert "No p-values for x3" in str(summary)
+
+
+def test_an_extreme_quantile_of_few_rows_gets_no_p_values():
+    model = pr.ERM(loss={"quantile": {"tau": 0.99}}).fit(*rows(100))
+    assert model.summary(draws=50).table["p"].isna().all()
 
 
 def test_one_against_the_rest_has_the_errors_of_its_binary_fits():
@@ -184,7 +215,7 @@ def test_conformal_intervals_cover_new_rows(arguments):
     with pytest.raises(pr.InputError, match="calibrate"):
         model.predict_interval(rows()[0])
     with pytest.raises(pr.InputError, match="training rows"):
-        model.calibrate(*rows(noise="laplace"))
+        model.calibrate(*(part[:60] for part in rows(noise="laplace")))
     X, y = rows(5000, 2, "laplace")
     low, high = model.calibrate(*rows(3000, 1, "laplace")).predict_interval(X, 0.9).T
     assert np.mean((low <= y) & (y <= high)) == pytest.approx(0.9, abs=0.02)

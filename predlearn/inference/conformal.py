@@ -7,7 +7,9 @@ from torch import Tensor
 
 from predlearn.errors import InputError, check_number
 
-_MARKED_ROWS = 64
+_MARKED_ROWS = 2048
+#: The share of training rows that passes for duplicates in the data.
+_TOLERATED = 0.2
 
 
 def conformal_reach(residuals: Tensor, level: float) -> float:
@@ -23,23 +25,27 @@ def conformal_reach(residuals: Tensor, level: float) -> float:
 
 
 def training_marks(x: Tensor, y: Tensor) -> Tensor:
-    """Hashes of a few training rows, by which they can be recognized later."""
-    rows = slice(None, None, 1 + len(y) // _MARKED_ROWS)
-    return _hashes(x[rows], y[rows])
+    """The number of training rows, then hashes of some, by which they can be recognized later."""
+    count = min(_MARKED_ROWS, max(32, 2**15 // x[0].numel()))
+    rows = slice(None, None, -(-len(y) // count))
+    return torch.cat([torch.tensor([len(y)]), _hashes(x[rows], y[rows])])
 
 
 def refuse_training_rows(marks: Tensor, x: Tensor, y: Tensor, purpose: str) -> None:
-    """Raise if these rows repeat the training rows much more often than they repeat each other."""
-    size = max(1, 2**20 // x[0].numel())
+    """Raise if clearly more of these rows are training rows than chance repeats would explain."""
+    size, marked = max(1, 2**20 // x[0].numel()), marks[1:]
     hashes = torch.cat(
         [_hashes(*block) for block in zip(x.split(size), y.split(size), strict=True)]
     )
-    counts = hashes.unique(return_counts=True)[1]
-    by_chance = 1 - float((counts == 1).sum()) / len(hashes)
-    if len(marks) >= 8 and float(torch.isin(marks, hashes).double().mean()) > by_chance + 0.5:
+    # By Good and Turing, a new row repeats a marked one as often as those repeat each other.
+    chance = 1 - float((marked.unique(return_counts=True)[1] == 1).sum()) / len(marked)
+    excess = float(torch.isin(hashes, marked).double().mean()) - chance
+    noise = math.sqrt((chance + 1 / len(marked)) * (1 / len(hashes) + 2 / len(marked)))
+    share = len(marked) / float(marks[0])
+    if excess > max(_TOLERATED * share, 4 * noise, 3.5 / len(hashes)):
         raise InputError(
-            f"These rows include most of the training rows, whose errors are too small. {purpose} "
-            "needs rows that the fit did not see: hold some out before fitting."
+            f"Many of these rows are training rows, whose errors are too small. {purpose} needs "
+            "rows that the fit did not see: hold some out before fitting."
         )
 
 

@@ -27,6 +27,9 @@ def inverse_root(problem: LinearObjective, score: Tensor, expected: bool = False
         # Moving all classes together changes nothing, so the first one stays put.
         moving[problem.shrinkage.free, 0] = False
     moving = moving.flatten()
+    if curvature.ndim == 1 and curvature.min() == 0:
+        # Where only rows without curvature decide a coefficient, its error is huge, not undefined.
+        curvature = curvature + 1e-9 * (curvature @ weight)
     identity = torch.eye(int(moving.sum()), dtype=weight.dtype)
     if problem.loss.quadratic and outputs == 1 and design.rows * design.width <= _SMALL:
         stacked = torch.cat([triangular_factor(design, weight * curvature), ridge.sqrt().diag()])
@@ -76,9 +79,13 @@ def sandwich_root(
         sums = pull.new_zeros(count, len(flat))
         for rows in blocks:
             sums.index_add_(0, groups[rows], gradients(rows))
-        small_sample = count / (count - 1) * (design.rows - 1) / max(1, design.rows - len(flat.T))
-        meat = product(sums.T, sums) * small_sample
+        meat = product(sums.T, sums) * cluster_factor(design.rows, count, flat.shape[1])
     return bread @ square_root(flat.T @ meat @ flat)
+
+
+def cluster_factor(rows: int, groups: int, parameters: int) -> float:
+    """CR1's allowance for a small sample."""
+    return groups / (groups - 1) * (rows - 1) / max(1, rows - parameters)
 
 
 def square_root(matrix: Tensor) -> Tensor:

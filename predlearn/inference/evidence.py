@@ -17,6 +17,7 @@ from predlearn.hypotheses import FeatureMap, Task
 from predlearn.inference.bootstrap import bootstrap_root
 from predlearn.inference.covariance import inverse_root, sandwich_root
 from predlearn.inference.facts import (
+    ROBUST,
     Facts,
     default_kind,
     has_kink,
@@ -24,6 +25,7 @@ from predlearn.inference.facts import (
     objection,
     shortfall,
 )
+from predlearn.inference.reliability import reliability
 from predlearn.limits import check_entries
 from predlearn.linalg.threads import is_even, single_threaded
 from predlearn.losses import Loss
@@ -81,6 +83,7 @@ class Evidence:
         """A root (1 + terms, c, r) of this kind of covariance of the hypothesis's parameters.
 
         ``curvature`` is the inverse Hessian of the objective, not yet scaled to a covariance.
+        ``reliability`` is no root: it comes with robust errors, and says how good they are.
         """
         facts = self.facts()
         if kind == "classical" or (kind == "expected" and is_gaussian(self.loss)):
@@ -92,6 +95,8 @@ class Evidence:
             check_entries("The covariance is a matrix", 8 * size, size)
             with self._problem(f"The {kind} covariance") as (problem, score, rows):
                 self.roots[key] = _root_of(kind, problem, score, rows, self.hypothesis, draws)
+            if kind in ROBUST:
+                self.root("reliability")
         return self.roots[key]
 
     def to_json(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
@@ -211,6 +216,12 @@ def _root_of(
     draws: int,
 ) -> Tensor:  # fmt: skip
     inner, back = reconditioned(problem)
+    if kind == "reliability":
+
+        def to_terms(directions: Tensor) -> Tensor:
+            return hypothesis.coefficients(problem.coordinates.lift(back(directions)))
+
+        return reliability(inner, score, _group_codes(rows), to_terms)
     if kind == "bootstrap":
         theta = problem.coordinates.lower(hypothesis.theta.detach()) if inner is problem else None
         inner = replace(inner, conditioned=True)

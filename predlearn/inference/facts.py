@@ -7,6 +7,8 @@ from predlearn.losses import ClassLoss, Loss
 from predlearn.solvers.exact import binary_part
 
 KINDS = ("classical", "expected", "HC3", "sandwich", "bootstrap")
+#: The kinds that follow groups, and whose p-values allow for few rows behind a coefficient.
+ROBUST = ("sandwich", "bootstrap")
 
 
 @dataclass(frozen=True)

@@ -2,14 +2,17 @@
 
 import math
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from predlearn.errors import InputError, check_choice, check_integer
+from predlearn.inference.covariance import cluster_factor
 from predlearn.inference.evidence import Evidence
 from predlearn.inference.facts import (
     KINDS,
+    ROBUST,
     Facts,
     default_kind,
     has_kink,
@@ -22,8 +25,8 @@ from predlearn.terminal import printable
 
 COLUMNS = ["coef", "se", "stat", "p", "ci_low", "ci_high"]
 _STATISTICS = ["df_resid", "residual_sd", "r2", "adj_r2", "f_stat", "loglik"]
-#: With fewer groups, errors by group are known to come out too small.
-_FEW_GROUPS = 30
+#: A robust error is withheld if it sees less of the variance, or has fewer degrees of freedom.
+_LEAST_SEEN, _LEAST_FREEDOM = 0.5, 4.0
 
 
 @dataclass(frozen=True, repr=False)
@@ -80,21 +83,45 @@ def summarize(
         table = pd.DataFrame({"coef": coef}, rows.index).reindex(columns=COLUMNS)
         return Summary(table, None, level, [*notes, f"No p-values: {reason}."], None, **statistics)
     kind = _checked(cov, loss) if cov else default_kind(facts, loss)
-    root, freedom = rows.of(evidence.root(kind, draws)), reference_freedom(facts, loss, kind)
+    root = rows.of(evidence.root(kind, draws))
+    seen: Any = 1.0
+    freedom: Any = reference_freedom(facts, loss, kind)
+    if kind in ROBUST:
+        seen, freedom = rows.arrange(evidence.root("reliability")).T
+        thin = ~np.isnan(coef) & ((seen < _LEAST_SEEN) | (freedom < _LEAST_FREEDOM))
+        root[thin] = np.nan
+        notes += _too_thin(rows.index[thin], facts)
+        seen = np.minimum(1.0, seen * _inflation(facts, root.shape[1], kind))
     se = np.hypot.reduce(root, axis=1, initial=0.0)
     with np.errstate(all="ignore"):
         statistic, covariance = coef / se, pd.DataFrame(root @ root.T, rows.index, rows.index)
-    reach = critical_value(level, freedom) * se
-    columns = [coef, se, statistic, p_values(statistic, freedom), coef - reach, coef + reach]
-    table = pd.DataFrame(np.column_stack(columns), rows.index, COLUMNS)
-    return Summary(
-        table, kind, level, notes + _caveats(facts, loss, kind), covariance, **statistics
+        reach = critical_value(level, freedom) * se / np.sqrt(seen)
+        p = p_values(statistic * np.sqrt(seen), freedom)
+    columns = np.column_stack([coef, se, statistic, p, coef - reach, coef + reach])
+    table, notes = pd.DataFrame(columns, rows.index, COLUMNS), notes + _caveats(facts, loss, kind)
+    return Summary(table, kind, level, notes, covariance, **statistics)
+
+
+def _inflation(facts: Facts, parameters: int, kind: str) -> float:
+    """What the covariance has already been multiplied by, to allow for a small sample."""
+    if kind == "sandwich" and facts.groups:
+        return cluster_factor(facts.rows, facts.groups, parameters)
+    return 1.0
+
+
+def _too_thin(index: pd.Index, facts: Facts) -> list[str]:
+    names = index.get_level_values("term").unique().tolist()
+    listed = ", ".join(names[:10]) + ", ..." * (len(names) > 10)
+    note = (
+        f"No p-values for {listed}: too few {'groups' if facts.groups else 'rows'} decide them "
+        "for robust errors. Merge rare levels, or get more data."
     )
+    return [note] * bool(names)
 
 
 def reference_freedom(facts: Facts, loss: Loss, kind: str) -> float:
     """The degrees of freedom of the statistics' distribution; infinite for the normal."""
-    if facts.groups and kind in ("sandwich", "bootstrap"):
+    if facts.groups and kind in ROBUST:
         return facts.groups - 1
     return residual_freedom(facts, loss) if is_gaussian(loss) else math.inf
 
@@ -134,11 +161,10 @@ def _checked(kind: str, loss: Loss) -> str:
 
 
 def _caveats(facts: Facts, loss: Loss, kind: str) -> list[str]:
-    by_group = bool(facts.groups) and kind in ("sandwich", "bootstrap")
+    by_group = bool(facts.groups) and kind in ROBUST
     modelled = kind in ("classical", "expected")
     caveats = {
         f"Errors are by group, over {facts.groups} groups.": by_group,
-        "With so few groups they tend to be too small.": by_group and facts.groups < _FEW_GROUPS,
         "These errors ignore the groups.": facts.groups and not by_group,
         "These errors ignore any dependence over time.": facts.timed,
         "These errors take the weights, scaled to a mean of 1, for counts.": (

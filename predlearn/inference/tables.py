@@ -15,16 +15,15 @@ from predlearn.hypotheses import FeatureMap
 from predlearn.losses import Loss
 
 
-def critical_value(level: float, freedom: float = math.inf) -> float:
+def critical_value(level: float, freedom: Any = math.inf) -> Any:
     """How many standard errors a two-sided interval reaches, under Student's t or the normal."""
     tail = (1 - check_number("level", level, below=1.0)) / 2
-    return -float(special.ndtri(tail) if math.isinf(freedom) else special.stdtrit(freedom, tail))
+    return -special.stdtrit(freedom, tail)
 
 
-def p_values(statistic: np.ndarray, freedom: float) -> np.ndarray:
+def p_values(statistic: np.ndarray, freedom: Any) -> np.ndarray:
     """Two-sided, under Student's t or the normal."""
-    size = -np.abs(statistic)
-    return 2 * (special.ndtr(size) if math.isinf(freedom) else special.stdtr(freedom, size))
+    return 2 * special.stdtr(freedom, -np.abs(statistic))
 
 
 def identified(table: Tensor, loss: Loss, penalized: bool) -> Tensor:
@@ -66,6 +65,10 @@ class CoefficientRows:
     def _in_rows(self, table: Tensor) -> np.ndarray:
         table = identified(table, self.loss, self.penalized).clone()
         table[1:][self.hypothesis.aliased] = torch.nan
+        return self.arrange(table)
+
+    def arrange(self, table: Tensor) -> np.ndarray:
+        """Values for each term and output (1 + terms, c, r), as (rows, r)."""
         return table[self._terms, self._outputs].transpose(0, 1).flatten(0, 1).numpy()
 
 

@@ -55,8 +55,10 @@ class MarginLoss(ClassLoss):
     _template = True
 
     def of_margin(self, margin: Tensor) -> Tensor:
-        """The loss of each margin."""
-        raise NotImplementedError
+        """The loss of each margin. A subclass writes this, or else ``forward``."""
+        if type(self).forward is MarginLoss.forward:
+            raise InputError(f"{type(self).__name__} must define of_margin(margin).")
+        return self(margin, torch.ones_like(margin))
 
     def log_probability(self, margin: Tensor) -> Tensor | None:
         """The log-probability of a label with this margin, or None if the loss defines none."""
