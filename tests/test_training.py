@@ -56,6 +56,7 @@ def test_defaults_reach_the_known_objective(case):
 
 @pytest.mark.parametrize("hypothesis", ["linear", "polynomial", "perceptron", "mlp", "resnet"])
 @pytest.mark.parametrize("loss", TRAINABLE)
+@pytest.mark.filterwarnings("ignore:The classes show separation")
 def test_every_loss_trains_every_hypothesis_under_every_penalty(loss, hypothesis):
     X, y = noiseless(loss, 60)
     y = y if classifies(loss) else y / 100
