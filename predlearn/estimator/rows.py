@@ -18,6 +18,7 @@ from predlearn.data.pixels import ImageEncoder
 from predlearn.data.splits import RowStructure
 from predlearn.errors import DataWarning, InputError
 from predlearn.estimator.settings import Settings
+from predlearn.linalg.moments import largest
 from predlearn.losses import ClassLoss, Loss, MarginLoss
 from predlearn.objective import Objective
 from predlearn.tuning import residual_deviation
@@ -99,6 +100,11 @@ def build_objective(settings: Settings, rows: Rows) -> tuple[Objective, Encoder,
         classes = learn_classes(rows.y)
         loss = loss.for_classes(len(classes), settings.multiclass)
     y = rows.targets(loss, classes)
+    if (size := largest(y)) and not 1e-100 <= size <= 1e100:
+        raise InputError(
+            f"The largest target is {size:g} in size, and its square would leave the range of "
+            "floating point numbers. Rescale y to between 1e-100 and 1e100."
+        )
     encoder, features = _encoded(settings, rows)
     indices = None if classes is None else y.long().clamp_min(0).numpy()
     structure = RowStructure(len(y), indices, rows.groups, rows.time)

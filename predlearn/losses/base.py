@@ -1,5 +1,8 @@
 """What every loss offers to objectives and solvers."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 from torch import Tensor, nn
 
@@ -42,15 +45,13 @@ class Loss(Component, nn.Module):
 
     def value_and_slope(self, score: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         """Each row's loss, and its derivative in the score."""
-        with torch.enable_grad():
-            score = score.detach().requires_grad_()
+        with _differentiating(score, y) as (score, y):
             value = self(score, y)
             return value.detach(), _row_derivative(value, score)
 
     def derivatives(self, score: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         """Each row's first and second derivative in the score."""
-        with torch.enable_grad():
-            score = score.detach().requires_grad_()
+        with _differentiating(score, y) as (score, y):
             slope = _row_derivative(self(score, y), score, again=True)
             return slope.detach(), _row_derivative(slope, score)
 
@@ -78,6 +79,14 @@ class Loss(Component, nn.Module):
         risks = torch.stack([self(torch.full_like(y, c), y) @ weight for c in constants])
         best = int(risks.nan_to_num(torch.inf, torch.inf).argmin())
         return constants[best], 1.0 if best else deviation
+
+
+@contextmanager
+def _differentiating(score: Tensor, y: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+    """Tensors that autograd can follow, whatever mode the caller is in."""
+    with torch.inference_mode(False), torch.enable_grad():
+        score, y = (part.clone() if part.is_inference() else part for part in (score, y))
+        yield score.detach().requires_grad_(), y
 
 
 def _row_derivative(value: Tensor, score: Tensor, again: bool = False) -> Tensor:

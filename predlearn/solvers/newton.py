@@ -113,7 +113,7 @@ class Newton(ExactSolver):
                 converged = converged or (decrement <= 1e-9 * scale and largest(gradient) <= flat)
                 break
             curvature.after_step(length)
-            saved = _steps_saved(decrement / before, tolerance * scale, decrement)
+            saved = _steps_saved(decrement / (before or math.inf), tolerance * scale, decrement)
             slow = length < 1 or saved > curvature.cost() or decrement > 0.2 * scale
             due = slow and age >= curvature.cost() and decrement > 100 * tolerance * scale
             if length == 0 or curvature.cheap or due or stalls:
