@@ -101,8 +101,20 @@ def predict(
         bool, typer.Option("--probabilities", help="Add each class's probability.")
     ] = False,
     force: Annotated[bool, typer.Option("--force", help="Replace --out, whatever it is.")] = False,
+    decimal: Annotated[str | None, typer.Option(help="The decimal mark: . or ,")] = None,
+    date_order: Annotated[str | None, typer.Option(help="dmy, mdy or ymd.")] = None,
+    case: Annotated[
+        str | None, typer.Option(help="keep or merge levels that differ by case.")
+    ] = None,
+    gap: Annotated[list[str] | None, typer.Option(help="A further missing marker.")] = None,
+    separator: Annotated[str | None, typer.Option(help="What stands between cells.")] = None,
+    header_row: Annotated[int | None, typer.Option(help="The row of names, from 1.")] = None,
+    sheet: Annotated[str | None, typer.Option(help="A workbook's sheet.")] = None,
 ) -> None:
-    """Write CSV with one prediction for each row of DATA, in order."""
+    """Write CSV with one prediction for each row of DATA, in order.
+
+    The training file's types and conventions apply; the options decide what is still ambiguous.
+    """
     if out is not None:
         _check_destination(out, [model, data], force)
 
@@ -114,12 +126,25 @@ def predict(
     columns: dict[str, Any] = {}
     if probabilities and not hasattr(fitted, "predict_proba"):
         raise InputError("This model gives no probabilities; 'logistic' and 'probit' losses do.")
+    if data.is_dir() == hasattr(fitted, "schema_") and data.exists():
+        needed = "a table" if data.is_dir() else "a folder of images"
+        raise InputError(f"This model needs {needed}, which {data} is not.")
     if data.is_dir():
         from predlearn.data.images import read_images
 
         X, _, columns["file"] = read_images(data, size=getattr(fitted, "image_size_", None))
     else:
-        X = predlearn.read_table(data, text=fitted.text_columns_)
+        X = predlearn.read_table(
+            data,
+            like=fitted if data.exists() else None,
+            decimal=decimal,
+            date_order=date_order,
+            case=case,
+            gaps=gap,
+            separator=separator,
+            header_row=header_row,
+            sheet=sheet,
+        )
     columns["prediction"] = fitted.predict(X)
     if probabilities:
         columns |= export.probability_columns(fitted.classes_, fitted.predict_proba(X))

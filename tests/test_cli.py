@@ -90,7 +90,7 @@ def test_help_and_config_errors_import_no_torch(command):
     [
         (["models.m.loss=squard"], "Did you mean 'squared'"),
         (["models.m.hypothesis.polynomial.degre=2"], "Did you mean 'degree'"),
-        (["data.target=Y"], "Did you mean 'y'"),
+        (["data.target=yy"], "Did you mean 'y'"),
         (["data.path=absent.csv"], "Cannot read"),
         (["data.target=code"], "classification loss"),
         (["data.features=[x, y]"], "cannot be one of"),

@@ -1,9 +1,10 @@
 """The config grammar, and the grids that it shares with Python."""
 
+import json
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import predlearn as pr
@@ -17,7 +18,7 @@ def load(tmp_path_factory):
     file = tmp_path_factory.mktemp("configs") / "study.yaml"
 
     def load(text, *overrides):
-        file.write_text(text, errors="replace")
+        file.write_text(text, "utf-8", "replace")
         return config.load_config(file, overrides)
 
     load.folder = file.parent
@@ -80,6 +81,10 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for 
         (BASE + "seed: [1", [], "not valid YAML"),
         (BASE + "seed: !!python/object/apply:os.getpid []", [], "not valid YAML"),
         (BOMB, [], "aliases"),
+        ("data:\n\tpath: t.csv", [], "line 2.*spaces, not tabs"),
+        (BASE, ["data.decimal=comma"], "decimal must be"),
+        (BASE, ["data.types={a: txt}"], "Did you mean 'text'"),
+        (BASE, ['data.path="a\\0"'], "cannot be the path"),
         ("a: &a [*a]", [], "aliases"),
         ("", [], "needs a 'data' section"),
         ("- 1", [], "key: value"),
@@ -102,6 +107,75 @@ def test_any_override_gives_a_config_or_the_librarys_error(load, keys, value):
     except pr.InputError:
         return
     assert load(config.dump_config(resolved).decode()) == resolved
+
+
+PIECES = [
+    *KEYS,
+    *"{}[],-?|>'\"\t#~",
+    ": ",
+    ": ",
+    "\n",
+    "\n  ",
+    "&a ",
+    "*a",
+    "<<",
+    "1",
+    ".nan",
+    "---",
+]
+PIECES += [
+    "!!set ",
+    "!!binary ",
+    "!!omap ",
+    "!!int ",
+    "!!bool ",
+    "!!timestamp ",
+    "2020-13-01",
+    "%YAML 1.3",
+]
+VALUES = st.recursive(
+    st.sampled_from([None, True, 0, 2, -1, 0.5, "", ",", "~x", "a" * 300, "concrete", *KEYS]),
+    lambda inner: (
+        st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(KEYS), inner, max_size=3)
+    ),
+    max_leaves=5,
+)
+
+
+def loads_again_or_is_refused(load, text, *overrides):
+    try:
+        resolved = load(text, *overrides)
+    except pr.InputError:
+        return
+    assert config.dump_config(load(config.dump_config(resolved).decode())) == config.dump_config(
+        resolved
+    )
+
+
+@settings(max_examples=200)
+@given(
+    st.sampled_from(["", BASE, BASE + "metric: "]), st.lists(st.sampled_from(PIECES), max_size=8)
+)
+def test_any_text_gives_a_config_or_the_librarys_error(load, start, pieces):
+    loads_again_or_is_refused(load, start + "".join(pieces))
+
+
+PLACES = [*config.TOP_KEYS, *(f"data.{key}" for key in config.DATA_KEYS), "models.a.loss"]
+PLACES += [f"split.{key}" for key in config.SPLIT_KEYS]
+
+
+@settings(max_examples=150)
+@given(st.sampled_from(PLACES), VALUES)
+def test_any_value_of_any_key_gives_a_config_or_the_librarys_error(load, place, value):
+    loads_again_or_is_refused(load, BASE, f"{place}={json.dumps(value)}")
+
+
+def test_a_config_from_windows_or_a_web_page_is_the_same(load):
+    text = BASE.replace("target: y", "target:\xa0Größe").replace("\n", "\r\n")
+    expected = load(BASE.replace("target: y", "target: Größe"))
+    for encoding in ("utf-8-sig", "utf-16", "cp1252"):
+        (load.folder / "saved.yaml").write_bytes(text.encode(encoding))
+        assert config.load_config(load.folder / "saved.yaml") == expected
 
 
 def test_grids_multiply_and_nest():

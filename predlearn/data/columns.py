@@ -9,11 +9,15 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
+from predlearn import limits
 from predlearn.data.features import Feature
 from predlearn.data.labels import as_number, in_order, positions, spelling
+from predlearn.data.numerals import mostly_numbers
+from predlearn.data.spellings import MISSING_LEVEL, MISSING_MARKERS
+from predlearn.data.written_dates import as_dates, row_name, written_order
 from predlearn.errors import InputError, InputTypeError
 
-MISSING_LEVEL = "(missing)"
+_GAPS = MISSING_MARKERS | {MISSING_LEVEL}
 _TRUTH_VALUES = {"true": 1.0, "false": 0.0}
 
 
@@ -25,6 +29,8 @@ class Numeric:
     fill: float
     flag: bool = False
     dates: bool = False
+    #: How training wrote its dates, which decides a later 03/04/2020.
+    date_order: str | None = None
 
     def features(self) -> list[Feature]:
         """The encoded columns."""
@@ -33,7 +39,9 @@ class Numeric:
 
     def encode(self, values: pd.Series, out: np.ndarray) -> None:
         """Write the features of ``values`` to ``out`` (n, width)."""
-        numbers = _as_floats(self.name, values, self.dates)
+        numbers = _as_floats(
+            self.name, as_dates(self.name, values, self.date_order) if self.dates else values
+        )
         gaps = np.isnan(numbers)
         out[:, 0] = np.where(gaps, self.fill, numbers)
         if self.flag:
@@ -83,24 +91,32 @@ Column = Numeric | Categorical
 
 
 def learn_column(
-    name: str, values: pd.Series, weight: np.ndarray, declared: dict[str, list | None], coding: str
+    name: str,
+    values: pd.Series,
+    weight: np.ndarray,
+    declared: dict[str, list | None],
+    coding: str,
+    date_order: str | None = None,
 ) -> Column:
     """What the training rows say about one column."""
     dates = _holds_dates(values)
+    if name not in declared and not dates and not _holds_numbers(values):
+        dates, date_order = written_order(name, values, date_order)
     if name not in declared and (dates or _holds_numbers(values)):
-        numbers = _as_floats(name, values, dates)
+        numbers = _as_floats(name, as_dates(name, values, date_order) if dates else values)
         seen = ~np.isnan(numbers)
         fill = 0.0
         if seen.any():
             # Averaged about a value of the column, a constant stays exactly constant.
             origin = numbers[seen][0]
             fill = float(origin + np.average(numbers[seen] - origin, weights=weight[seen]))
-        return Numeric(name, fill, flag=coding == "codes" and not seen.all(), dates=dates)
+        flag = coding == "codes" and not seen.all()
+        return Numeric(name, fill, flag, dates, date_order if dates else None)
     codes, distinct = _factorize(values)
     seen_levels = {spelling(value) for value in distinct}
     levels = in_order(seen_levels - {MISSING_LEVEL})
     if name not in declared:
-        _refuse_false_categories(name, codes, distinct)
+        _refuse_false_categories(name, values, codes, distinct)
     elif (listed := declared[name]) is not None:
         levels = _declared_order(name, levels, listed)
         coding = "reference" if coding == "full" else coding
@@ -121,23 +137,43 @@ def _declared_order(name: str, seen: list[str], listed: list) -> list[str]:
     return [seen[index] for index in places.argsort()]
 
 
-def _refuse_false_categories(name: str, codes: np.ndarray, distinct: list) -> None:
+def _refuse_false_categories(
+    name: str, values: pd.Series, codes: np.ndarray, distinct: list
+) -> None:
     """Numbers with a stray word, and identifiers, would silently become a heap of dummies."""
     advice = f"If it really is categorical, pass categorical=[{name!r}]."
-    present = np.array([value != MISSING_LEVEL for value in distinct])
-    numeric = np.array([as_number(value) is not None for value in distinct])
-    stray = (present & ~numeric)[codes]
-    if numeric.sum() > 5 and 0 < stray.sum() <= 0.2 * present[codes].sum():
-        row = int(stray.argmax())
+    present = np.array([not _is_gap(value) for value in distinct])
+    counts = np.bincount(codes, minlength=len(distinct))[present]
+    numbers = np.array([as_number(value) for value in distinct], dtype=np.float64)
+    meant = isinstance(values.dtype, pd.CategoricalDtype)
+    if not meant and present.any() and mostly_numbers(numbers[present], counts):
+        if (stray := (present & np.isnan(numbers))[codes]).any():
+            row = int(stray.argmax())
+            raise InputError(
+                f"Column {name!r} holds mostly numbers, but {row_name(values, row)} has "
+                f"{str(distinct[codes[row]])!r}. Correct it or leave it empty. {advice}"
+            )
+        if len(counts) > 5 and (numbers[present] % 1 != 0).any():
+            raise InputError(
+                f"Column {name!r} holds numbers as text, such as "
+                f"{str(distinct[present.argmax()])!r}. Convert it with pandas.to_numeric. {advice}"
+            )
+    levels, rows = len(counts), int(counts.sum())
+    if (levels > 50 and 2 * levels > rows) or (levels > 20 and levels > 0.9 * rows):
         raise InputError(
-            f"Column {name!r} holds mostly numbers, but data row {row + 1} has "
-            f"{str(distinct[codes[row]])!r}. Correct it or leave it empty. {advice}"
+            f"Column {name!r} has {levels} different texts in {rows} rows, like an identifier or "
+            f"free text. Drop it (data.drop in a config), or convert it to numbers. {advice}"
         )
-    if len(distinct) > 50 and 2 * len(distinct) > len(codes):
+    if levels > limits.MAX_LEVELS:
         raise InputError(
-            f"Column {name!r} has {len(distinct)} different texts in {len(codes)} rows, like an "
-            f"identifier or free text. Drop it, or convert it to numbers. {advice}"
+            f"Column {name!r} has {levels:,} levels, like an identifier; more than "
+            f"{limits.MAX_LEVELS:,} (predlearn.limits.MAX_LEVELS) must be asked for. Drop it "
+            f"(data.drop in a config), or split by it (groups). {advice}"
         )
+
+
+def _is_gap(value: object) -> bool:
+    return isinstance(value, str) and value.strip().casefold() in _GAPS
 
 
 def _factorize(values: pd.Series) -> tuple[np.ndarray, list]:
@@ -152,7 +188,8 @@ def _factorize(values: pd.Series) -> tuple[np.ndarray, list]:
 
 
 def _holds_dates(values: pd.Series) -> bool:
-    return types.is_datetime64_any_dtype(values) or _all_instances(values, datetime.date)
+    periods = isinstance(values.dtype, pd.PeriodDtype)
+    return periods or types.is_datetime64_any_dtype(values) or _all_instances(values, datetime.date)
 
 
 def _holds_numbers(values: pd.Series) -> bool:
@@ -167,13 +204,7 @@ def _all_instances(values: pd.Series, kinds: type | tuple[type, ...]) -> bool:
     return all(isinstance(value, kinds) for value in values.dropna())
 
 
-def _as_floats(name: str, values: pd.Series, dates: bool) -> np.ndarray:
-    if dates:
-        try:
-            moments = pd.to_datetime(values, utc=True, format="ISO8601")
-        except (ValueError, TypeError) as error:
-            raise InputError(f"Column {name!r} must hold dates such as 2020-04-03.") from error
-        values = moments - pd.Timestamp(0, tz="UTC")
+def _as_floats(name: str, values: pd.Series) -> np.ndarray:
     if types.is_timedelta64_dtype(values):
         values = values / pd.Timedelta(days=1)
     if types.is_numeric_dtype(values):
@@ -181,17 +212,17 @@ def _as_floats(name: str, values: pd.Series, dates: bool) -> np.ndarray:
     else:
         codes, distinct = _factorize(values)
         parsed = [
-            np.nan if v == MISSING_LEVEL else _TRUTH_VALUES.get(str(v).casefold(), as_number(v))
+            np.nan if _is_gap(v) else _TRUTH_VALUES.get(str(v).casefold(), as_number(v))
             for v in distinct
         ]
         if None in parsed:
             place = parsed.index(None)
             raise InputError(
-                f"Column {name!r} must hold numbers, but data row "
-                f"{int(np.argmax(codes == place)) + 1} has {str(distinct[place])!r}."
+                f"Column {name!r} must hold numbers, but "
+                f"{row_name(values, int(np.argmax(codes == place)))} has {str(distinct[place])!r}."
             )
         numbers = np.array(parsed, dtype=np.float64)[codes]
     if np.isinf(numbers).any():
         row = int(np.isinf(numbers).argmax())
-        raise InputError(f"Column {name!r} holds infinity in data row {row + 1}.")
+        raise InputError(f"Column {name!r} holds infinity in {row_name(values, row)}.")
     return numbers

@@ -5,19 +5,22 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import compress
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 import pandas as pd
 import torch
+from pandas.api import types
 from torch import Tensor
 
 from predlearn.data.columns import Categorical, Column, Numeric, learn_column
 from predlearn.data.features import Feature, Features
 from predlearn.data.inputs import Table, view_as_tensor
+from predlearn.data.reading import CONVENTIONS, Schema, checked_conventions
+from predlearn.data.spellings import find_name, match_names
 from predlearn.errors import DataWarning, InputError, unknown
 from predlearn.limits import check_entries
-from predlearn.linalg.moments import EPSILON, column_moments
+from predlearn.linalg.moments import EPSILON, column_moments, present_means
 
 #: Dummies less the first; all dummies; all, with a declared reference marked; or level numbers.
 Coding = Literal["reference", "full", "marked", "codes"]
@@ -29,6 +32,8 @@ class Encoder:
 
     columns: list[Column] = field(default_factory=list)
     named: bool = False
+    #: What decided the reading of the training file, such as its decimal mark.
+    conventions: dict[str, Any] = field(default_factory=dict)
     #: The places of encoded columns that were constant, and that the hypothesis never sees.
     dropped: list[int] = field(default_factory=list)
 
@@ -42,6 +47,7 @@ class Encoder:
             raise InputError("Two columns of X have names that are spelled alike.")
         declared = declared_levels(categorical, names)
         encoder = cls(named=bool(_names(table)))
+        encoder.conventions = checked_conventions(getattr(table, "attrs", {}).get(CONVENTIONS))
         dtypes = {table.dtype} if isinstance(table, np.ndarray) else set(table.dtypes)
         x = mean = deviation = None
         imputed: tuple[str, ...] = ()
@@ -50,9 +56,17 @@ class Encoder:
             mean, deviation = column_moments(x, weight)
             encoder.columns = list(map(Numeric, names, mean.tolist()))
         if x is None or mean is None or deviation is None or not mean.isfinite().all():
-            frame = pd.DataFrame(table)
+            frame, order = pd.DataFrame(table), encoder.conventions.get("date_order")
+            places, block = _number_block(frame, [name not in declared for name in names])
+            fills = present_means(block, weight.numpy()).tolist()
+            flags = (np.isnan(block).any(0) & (coding == "codes")).tolist()
+            plain = {
+                place: Numeric(names[place], fill, flag)
+                for place, fill, flag in zip(places, fills, flags, strict=True)
+            }
             encoder.columns = [
-                learn_column(name, frame.iloc[:, index], weight.numpy(), declared, coding)
+                plain.get(index)
+                or learn_column(name, frame.iloc[:, index], weight.numpy(), declared, coding, order)
                 for index, name in enumerate(names)
             ]
             x = encoder._by_column(frame)
@@ -73,13 +87,20 @@ class Encoder:
             raise InputError(
                 f"This model was fitted to a table, but X has the shape {table.shape}."
             )
+        if isinstance(table, pd.DataFrame) and types.is_integer_dtype(table.columns):
+            # Numbers that label the same columns in another order are names after all.
+            labels = self.names if self.named else [str(j) for j in range(len(self.columns))]
+            places = table.columns.astype(str)
+            if sorted(places) == sorted(labels) and list(places) != labels:
+                table = table.iloc[:, places.get_indexer(labels)]
         if self.named and isinstance(table, pd.DataFrame) and (given := _names(table)):
             present = {name: index for index, name in enumerate(given)}
+            matched = match_names(self.names, given, "X")
             for name in self.names:
-                if name not in present:
+                if name not in matched:
                     hint = str(unknown("column", name, present)).split(".", 1)[-1]
                     raise InputError(f"The data lack the model's column {name!r}.{hint}")
-            table = table.iloc[:, [present[name] for name in self.names]]
+            table = table.iloc[:, [present[matched[name]] for name in self.names]]
         if table.shape[1] != len(self.columns):
             raise InputError(
                 f"X has {table.shape[1]} features, but ERM is expecting {len(self.columns)} "
@@ -106,21 +127,45 @@ class Encoder:
             [f for place, f in enumerate(encoded) if place not in dropped] if dropped else encoded
         )
 
+    def schema(self) -> Schema:
+        """How to read a file of further rows."""
+        numeric = [column for column in self.columns if isinstance(column, Numeric)]
+        orders = {column.date_order for column in numeric} - {None}
+        conventions = ({"date_order": orders.pop()} if len(orders) == 1 else {}) | self.conventions
+        if not self.named:
+            return Schema(conventions=conventions)
+        types = dict.fromkeys(self.names, "text")
+        types |= {column.name: "date" if column.dates else "number" for column in numeric}
+        levels = {c.name: c.levels for c in self.columns if isinstance(c, Categorical)}
+        return Schema(types, levels, conventions)
+
     def to_json(self) -> dict[str, Any]:
         """The encoder as plain values."""
         columns = [{"kind": type(c).__name__.lower(), **vars(c)} for c in self.columns]
-        return {"named": self.named, "columns": columns, "dropped": self.dropped}
+        learned = {"dropped": self.dropped, "conventions": self.conventions}
+        return {"named": self.named, "columns": columns, **learned}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Encoder":
         """The inverse of ``to_json``."""
         kinds = {"numeric": Numeric, "categorical": Categorical}
         columns = [kinds[column.pop("kind")](**column) for column in stored["columns"]]
-        return cls(columns, stored["named"], stored["dropped"])
+        conventions = checked_conventions(stored.get("conventions"))
+        return cls(columns, stored["named"], dropped=stored["dropped"], conventions=conventions)
 
     @cached_property
     def _passes_numbers(self) -> bool:
-        return all(isinstance(c, Numeric) and not (c.flag or c.dates) for c in self.columns)
+        return all(self._is_number)
+
+    @cached_property
+    def _is_number(self) -> list[bool]:
+        return [isinstance(c, Numeric) and not (c.flag or c.dates) for c in self.columns]
+
+    @cached_property
+    def _starts(self) -> np.ndarray:
+        """Where each column's features begin, and where the last one's end."""
+        pairs = zip(self.columns, self._is_number, strict=True)
+        return np.cumsum([0, *(1 if number else len(c.features()) for c, number in pairs)])
 
     def _kept(self, values: Tensor) -> Tensor:
         if not self.dropped:
@@ -128,16 +173,31 @@ class Encoder:
         return values[..., np.delete(np.arange(values.shape[-1]), self.dropped)]
 
     def _by_column(self, frame: pd.DataFrame) -> Tensor:
-        widths = [len(column.features()) for column in self.columns]
-        check_entries("The columns and their dummies make a matrix", len(frame), sum(widths))
-        matrix = np.empty((len(frame), sum(widths)), order="F")
-        start = 0
-        for index, (column, width) in enumerate(zip(self.columns, widths, strict=True)):
-            notice = column.encode(frame.iloc[:, index], matrix[:, start : start + width])
-            if notice:
+        starts, columns = self._starts, self.columns
+        check_entries("The columns and their dummies make a matrix", len(frame), int(starts[-1]))
+        matrix = np.empty((len(frame), starts[-1]), order="F")
+        places, block = _number_block(frame, self._is_number)
+        fills = [cast(Numeric, columns[place]).fill for place in places]
+        matrix[:, starts[places]] = np.where(np.isnan(block), fills, block)
+        for index in sorted(set(range(len(columns))) - set(places)):
+            out = matrix[:, starts[index] : starts[index + 1]]
+            if notice := columns[index].encode(frame.iloc[:, index], out):
                 warnings.warn(notice, DataWarning, stacklevel=5)
-            start += width
         return torch.from_numpy(matrix)
+
+
+def _number_block(frame: pd.DataFrame, wanted: list[bool]) -> tuple[list[int], np.ndarray]:
+    """The places and values of the ``wanted`` columns that are better handled as one array.
+
+    That spares pandas' cost for each column, which only long columns outweigh. An infinity is
+    left for its own column to report.
+    """
+    if len(frame) <= 10_000 and sum(wanted) > 8:
+        places = [j for j, kind in enumerate(frame.dtypes) if wanted[j] and _is_plain_number(kind)]
+        block = frame.iloc[:, places].to_numpy(np.float64)
+        if not np.isinf(block).any():
+            return places, block
+    return [], np.empty((len(frame), 0))
 
 
 def _default_names(count: int) -> list[str]:
@@ -146,9 +206,8 @@ def _default_names(count: int) -> list[str]:
 
 def _names(table: Table) -> list[str]:
     """The columns' names, or none if they have only their positions."""
-    if isinstance(table, np.ndarray) or list(table.columns) == list(range(table.shape[1])):
-        return []
-    return [str(name) for name in table.columns]
+    labels = [] if isinstance(table, np.ndarray) else table.columns.tolist()
+    return [] if labels == list(range(len(labels))) else list(map(str, labels))
 
 
 def _is_plain_number(dtype: Any) -> bool:
@@ -161,6 +220,8 @@ def column_named(key: Any, names: Sequence[str]) -> str:
         return str(key)
     if isinstance(key, int | np.integer) and 0 <= key < len(names):
         return names[int(key)]
+    if (found := find_name(str(key), names, "X")) is not None:
+        return found
     raise unknown("column", key, names)
 
 

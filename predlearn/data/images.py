@@ -14,8 +14,8 @@ import torch
 from PIL import Image, ImageOps
 from torch.nn import functional as F
 
+from predlearn import limits
 from predlearn.errors import DataWarning, InputError, check_integer
-from predlearn.limits import check_entries
 
 Size = tuple[int, int]
 
@@ -41,7 +41,10 @@ def read_images(
     root = Path(folder).expanduser()
     names = _image_files(root)
     shape = _commonest_size([root / name for name in names]) if size is None else _checked(size)
-    check_entries(f"The images in {folder} would fill an array", len(names), 3 * math.prod(shape))
+    check_image_shape((3, *shape))
+    limits.check_entries(
+        f"The images in {folder} would fill an array", len(names), 3 * math.prod(shape)
+    )
     images = np.empty((len(names), 3, *shape), dtype=np.uint8)
     for place, name in enumerate(names):
         with _opened(root / name) as image:
@@ -55,6 +58,12 @@ def read_images(
         )
     classes = None if loose else np.array([name.parts[0] for name in names], dtype=object)
     return images, classes, [name.as_posix() for name in names]
+
+
+def check_image_shape(shape: Sequence[int]) -> None:
+    """Refuse images (channels, height, width) that are too large to learn from."""
+    subject = f"Images of shape {tuple(shape)} are too large, with {math.prod(shape):,} values each"
+    limits.check("MAX_IMAGE_VALUES", math.prod(shape), f"{subject}; choose a smaller size")
 
 
 def _image_files(root: Path) -> list[Path]:
@@ -86,11 +95,19 @@ def _image_files(root: Path) -> list[Path]:
 def _opened(path: Path) -> Iterator[Image.Image]:
     if not path.is_file():
         raise InputError(f"Cannot read the image {path}: it is not a regular file.")
+    # Pillow's own limit would warn, or refuse, whatever ours is set to.
+    theirs, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
     try:
         with Image.open(path, formats=_FORMATS) as image:
+            subject = f"The image {path} has {image.width:,} x {image.height:,} pixels"
+            limits.check("MAX_IMAGE_PIXELS", image.width * image.height, subject)
             yield image
-    except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
+    except InputError:
+        raise
+    except (OSError, ValueError, SyntaxError, EOFError) as error:
         raise InputError(f"Cannot read the image {path}: {error}") from error
+    finally:
+        Image.MAX_IMAGE_PIXELS = theirs
 
 
 def _commonest_size(paths: list[Path]) -> Size:

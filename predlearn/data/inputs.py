@@ -1,6 +1,8 @@
 """The forms in which users hand over features, targets and per-row values."""
 
+import os
 import warnings
+from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,6 +12,7 @@ from scipy import sparse
 from torch import Tensor
 
 from predlearn.data.images import as_images, is_image_list, stack_images
+from predlearn.data.written_dates import as_dates
 from predlearn.errors import InputError, InputTypeError
 
 Table: TypeAlias = pd.DataFrame | np.ndarray
@@ -40,6 +43,11 @@ def _plain(values: Any) -> Any:
 
 def as_table(X: Any) -> Table:
     """``X`` as a numeric array (n, d), a data frame or images (n, c, h, w); rarely a copy."""
+    if X is None or isinstance(X, str | os.PathLike | Mapping):
+        raise InputTypeError(
+            f"X must be a data frame, an array or a tensor, not a {type(X).__name__}. "
+            "predlearn.read_table reads a file."
+        )
     table = stack_images(X) if is_image_list(X) else _plain(X)
     if table.ndim > 2:
         return as_images(table)
@@ -58,6 +66,7 @@ def as_table(X: Any) -> Table:
     if isinstance(table, np.ndarray) and table.dtype.kind in "biuf":
         return table
     frame = pd.DataFrame(table).infer_objects()
+    frame.attrs = getattr(table, "attrs", {})
     if frame.columns.has_duplicates:
         name = frame.columns[frame.columns.duplicated()][0]
         raise InputError(f"X has more than one column named {name!r}.")
@@ -73,6 +82,8 @@ def take_rows(table: Table, rows: np.ndarray) -> Table:
 
 def as_column(values: Any, name: str, table: Table) -> np.ndarray:
     """``values`` as an array (n,) with one entry for each row of ``table``."""
+    if isinstance(values, str):
+        raise InputTypeError(f"{name} must hold a value for each row, not the name {values!r}.")
     column = _plain(values)
     if column.ndim == 2 and column.shape[1] == 1:
         column = column.iloc[:, 0] if isinstance(column, pd.DataFrame) else column[:, 0]
@@ -113,6 +124,19 @@ def as_complete_column(values: Any, name: str, table: Table) -> np.ndarray:
             f"{name} is missing (NaN) in {len(missing)} row(s), first at position {missing[0]}."
         )
     return column
+
+
+def as_times(time: np.ndarray) -> np.ndarray:
+    """``time`` (n,) in a form that sorts: text would sort by spelling, with 10/01 before 9/30."""
+    return as_moments(time) if len(time) and isinstance(time[0], str) else time
+
+
+def as_moments(time: np.ndarray) -> np.ndarray:
+    """Dates (n,) in any form, as NumPy's."""
+    since = as_dates("time", pd.Series(time), None)
+    if since.isna().any():
+        raise InputError(f"time is missing at position {since.isna().argmax()}.")
+    return since.to_numpy() + np.datetime64(0, "us")
 
 
 def as_numbers(column: np.ndarray, name: str, advice: str = "") -> np.ndarray:

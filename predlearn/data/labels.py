@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from predlearn.data.spellings import level_key, plainly_one
 from predlearn.errors import InputError
 
 
@@ -36,7 +37,10 @@ def in_order(values: Iterable[Any]) -> list[Any]:
 
 
 def positions(values: Iterable[Any], known: Sequence[Any]) -> np.ndarray:
-    """Where each value stands in ``known``, or -1. Text and numbers match by their value."""
+    """Where each value stands in ``known``, or -1.
+
+    Text and numbers match by their value, and ``yes`` matches ``Yes`` if nothing else does.
+    """
     by_text = {spelling(item): index for index, item in enumerate(known)}
     by_number: dict[float | None, int] = {}
     for index, item in enumerate(known):
@@ -44,8 +48,20 @@ def positions(values: Iterable[Any], known: Sequence[Any]) -> np.ndarray:
         # Beyond 2**53 distinct codes round to one float.
         if number is not None and abs(number) < 2**53:
             by_number[number] = -1 if number in by_number else index
-    found = [by_text.get(spelling(v), by_number.get(as_number(v), -1)) for v in values]
-    return np.array(found, dtype=np.int64)
+    listed = list(values)
+    found = np.array(
+        [by_text.get(spelling(v), by_number.get(as_number(v), -1)) for v in listed], dtype=np.int64
+    )
+    if (found < 0).any():
+        by_key: dict[str, list[str]] = {}
+        for text in by_text:
+            by_key.setdefault(level_key(text), []).append(text)
+        for place in np.flatnonzero(found < 0):
+            text = spelling(listed[place])
+            alike = by_key.get(level_key(text), [])
+            if len(alike) == 1 and plainly_one([text, *alike], by_key):
+                found[place] = by_text[alike[0]]
+    return found
 
 
 def learn_classes(y: np.ndarray) -> np.ndarray:

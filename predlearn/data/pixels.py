@@ -12,12 +12,11 @@ from torch import Tensor
 
 from predlearn.data.encoding import Encoder
 from predlearn.data.features import Feature, Features
-from predlearn.data.images import conform
+from predlearn.data.images import check_image_shape, conform
 from predlearn.data.inputs import Table, view_as_tensor
 from predlearn.errors import DataWarning, InputError
 
 _BLOCK_ENTRIES = 2**22
-_MOST_VALUES = 2**22
 
 
 @dataclass
@@ -29,11 +28,7 @@ class ImageEncoder(Encoder):
     brightest: float = 0.0
 
     def __post_init__(self) -> None:
-        if math.prod(self.shape) > _MOST_VALUES:
-            raise InputError(
-                f"Images of shape {self.shape} are too large: reduce them to at most "
-                f"{_MOST_VALUES:,} values each."
-            )
+        check_image_shape(self.shape)
 
     @classmethod
     def of(

@@ -13,8 +13,8 @@ from sklearn.utils.metaestimators import available_if
 from torch import Tensor, nn
 
 from predlearn import hypotheses, losses
-from predlearn.data.columns import Categorical
 from predlearn.data.pixels import ImageEncoder
+from predlearn.data.reading import Schema
 from predlearn.errors import InputError
 from predlearn.estimator import storage
 from predlearn.estimator.fitted import Fitted
@@ -22,22 +22,21 @@ from predlearn.estimator.fitting import Fit, fit_path, fit_together
 from predlearn.estimator.rows import Rows
 from predlearn.estimator.settings import Settings
 from predlearn.estimator.statistics import Statistics
-from predlearn.hypotheses import FeatureMap
 from predlearn.solvers import Result
 from predlearn.tuning import Path
 
 T = TypeVar("T")
 
 
-def _learned(read: Callable[[Fitted], T | None], needs: str = "") -> T:
+def _learned(doc: str, read: Callable[[Fitted], T | None], needs: str = "") -> T:
     """A read-only attribute of fitted models, which is absent where ``read`` gives None."""
 
     def get(model: "ERM") -> T:
-        if (value := read(model._state())) is None:
-            raise AttributeError(f"This model has no such attribute: it needs {needs}.")
+        if (value := read(model.fitted_state())) is None:
+            raise AttributeError(f"{doc} This model lacks that, as it needs {needs}.")
         return value
 
-    return property(get)  # type: ignore[return-value]
+    return property(get, doc=doc)  # type: ignore[return-value]
 
 
 def _column(table: np.ndarray | None, columns: int | slice) -> Any:
@@ -46,8 +45,7 @@ def _column(table: np.ndarray | None, columns: int | slice) -> Any:
 
 def _terms(fitted: Fitted) -> list[str] | None:
     hypothesis = fitted.hypothesis
-    linear = isinstance(hypothesis, FeatureMap) and not hypothesis.smoother
-    return [term.name for term in hypothesis.terms()] if linear else None  # type: ignore[operator]
+    return [term.name for term in hypothesis.terms()] if hypothesis.has_coefficients else None  # type: ignore[operator]
 
 
 def _aliased(fitted: Fitted) -> np.ndarray | None:
@@ -91,29 +89,60 @@ class ERM(Statistics, BaseEstimator):
     'optimal'
     """
 
-    module_: hypotheses.Hypothesis = _learned(lambda f: f.hypothesis)
-    loss_: losses.Loss = _learned(lambda f: f.loss)
-    result_: Result = _learned(lambda f: f.result)
-    objective_: float = _learned(lambda f: f.result.objective)
-    classes_: np.ndarray = _learned(lambda f: f.classes, "a classification loss")
-    coef_: np.ndarray = _learned(lambda f: _column(f.coefficients, slice(1, None)), _LINEAR)
-    intercept_: Any = _learned(lambda f: _column(f.coefficients, 0), _LINEAR)
-    terms_: list[str] = _learned(_terms, _LINEAR)
-    aliased_: np.ndarray = _learned(_aliased, _LINEAR)
-    rank_: int = _learned(lambda f: f.rank, _LINEAR)
-    edf_: float = _learned(lambda f: f.edf, "a spline or kernel with built-in penalties")
-    path_: Path = _learned(lambda f: f.path, "a strength of 'cv'")
-    strengths_: dict[str, float] = _learned(_strengths, "a strength of 'cv'")
-    n_features_in_: int = _learned(lambda f: len(f.encoder.names))
+    module_: hypotheses.Hypothesis = _learned(
+        "The fitted module, from ``transform_features(X)`` to scores.", lambda f: f.hypothesis
+    )
+    loss_: losses.Loss = _learned("The loss, with any argument that the fit set.", lambda f: f.loss)
+    result_: Result = _learned("How the solver ended, with its certificate.", lambda f: f.result)
+    objective_: float = _learned(
+        "The risk plus the penalties, at the fit.", lambda f: f.result.objective
+    )
+    classes_: np.ndarray = _learned(
+        "The labels in order (classes,).", lambda f: f.classes, "a classification loss"
+    )
+    coef_: np.ndarray = _learned(
+        "The coefficients in the user's units, (terms,) or (outputs, terms).",
+        lambda f: _column(f.coefficients, slice(1, None)),
+        _LINEAR,
+    )
+    intercept_: Any = _learned(
+        "The intercept: a number, or (outputs,).", lambda f: _column(f.coefficients, 0), _LINEAR
+    )
+    terms_: list[str] = _learned("The names of the coefficients.", _terms, _LINEAR)
+    aliased_: np.ndarray = _learned(
+        "A mask (terms,) of the terms left out as constant or dependent.", _aliased, _LINEAR
+    )
+    rank_: int = _learned(
+        "The rank of the design, the intercept included.", lambda f: f.rank, _LINEAR
+    )
+    edf_: float = _learned(
+        "The effective degrees of freedom.",
+        lambda f: f.edf,
+        "a spline or kernel with built-in penalties",
+    )
+    path_: Path = _learned(
+        "The strengths that were tried, and their held-out risks.",
+        lambda f: f.path,
+        "a strength of 'cv'",
+    )
+    strengths_: dict[str, float] = _learned(
+        "The strength chosen for each tuned penalty.", _strengths, "a strength of 'cv'"
+    )
+    n_features_in_: int = _learned("The number of columns of X.", lambda f: len(f.encoder.names))
     image_size_: tuple[int, ...] = _learned(
-        lambda f: f.encoder.shape[1:] if isinstance(f.encoder, ImageEncoder) else None, "images"
+        "The height and width that images are given.",
+        lambda f: f.encoder.shape[1:] if isinstance(f.encoder, ImageEncoder) else None,
+        "images",
     )
     feature_names_in_: np.ndarray = _learned(
+        "The names of the columns of X (d,).",
         lambda f: np.array(f.encoder.names, dtype=object) if f.encoder.named else None,
         "training data with column names",
     )
-    text_columns_: list[str] = _learned(
-        lambda f: [c.name for c in f.encoder.columns if isinstance(c, Categorical)]
+    schema_: Schema = _learned(
+        "The column types, for reading new files alike.",
+        lambda f: None if isinstance(f.encoder, ImageEncoder) else f.encoder.schema(),
+        "a table",
     )
 
     def __init__(
@@ -152,14 +181,17 @@ class ERM(Statistics, BaseEstimator):
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, time: Any = None
     ) -> Self:
-        """Fit to these rows. Any validation keeps ``groups`` whole and ``time`` in order."""
+        """Fit to ``X`` (n, d) and ``y`` (n,); the other arguments are (n,) too.
+
+        Any validation keeps ``groups`` whole and ``time`` in order.
+        """
         [error] = fit_together([Fit(self, X, y, sample_weight, groups, time)])
         if error is not None:
             raise error
         return self
 
     def path(self, X: Any, y: Any, sample_weight: Any = None) -> Path:
-        """The exact fit at every strength that ``"cv"`` would try. The model stays as it is."""
+        """Exact fits to ``X`` (n, d) at every strength of ``"cv"``. The model stays as it is."""
         return fit_path(Fit(self, X, y, sample_weight))
 
     def transform_features(self, X: Any) -> Tensor:
@@ -168,7 +200,7 @@ class ERM(Statistics, BaseEstimator):
 
     def predict(self, X: Any) -> np.ndarray:
         """One number or class label for each row (n,)."""
-        fitted, score = self._state(), self._scores(X)
+        fitted, score = self.fitted_state(), self._scores(X)
         if fitted.classes is None or not isinstance(fitted.loss, losses.ClassLoss):
             return score.numpy()
         return fitted.classes[fitted.loss.decide(score).numpy()]
@@ -189,14 +221,14 @@ class ERM(Statistics, BaseEstimator):
         return np.exp(self.predict_log_proba(X))
 
     def risk(self, X: Any, y: Any, loss: Any = None, sample_weight: Any = None) -> float:
-        """The mean loss on these rows, without penalties; by default, the training loss."""
-        fitted, rows = self._state(), Rows.of(X, y, sample_weight)
+        """The mean of ``loss``, or of the model's own, on ``X`` (n, d) and ``y`` (n,)."""
+        fitted, rows = self.fitted_state(), Rows.of(X, y, sample_weight)
         target = rows.targets(fitted.loss, fitted.classes)
         return fitted.risk(self._scores(rows.table), target, rows.weight, loss)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Accuracy for a classifier, and R² for a regressor."""
-        if self._state().classes is not None:
+        """A classifier's accuracy or a regressor's R², on ``X`` (n, d) and ``y`` (n,)."""
+        if self.fitted_state().classes is not None:
             return 1 - self.risk(X, y, "zero_one", sample_weight)
         rows = Rows.of(X, y, sample_weight)
         target = rows.targets(self.loss_, None)
@@ -207,18 +239,19 @@ class ERM(Statistics, BaseEstimator):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model and its preprocessing to one safetensors file, all or nothing."""
         kind = "OLS" if isinstance(self, OLS) else "ERM"
-        storage.save(path, kind, self.get_params(deep=False), self._state())
+        storage.save(path, kind, self.get_params(deep=False), self.fitted_state())
 
-    def _state(self) -> Fitted:
+    def fitted_state(self) -> Fitted:
+        """Everything that the fit learned, for tools that build on the estimator."""
         if not hasattr(self, "_fitted"):
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet: call fit first.")
         return self._fitted
 
     def _scores(self, X: Any) -> Tensor:
-        return self._state().hypothesis.scores(self._encoded(X))
+        return self.fitted_state().hypothesis.scores(self._encoded(X))
 
     def _class_loss(self) -> losses.ClassLoss:
-        loss = self._state().loss
+        loss = self.fitted_state().loss
         assert isinstance(loss, losses.ClassLoss)
         return loss
 

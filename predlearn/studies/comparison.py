@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from predlearn import losses
+from predlearn import fingerprint, limits, losses
 from predlearn.data.labels import spelling
 from predlearn.data.splits import Split
 from predlearn.errors import FitWarning, InputError, check_integer
@@ -23,6 +23,7 @@ from predlearn.studies.contenders import Contender, enlist
 from predlearn.studies.excess import known_truth
 from predlearn.studies.fitting import Bench
 from predlearn.studies.folder import RunFolder
+from predlearn.studies.keeping import Origin
 from predlearn.studies.metrics import deciding_metric
 from predlearn.studies.nesting import on_paths
 from predlearn.studies.progress import tracked
@@ -84,7 +85,7 @@ def compare(
     tests = [test_rows for _, test_rows in splits]
     plan = Plan(
         models=[contender.name for contender in contenders],
-        metric=identity.describe(metric),
+        metric=fingerprint.describe(metric),
         target_name=str(getattr(y, "name", None) or "y"),
         classes=None if sample.classes is None else list(map(_label, sample.classes)),
         method=method,
@@ -93,7 +94,7 @@ def compare(
         train_sizes=[len(train) for train, _ in splits],
         tests=tests,
         row=sample.row,
-        unit=rows.independent_units(sample, tests),
+        unit=sample.structure().units(),
         **vars(sample.truth()) | known_truth(simulator, sample),
     )
     # With one split, the model that was tested is the one to keep.
@@ -106,7 +107,8 @@ def compare(
             folder.write("config.yaml", dump_config(config or described["config"]))
             folder.forget_failures()
         records = _run(bench, contenders, folder, jobs, slurm, progress)
-        study = Study(plan, records, folder)
+        origin = None if folder is None else Origin(bench, contenders)
+        study = Study(plan, records, folder, origin)
         if folder is not None:
             study.write_files()
     if failed := [record for record in study.records.values() if record.error]:
@@ -182,6 +184,9 @@ def _split(
             "repeats must be 1 with time, a separate test set or given folds: these splits are "
             "not random, so a repeat would count the same evidence twice."
         )
+    count = repeats * (folds if isinstance(folds, int) else 1 if fraction or test else 5)
+    limits.check("MAX_SPLITS", count, f"The folds and repeats make {count:,} splits")
+    limits.check_entries("The splits' rows would fill a table", count, len(sample))
     if test is not None:
         splits = [(np.flatnonzero(sample.row < given), np.flatnonzero(sample.row >= given))]
         method = "a separate test set"
@@ -214,15 +219,15 @@ def _identity(bench: Bench, plan: Plan, contenders: list[Contender]) -> dict[str
     models = {}
     for contender in contenders[:-1]:
         model = contender.template
-        models[contender.name] = identity.describe(model)
+        models[contender.name] = fingerprint.describe(model)
         if isinstance(model, ERM):
             # A run may be resumed on another device.
             arguments = {key: getattr(model, key) for key in model.get_params(deep=False)}
-            models[contender.name] = identity.describe({**arguments, "device": "auto"})
+            models[contender.name] = fingerprint.describe({**arguments, "device": "auto"})
     split = {"method": plan.method, "inner_folds": bench.inner_folds}
     source = {} if plan.simulator is None else {"simulator": plan.simulator}
     return {
         "config": {"split": split, "seed": bench.seed, "metric": plan.metric, "models": models},
         "data": {"rows": len(bench.sample), "sha256": identity.hash_sample(bench.sample), **source},
-        "splits": identity.hash_arrays(side for split in bench.splits for side in split),
+        "splits": fingerprint.hash_arrays(side for split in bench.splits for side in split),
     }

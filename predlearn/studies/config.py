@@ -6,30 +6,25 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML
 
-from predlearn import datasets
+from predlearn import datasets, limits
+from predlearn.data.reading import SETTINGS, Reading
 from predlearn.errors import InputError, check_choice, check_integer, check_keys, check_number
 from predlearn.studies import grids
+from predlearn.studies.yaml_text import parse_yaml, read_yaml
 
 Config = dict[str, Any]
 
-#: Bounds on a config with its aliases written out; a few lines could otherwise fill memory.
-MAX_VALUES, MAX_DEPTH = 100_000, 30
-
 TOP_KEYS = ["data", "split", "seed", "metric", "models", "slurm"]
 DATA_KEYS = [
-    "path",
-    "dataset",
-    "simulator",
-    "rows",
-    "target",
-    "weights",
-    "features",
-    "drop",
-    "size",
+    *["path", "dataset", "simulator", "rows", "target", "weights", "features", "drop", "size"],
+    *SETTINGS,
 ]
-SPLIT_KEYS = ["folds", "repeats", "inner_folds", "test_fraction", "test_path", "groups", "time"]
+SPLIT_KEYS = [
+    *["folds", "repeats", "inner_folds", "test_fraction", "test_path", "test_sheet"],
+    *["groups", "time"],
+]
 MODEL_KEYS = [
     *["hypothesis", "loss", "penalty", "solver", "standardize", "categorical", "missing"],
     *["multiclass", "device", "random_state"],
@@ -40,26 +35,21 @@ SLURM_WORDS = ["partition", "account", "qos", "constraint"]
 
 def load_config(path: Path, overrides: Sequence[str] = ()) -> Config:
     """The checked config, with ``key.path=value`` overrides, defaults and absolute paths."""
-    try:
-        config = _parse(path.read_bytes(), str(path))
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-    config = _mapping(str(path), config)
+    config = _mapping(str(path), read_yaml(path))
     for override in overrides:
         _apply(config, override)
     check_keys("config key", config, TOP_KEYS)
     for key in ("data", "models"):
         if not config.get(key):
             raise InputError(f"{path} needs a {key!r} section.")
+    models = _mapping("models", config["models"])
+    grids.check_total(_mapping(f"models.{name}", model) for name, model in models.items())
     resolved = {
         "data": _data(_mapping("data", config["data"]), path.parent),
         "split": _split(_mapping("split", config.get("split")), path.parent),
         "seed": check_integer("seed", config.get("seed", 0), least=0),
         "metric": config.get("metric"),
-        "models": {
-            name: check_model(name, arguments)
-            for name, arguments in _mapping("models", config["models"]).items()
-        },
+        "models": {name: check_model(name, arguments) for name, arguments in models.items()},
     }
     if "slurm" in config:
         resolved["slurm"] = check_slurm(config["slurm"])
@@ -78,7 +68,7 @@ def dump_config(config: Mapping[str, Any]) -> bytes:
 def holds_study(path: Path, config: Config) -> bool:
     """Whether the resolved config at ``path`` is ``config``, on whatever cluster each runs."""
     try:
-        stored = _mapping(str(path), _parse(path.read_bytes(), str(path)))
+        stored = _mapping(str(path), read_yaml(path))
     except InputError:
         return False
     return stored | {"slurm": None} == config | {"slurm": None}
@@ -109,40 +99,12 @@ def check_slurm(settings: Any) -> dict[str, Any]:
     return settings
 
 
-def _parse(text: bytes | str, source: str) -> Any:
-    try:
-        return _plain(YAML(typ="safe", pure=True).load(text), [MAX_VALUES], 0)
-    except InputError:
-        raise
-    except (YAMLError, ValueError, TypeError) as error:
-        mark = getattr(error, "problem_mark", None)
-        place = f", line {mark.line + 1}, column {mark.column + 1}" if mark else ""
-        problem = getattr(error, "problem", None) or error
-        raise InputError(f"{source}{place} is not valid YAML: {problem}.") from error
-    except RecursionError as error:
-        raise InputError(f"{source} is nested too deeply.") from error
-
-
-def _plain(node: Any, budget: list[int], depth: int) -> Any:
-    """A copy without shared parts, so that an override changes one place only."""
-    budget[0] -= 1
-    if budget[0] < 0 or depth > MAX_DEPTH:
-        raise InputError(
-            f"With its aliases written out, the config has over {MAX_VALUES:,} "
-            f"values or {MAX_DEPTH} levels."
-        )
-    if isinstance(node, Mapping):
-        return {str(key): _plain(value, budget, depth + 1) for key, value in node.items()}
-    if isinstance(node, list):
-        return [_plain(value, budget, depth + 1) for value in node]
-    return node if node is None or isinstance(node, int | float) else str(node)
-
-
 def _apply(config: Config, override: str) -> None:
     keys, equals, text = override.partition("=")
     if not equals or not all(keys.split(".")):
         raise InputError(f"An override looks like split.folds=10, not {override!r}.")
     *parents, last = keys.split(".")
+    limits.check("MAX_CONFIG_DEPTH", len(parents), "An override is nested too deeply")
     if parents[:1] == ["models"] and len(parents) > 1:
         check_keys("model", parents[1:2], _mapping("models", config.get("models")))
     section = config
@@ -155,7 +117,9 @@ def _apply(config: Config, override: str) -> None:
         check_keys("model", [last], section)
         del section[last]
         return
-    section[last] = _parse(text, f"The override {override!r}")
+    if text in (",", "|"):
+        text = repr(text)
+    section[last] = parse_yaml(text, f"The override {override!r}")
 
 
 def _mapping(name: str, section: Any) -> dict[str, Any]:
@@ -171,7 +135,13 @@ def _text(name: str, value: Any) -> str:
 
 
 def _located(name: str, value: Any, folder: Path) -> str:
-    return str((folder / Path(_text(name, value)).expanduser()).resolve())
+    text = _text(name, value)
+    try:
+        path = (folder / Path(text).expanduser()).resolve()
+        path.is_dir()
+    except (OSError, RuntimeError, ValueError) as error:
+        raise InputError(f"{name} cannot be the path {text!r:.200}: {error!s:.100}") from error
+    return str(path)
 
 
 def _data(given: Config, folder: Path) -> Config:
@@ -196,14 +166,18 @@ def _data(given: Config, folder: Path) -> Config:
     if "target" not in data and not images:
         raise InputError("data needs a target, the column to predict, unless path is a folder.")
     for key, value in data.items():
-        if key in ("features", "drop"):
+        if key in ("features", "drop", "gaps"):
             names = value if isinstance(value, list) else [value]
             data[key] = [_text(f"Each of data.{key}", name) for name in names]
         elif key == "size":
             if not images:
                 raise InputError("data.size is for a folder of images, and the data is a table.")
-        else:
+        elif key not in SETTINGS:
             data[key] = _text(f"data.{key}", value)
+    try:
+        Reading(**{key: data[key] for key in SETTINGS if key in data})
+    except InputError as error:
+        raise InputError(f"In data: {error}") from error
     return data
 
 
@@ -216,6 +190,8 @@ def _split(given: Config, folder: Path) -> Config:
             f"split has both {chosen[0]} and {chosen[1]}; keep one. On the command line, "
             f"split.{chosen[0]}=null removes the first."
         )
+    if "test_sheet" in split and "test_path" not in split:
+        raise InputError("split.test_sheet needs split.test_path, the workbook that holds it.")
     split = {**({} if chosen else {"folds": 5}), **split}
     for key, value in split.items():
         if key in ("folds", "inner_folds", "repeats"):

@@ -1,6 +1,7 @@
 """The models of a study: checked, with sweeps written out and tuning candidates listed."""
 
 import inspect
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
@@ -78,6 +79,9 @@ def enlist(models: Any, seed: int, weighted: bool) -> tuple[list[Contender], boo
     """The contenders, with the baseline last, and whether they are classifiers."""
     if not isinstance(models, Mapping) or not models:
         raise InputError("models must map one or more names to models, as in {'ols': pr.OLS()}.")
+    estimators = [m for m in models.values() if isinstance(m, BaseEstimator)]
+    written = [m for m in models.values() if isinstance(m, Mapping)]
+    grids.check_total([*written, *(model.get_params(deep=False) for model in estimators)])
     contenders = []
     for name, model in models.items():
         if isinstance(model, Mapping):
@@ -87,8 +91,9 @@ def enlist(models: Any, seed: int, weighted: bool) -> tuple[list[Contender], boo
         except InputError as error:
             raise InputError(f"Model {name!r}: {error}") from error
     names = [contender.name.casefold() for contender in contenders]
+    uses = Counter(names)
     for contender in contenders:
-        if names.count(contender.name.casefold()) > 1 or not contender.name.strip():
+        if uses[contender.name.casefold()] > 1 or not contender.name.strip():
             raise InputError(f"Each model needs a name of its own, not {contender.name!r}.")
     tasks = {is_classifier(model): c.name for c in contenders for model in c.candidates}
     if len(tasks) > 1:

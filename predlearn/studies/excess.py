@@ -28,7 +28,8 @@ def known_truth(spec: Any, sample: Sample) -> dict[str, Any]:
         raise InputError(f"The simulator {name} is for {kind}, so the models need such a loss.")
     if sample.classes is not None and sample.classes.tolist() != [-1, 1]:
         raise InputError(f"{name} gives the labels -1 and 1, not {sample.classes.tolist()}.")
-    return {"simulator": described, "regression": simulator.regression_function(sample.X)}
+    regression = np.concatenate([simulator.regression_function(X) for X in sample.tables()])
+    return {"simulator": described, "regression": regression}
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from functools import cached_property
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -21,13 +22,22 @@ from safetensors import SafetensorError, safe_open
 import predlearn
 from predlearn.errors import DataWarning, InputError
 from predlearn.files import write_atomically
-from predlearn.studies.metrics import Output
+from predlearn.studies.metrics import Output, metrics_for
 from predlearn.studies.records import Plan, Record
 
 FORMAT = 1
 _KEY = "predlearn"
 _MANIFEST, _PLAN, _FITS, _MODELS = "run.json", "plan.safetensors", "fits", "models"
 _PACKAGES = ["torch", "lightning", "numpy", "scipy", "pandas", "scikit-learn"]
+_DAMAGE = (
+    SafetensorError,
+    OSError,
+    LookupError,
+    TypeError,
+    ValueError,
+    AttributeError,
+    RecursionError,
+)
 _ELSEWHERE = "Choose another folder (--out), or delete this one."
 
 
@@ -62,8 +72,7 @@ class RunFolder:
                 folder.mkdir(exist_ok=True)
                 for partial in folder.glob(".*.partial"):
                     partial.unlink()
-            if not (self.path / _PLAN).exists():
-                self._write_plan(plan)
+            self._write_plan(plan)
             yield
 
     @contextmanager
@@ -95,28 +104,42 @@ class RunFolder:
                     f"{self.path} has format {manifest['format']}; this version reads formats up "
                     f"to {FORMAT}. Upgrade predlearn."
                 )
-            return {
-                key: manifest[key] for key in ["format", "versions", "data", "splits", "config"]
-            }
+            kinds = {"format": int, "versions": dict, "data": dict, "splits": str, "config": dict}
+            for key, kind in kinds.items():
+                _require(isinstance(manifest[key], kind), key)
+            _require(manifest["format"] >= 1, "format")
+            return {key: manifest[key] for key in kinds}
+
+    @cached_property
+    def _stamp(self) -> str:
+        """Marks the study's own files, so that one copied from another run is never mixed in."""
+        manifest = self.manifest()
+        identity = json.dumps(
+            [manifest[key] for key in ("data", "splits", "config")], sort_keys=True
+        )
+        return hashlib.sha256(identity.encode()).hexdigest()
 
     def plan(self) -> Plan:
         """The study's rows and splits."""
         with _reading(self.path / _PLAN):
-            document, arrays = _read(self.path / _PLAN)
+            document, arrays = _read(self.path / _PLAN, self._stamp)
             tests = [arrays.pop(f"test.{split}") for split in range(len(document["train_sizes"]))]
-            return Plan(**document, **arrays, tests=tests)
+            return _checked_plan(Plan(**document, **arrays, tests=tests))
 
     def records(self, known: set[Path] | None = None) -> list[Record]:
         """The finished fits; with ``known``, only those of other files, which it then gains."""
-        records = []
-        for file in sorted(set(self.path.glob(f"{_FITS}/*.safetensors")) - (known or set())):
+        # macOS leaves files such as ._ols.0.safetensors in copies of a folder.
+        files = set(self.path.glob(f"{_FITS}/[!.]*.safetensors")) - (known or set())
+        records, plan = [], self.plan() if files else None
+        for file in sorted(files):
             with _reading(file):
-                documents, arrays = _read(file)
+                documents, arrays = _read(file, self._stamp)
                 for place, document in enumerate(documents):
                     own = {
                         n.split(".")[1]: a for n, a in arrays.items() if n.startswith(f"{place}.")
                     }
                     records.append(Record(**document, output=Output(**own) if own else None))
+                    _check_record(records[-1], plan)
             if known is not None:
                 known.add(file)
         # Where a failed fit was tried again with success, the success comes last.
@@ -170,7 +193,7 @@ class RunFolder:
         arrays = {n: v for n, v in vars(plan).items() if isinstance(v, np.ndarray)}
         document = {n: v for n, v in vars(plan).items() if n not in arrays and n != "tests"}
         arrays |= {f"test.{split}": rows for split, rows in enumerate(plan.tests)}
-        self.write(_PLAN, _packed(document, arrays))
+        self.write(_PLAN, _packed(document, arrays, self._stamp))
 
     def _write_records(self, records: Sequence[Record], suffix: str) -> None:
         documents = [
@@ -185,7 +208,7 @@ class RunFolder:
         }
         first = records[0]
         stem = f"{_file_stem(first.model)}.{'all' if first.split < 0 else first.split}{suffix}"
-        self.write(f"{_FITS}/{stem}.safetensors", _packed(documents, arrays))
+        self.write(f"{_FITS}/{stem}.safetensors", _packed(documents, arrays, self._stamp))
 
 
 def _file_stem(name: str) -> str:
@@ -202,16 +225,46 @@ def _versions() -> dict[str, str]:
     return own | {package: metadata.version(package) for package in _PACKAGES}
 
 
-def _packed(document: Any, arrays: dict[str, np.ndarray]) -> bytes:
+def _packed(document: Any, arrays: dict[str, np.ndarray], stamp: str) -> bytes:
     # safetensors would silently scramble a transposed array.
     contiguous = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
-    return safetensors.numpy.save(contiguous, {_KEY: json.dumps(document, default=float)})
+    stored = {_KEY: json.dumps(document, default=float), "study": stamp}
+    return safetensors.numpy.save(contiguous, stored)
 
 
-def _read(file: Path) -> tuple[Any, dict[str, Any]]:
+def _read(file: Path, stamp: str) -> tuple[Any, dict[str, Any]]:
     with safe_open(file, framework="numpy") as opened:
+        if (opened.metadata() or {}).get("study") != stamp:
+            raise ValueError(f"it does not belong to the study in {_MANIFEST}")
         arrays = {name: opened.get_tensor(name).copy() for name in list(opened.keys())}
         return json.loads(opened.metadata()[_KEY]), arrays
+
+
+def _require(holds: Any, part: str) -> None:
+    if not holds:
+        raise ValueError(f"its {part} cannot be right")
+
+
+def _checked_plan(plan: Plan) -> Plan:
+    count = len(plan.row)
+    _require(plan.models and all(isinstance(name, str) for name in plan.models), "models")
+    _require(all(a.shape == (count,) for a in (plan.unit, plan.target, plan.weight)), "rows")
+    _require(plan.tests and plan.folds > 0 and len(plan.tests) % plan.folds == 0, "folds")
+    for rows in plan.tests:
+        _require(rows.dtype.kind == "i" and 0 <= rows.min() <= rows.max() < count, "splits")
+    if plan.classes is not None:
+        _require(0 <= plan.target.min() <= plan.target.max() < len(plan.classes), "classes")
+    return plan
+
+
+def _check_record(record: Record, plan: Any) -> None:
+    _require(record.model in plan.models and -1 <= record.split < len(plan.tests), "place")
+    if record.output is not None:
+        rows = len(plan.tests[record.split])
+        _require(all(a is None or len(a) == rows for a in vars(record.output).values()), "rows")
+    if record.error is None and record.split >= 0:
+        names = metrics_for(plan.classes is not None, plan.metric)
+        _require(all(isinstance(record.scores[name], int | float) for name in names), "scores")
 
 
 @contextmanager
@@ -220,7 +273,7 @@ def _reading(file: Path) -> Iterator[None]:
         yield
     except InputError:
         raise
-    except (SafetensorError, OSError, LookupError, TypeError, ValueError, AttributeError) as error:
+    except _DAMAGE as error:
         advice = " Delete it, and running the study again will make it anew."
         raise InputError(
             f"{file} is missing, damaged or not predlearn's ({error})."

@@ -1,15 +1,20 @@
 """``{tune: [...]}`` and ``{sweep: [...]}``: arguments that stand for several values."""
 
+import inspect
+import math
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
+from numbers import Real
 from typing import Any
 
+from predlearn import limits
 from predlearn.errors import InputError
 
 Place = tuple[Any, ...]
 
-#: Combinations that one model's sweep or tune may make.
-MAX_GRID = 1_000
+#: Each marker takes a level of recursion.
+_MOST_MARKERS = 100
 
 
 def tune(values: Iterable[Any]) -> dict[str, list[Any]]:
@@ -24,13 +29,42 @@ def sweep(values: Iterable[Any]) -> dict[str, list[Any]]:
 
 def expand(arguments: Mapping[str, Any], kind: str) -> list[tuple[dict[str, str], dict[str, Any]]]:
     """Each combination of the ``kind`` markers: the choices as text, and the arguments."""
-    found = list(islice(_combinations(dict(arguments), kind), MAX_GRID + 1))
-    if len(found) > MAX_GRID:
-        raise InputError(
-            f"{kind} makes more than {MAX_GRID:,} combinations; to allow that, raise "
-            "predlearn.studies.grids.MAX_GRID."
-        )
+    check_size(arguments)
+    found = _combinations(dict(arguments), kind)
     return [(_labels(choices), filled) for choices, filled in found]
+
+
+def check_size(arguments: Mapping[str, Any]) -> int:
+    """How many candidates a model's sweeps and tunes make together, if that is within bounds."""
+    count, markers = _size(list(arguments.values()))
+    shown = f"{count:,}" if count < 10**15 else "over 10^15"
+    limits.check("MAX_GRID", count, f"sweep and tune make {shown} combinations")
+    if markers > _MOST_MARKERS:
+        raise InputError(f"A model may have {_MOST_MARKERS} sweeps and tunes, not {markers:,}.")
+    return count
+
+
+def check_total(models: Iterable[Mapping[str, Any]]) -> None:
+    """Refuse models that make too many candidates between them."""
+    total = sum(map(check_size, models))
+    limits.check("MAX_CANDIDATES", total, f"The models' sweeps and tunes make {total:,} candidates")
+
+
+def _size(spec: Any) -> tuple[int, int]:
+    """The combinations that ``spec`` stands for, and the most markers that one of them passes."""
+    for kind in ("sweep", "tune"):
+        if isinstance(spec, Mapping) and kind in spec:
+            counts, markers = zip(*map(_size, _listed(kind, spec[kind])), strict=True)
+            return sum(counts), 1 + max(markers)
+    inner = (
+        spec.values()
+        if isinstance(spec, Mapping)
+        else spec
+        if isinstance(spec, list | tuple)
+        else ()
+    )
+    sizes = list(map(_size, inner))
+    return math.prod(count for count, _ in sizes), sum(markers for _, markers in sizes)
 
 
 def caption(choices: Mapping[str, str]) -> str:
@@ -40,21 +74,24 @@ def caption(choices: Mapping[str, str]) -> str:
 
 def _listed(kind: str, values: Any) -> list[Any]:
     if isinstance(values, Iterable) and not isinstance(values, str | Mapping):
-        listed = values.tolist() if hasattr(values, "tolist") else list(values)
+        # A range may be far too long to list.
+        listed = list(islice(values, limits.MAX_GRID + 1))
+        limits.check("MAX_GRID", len(listed), f"{kind} has too many values")
+        listed = values.tolist() if hasattr(values, "tolist") else listed
         if listed:
             return listed
     raise InputError(f"{kind} takes a list of one or more values, not {values!r}.")
 
 
-def _combinations(spec: Any, kind: str) -> Iterator[tuple[list[tuple[Place, Any]], Any]]:
+def _combinations(spec: Any, kind: str) -> Iterator[tuple[list[tuple[Place, str]], Any]]:
     marker = _first_marker(spec, kind, ())
     if marker is None:
         yield [], spec
         return
     place, values = marker
-    for value in values:
+    for value, text in zip(values, _told_apart(values), strict=True):
         for choices, filled in _combinations(_replaced(spec, place, value), kind):
-            yield [(place, value), *choices], filled
+            yield [(place, text), *choices], filled
 
 
 def _first_marker(spec: Any, kind: str, place: Place) -> tuple[Place, list[Any]] | None:
@@ -79,14 +116,26 @@ def _replaced(spec: Any, place: Place, value: Any) -> Any:
     return tuple(copy) if isinstance(spec, tuple) else copy
 
 
-def _labels(choices: list[tuple[Place, Any]]) -> dict[str, str]:
+def _labels(choices: list[tuple[Place, str]]) -> dict[str, str]:
     ends = [place[-1] for place, _ in choices]
     return {
-        (end if isinstance(end, str) and ends.count(end) == 1 else ".".join(map(str, place))): (
-            _shown(value)
-        )
-        for end, (place, value) in zip(ends, choices, strict=True)
+        (end if isinstance(end, str) and ends.count(end) == 1 else ".".join(map(str, place))): text
+        for end, (place, text) in zip(ends, choices, strict=True)
     }
+
+
+def _told_apart(values: list[Any]) -> list[str]:
+    """Each value as text; different values that read alike get their place in the list."""
+    texts = list(map(_shown, values))
+    for text, count in Counter(texts).items():
+        if count > 1:
+            from predlearn.fingerprint import digest
+
+            places = [place for place, other in enumerate(texts) if other == text]
+            if len({digest(values[place]) for place in places}) > 1:
+                for place in places:
+                    texts[place] = f"{text}#{place + 1}"
+    return texts
 
 
 def _shown(value: Any) -> str:
@@ -97,4 +146,24 @@ def _shown(value: Any) -> str:
         )
     if isinstance(value, list | tuple):
         return f"[{','.join(map(_shown, value))}]"
-    return f"{value:g}" if isinstance(value, float) else " ".join(str(value).split())
+    if isinstance(value, float):
+        return f"{value:g}"
+    text = str(value) if isinstance(value, str | int | None) else _object_text(value)
+    return " ".join(text.split())
+
+
+def _object_text(value: Any) -> str:
+    # Imported late, so that a mistake in a config is reported before torch has loaded.
+    from torch import nn
+
+    from predlearn import fingerprint
+
+    if isinstance(value, nn.Module) and not fingerprint.is_installed(type(value)):
+        # Such a module prints its layers, but not its settings.
+        settings = {
+            name.lstrip("_"): setting
+            for name, setting in fingerprint.attributes(value).items()
+            if isinstance(setting, Real | str)
+        }
+        return f"{type(value).__name__}({_shown(settings)})"
+    return value.__name__ if inspect.isroutine(value) else fingerprint.steady_text(value)

@@ -108,6 +108,8 @@ def _brier(truth: Truth, output: Output) -> np.ndarray:
 
 
 def _balanced_error(truth: Truth, output: Output) -> float:
+    if np.ptp(truth.target) == 0:
+        return math.nan
     total = np.bincount(truth.target, truth.weight)
     wrong = np.bincount(truth.target, truth.weight * _wrong(truth, output))
     return float(np.mean(wrong[total > 0] / total[total > 0]))

@@ -66,7 +66,7 @@ def choose(
     if failure is not None:
         record.notes.append(f"A tuning candidate failed and was passed over: {failure}")
     best = int(np.nanargmin(metric.sign * scores))
-    record.chosen = dict(contender.choices[best])
+    record.candidate, record.chosen = best, dict(contender.choices[best])
     curve = {"x": "", "y": metric.name, "values": contender.choices, "scores": scores.tolist()}
     record.tuning.append(curve)
     # A fit that fell short is made again, so that its warning is heard.

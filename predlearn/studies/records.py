@@ -29,6 +29,7 @@ class Plan:
     #: For each split, the positions of its test rows in the arrays below.
     tests: list[np.ndarray]
     row: np.ndarray
+    #: Rows that no split separates share a unit. With time, units are numbered in order.
     unit: np.ndarray
     target: np.ndarray
     weight: np.ndarray
@@ -57,6 +58,8 @@ class Record:
     #: The fields of the solver's ``Result``.
     result: dict[str, Any] = field(default_factory=dict)
     chosen: dict[str, str] = field(default_factory=dict)
+    #: The place of the chosen one among the model's tuning candidates.
+    candidate: int = 0
     #: Curves of held-out scores, as ``{"x": name, "y": name, "values": [...], "scores": [...]}``.
     #: Without an ``x``, each value is one candidate's choices.
     tuning: list[dict[str, Any]] = field(default_factory=list)

@@ -13,14 +13,17 @@ from predlearn.data.inputs import (
     Table,
     as_column,
     as_complete_column,
+    as_moments,
     as_numbers,
     as_table,
+    as_times,
     as_weights,
     take_rows,
 )
-from predlearn.data.labels import class_indices, learn_classes
+from predlearn.data.labels import class_indices, learn_classes, positions
 from predlearn.data.splits import RowStructure, Split
 from predlearn.errors import DataWarning, InputError, check_integer, check_number
+from predlearn.studies.leaks import refuse_copies, refuse_future
 from predlearn.studies.metrics import Truth
 
 
@@ -37,15 +40,25 @@ class Sample:
     weight: np.ndarray | None = None
     groups: np.ndarray | None = None
     time: np.ndarray | None = None
+    #: The features of a separate test set. Joined to ``X``, they would change its columns' kinds.
+    test_X: Table | None = None
 
     def __len__(self) -> int:
         return len(self.y)
 
     def take(self, rows: np.ndarray) -> "Sample":
-        """These rows, with the same list of classes."""
+        """These rows, with the same list of classes. Rows of ``X`` must come first."""
         names = ["y", "target", "row", "weight", "groups", "time"]
         columns = {n: getattr(self, n)[rows] for n in names if getattr(self, n) is not None}
-        return replace(self, X=take_rows(self.X, rows), **columns)
+        later = rows >= len(self.X)
+        tables = [] if later.all() and len(rows) else [take_rows(self.X, rows[~later])]
+        if self.test_X is not None and later.any():
+            tables.append(take_rows(self.test_X, rows[later] - len(self.X)))
+        return replace(self, X=tables[0], test_X=tables[1] if len(tables) > 1 else None, **columns)
+
+    def tables(self) -> list[Table]:
+        """The features of all rows, in one table or two."""
+        return [self.X] if self.test_X is None else [self.X, self.test_X]
 
     def truth(self) -> Truth:
         """What predictions for these rows are scored against."""
@@ -67,9 +80,12 @@ def gather(given: tuple, test: Any, classify: bool) -> tuple[Sample, int]:
         if not isinstance(test, tuple | list) or not 2 <= len(test) <= 5:
             raise InputError("test must be (X, y), or (X, y, sample_weight, groups, time).")
         parts.append(_checked(*test))
-    X, y, weight, groups, time = parts[0] if test is None else _joined(*parts)
+    X, test_X = parts[0][0], None if test is None else _aligned(parts[0][0], parts[1][0])
+    y, weight, groups, time = (
+        parts[0][1:] if test is None else _joined(parts[0], parts[1], classify)
+    )
     row = np.arange(len(y))
-    sample = Sample(X, y, y, None, row, weight, groups, time)
+    sample = Sample(X, y, y, None, row, weight, groups, time, test_X)
     keep = ~pd.isna(y) & (True if weight is None else weight > 0)
     if not keep[: len(parts[0][1])].any() or not keep[-len(parts[-1][1]) :].any():
         raise InputError("The target is missing in every row.")
@@ -82,6 +98,8 @@ def gather(given: tuple, test: Any, classify: bool) -> tuple[Sample, int]:
         advice = " For classes, give each model a classification loss, such as 'logistic'."
         numbers = as_numbers(sample.y, "The target", advice)
         sample = replace(sample, y=numbers, target=numbers)
+    if sample.test_X is not None:
+        _check_test_set(sample, sample.test_X)
     return sample, len(parts[0][1])
 
 
@@ -98,24 +116,12 @@ def _checked(X: Any, y: Any, weight: Any = None, groups: Any = None, time: Any =
         None if values is None else as_complete_column(values, name, table)
         for name, values in named.items()
     )
-    return [table, y, None if weight is None else weight.astype(float), groups, _moments(time)]
+    weight = None if weight is None else weight.astype(float)
+    return [table, y, weight, groups, None if time is None else as_times(time)]
 
 
-def _moments(time: np.ndarray | None) -> np.ndarray | None:
-    """Text would sort by its spelling, which puts 10/01 before 9/30."""
-    if time is None or not isinstance(time[0], str):
-        return time
-    parsed = pd.to_datetime(pd.Series(time), format="ISO8601", utc=True, errors="coerce")
-    if parsed.isna().any():
-        raise InputError(
-            "time must hold numbers, or dates such as 2020-04-03, but has "
-            f"{str(time[parsed.isna().argmax()])!r}."
-        )
-    return parsed.dt.tz_localize(None).to_numpy()
-
-
-def _joined(train: list[Any], test: list[Any]) -> list[Any]:
-    first, second = train[0], test[0]
+def _aligned(first: Table, second: Table) -> Table:
+    """The test table ``second``, with the columns of the training table ``first``."""
     if isinstance(first, pd.DataFrame) and isinstance(second, pd.DataFrame):
         if absent := [name for name in first.columns if name not in second.columns]:
             raise InputError(f"The test set lacks the column {absent[0]!r}.")
@@ -125,10 +131,12 @@ def _joined(train: list[Any], test: list[Any]) -> list[Any]:
             f"Training rows have the shape {first.shape[1:]}, but test rows {second.shape[1:]}."
         )
     if isinstance(first, pd.DataFrame):
-        second = pd.DataFrame(second).set_axis(first.columns, axis=1)
-        joined: list[Any] = [pd.concat([first, second], ignore_index=True)]
-    else:
-        joined = [np.concatenate([first, np.asarray(second)])]
+        return pd.DataFrame(second).set_axis(first.columns, axis=1)
+    return as_table(second.to_numpy()) if isinstance(second, pd.DataFrame) else second
+
+
+def _joined(train: list[Any], test: list[Any], classify: bool) -> list[Any]:
+    joined: list[Any] = []
     names = ["y", "sample_weight", "groups", "time"]
     for name, ours, theirs in zip(names, train[1:], test[1:], strict=True):
         if (ours is None) != (theirs is None):
@@ -136,14 +144,44 @@ def _joined(train: list[Any], test: list[Any]) -> list[Any]:
                 f"{name} must be given for both the training and the test rows, as "
                 "test=(X, y, sample_weight, groups, time) with None for what is not used."
             )
-        joined.append(None if ours is None else np.concatenate([ours, theirs]))
-    if train[3] is not None and (shared := set(train[3]) & set(test[3])):
+        if ours is None:
+            joined.append(None)
+            continue
+        if ours.dtype != theirs.dtype and (name == "groups" or (name == "y" and classify)):
+            theirs = _spelled_like(ours, theirs)
+        if name == "time" and (ours.dtype.kind in "iuf") != (theirs.dtype.kind in "iuf"):
+            raise InputError("time must be numbers for both training and test rows, or dates.")
+        if name == "time" and ours.dtype.kind not in "iuf" and ours.dtype != theirs.dtype:
+            ours, theirs = as_moments(ours), as_moments(theirs)
+        joined.append(np.concatenate([ours, theirs]))
+    return joined
+
+
+def _spelled_like(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
+    """The labels ``theirs``, with each that ``ours`` has in another type taken from there."""
+    known = pd.unique(ours[~pd.isna(ours)])
+    codes, distinct = pd.factorize(theirs, use_na_sentinel=False)
+    found = positions(distinct, list(known))[codes]
+    if (found >= 0).all():
+        return known[found]
+    spelled = theirs.astype(object)
+    spelled[found >= 0] = known[found[found >= 0]]
+    return spelled
+
+
+def _check_test_set(sample: Sample, test_X: Table) -> None:
+    count = len(sample.X)
+    refuse_copies(sample.X, test_X, sample.target)
+    if sample.time is not None:
+        advice = "Test on the later rows"
+        refuse_future(sample.time[:count], sample.time[count:], "The test set", advice)
+    groups = sample.groups
+    if groups is not None and (shared := set(groups[:count]) & set(groups[count:])):
         message = (
             f"{len(shared)} group(s) have both training and test rows, so the test scores may "
             "be too good for new groups."
         )
         warnings.warn(message, DataWarning, 4)
-    return joined
 
 
 def cross_validation(sample: Sample, folds: Any, repeats: int, seed: int, rows: int) -> list[Split]:
@@ -179,6 +217,9 @@ def _given_split(sample: Sample, pair: Any, rows: int) -> Split:
         raise InputError("A fold needs training rows and test rows, with no row among both.")
     if sample.groups is not None and set(sample.groups[train]) & set(sample.groups[test]):
         raise InputError("A fold has rows of one group among both training and test rows.")
+    if sample.time is not None:
+        advice = "Give folds as a number, which splits forward in time"
+        refuse_future(sample.time[train], sample.time[test], "A fold's test set", advice)
     return train, test
 
 
@@ -202,15 +243,3 @@ def holdout(sample: Sample, fraction: float, repeats: int, seed: int) -> list[Sp
             usable = ~tested & (sample.time < sample.time[tested].min())
         splits.append((np.flatnonzero(usable), np.flatnonzero(tested)))
     return splits
-
-
-def independent_units(sample: Sample, tests: list[np.ndarray]) -> np.ndarray:
-    """For each row, the set of rows whose errors may be correlated with its own."""
-    structure = sample.structure()
-    unit = structure.units()
-    if sample.time is not None and len(tests) == 1:
-        # Neighbours in time err alike, so the test rows count as a few unbroken periods.
-        tested = structure.take(tests[0])
-        moments = int(tested.units().max()) + 1
-        unit[tests[0]] = tested.parts(min(moments, max(2, round(moments**0.5))), 0)
-    return unit

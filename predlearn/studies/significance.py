@@ -7,11 +7,14 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
+from predlearn.data.splits import RowStructure
 from predlearn.studies.metrics import Metric, Output, Truth
 
 #: Differences below this share of the scores are rounding, however regular they are.
 ROUNDING = 1e-10
 JACKKNIFE_BLOCKS = 50
+#: A period lasts this many times as long as the differences between two models persist.
+PERIOD_LENGTH = 5
 
 
 @dataclass(frozen=True)
@@ -95,6 +98,28 @@ def over_rows(
     if max(abs(ours - theirs), se) <= ROUNDING * abs(ours):
         return Estimate(0.0, 0.0, count - 1)
     return Estimate(ours - theirs, se, count - 1)
+
+
+def periods(gap: np.ndarray, moment: np.ndarray) -> np.ndarray:
+    """Each row's period, among so few unbroken ones that their means of ``gap`` are independent.
+
+    A faint drift under much noise hardly shows in a short series, so n moments never make more
+    periods than the cube root of n.
+    """
+    moment = np.unique(moment, return_inverse=True)[1]
+    series = np.bincount(moment, gap) / np.bincount(moment)
+    count = len(series)
+    most = min(count ** (1 / 3), count / (PERIOD_LENGTH * _persistence(series)))
+    return RowStructure(len(moment), time=moment).parts(min(count, max(2, round(most))), 0)
+
+
+def _persistence(series: np.ndarray) -> float:
+    """The integrated autocorrelation time, summed up to the first lag that is not positive."""
+    spectrum = np.fft.rfft(series - series.mean(), 2 * len(series))
+    covariance = np.fft.irfft(np.abs(spectrum) ** 2)[: len(series)]
+    if not covariance[0] > 0:
+        return 1.0
+    return float(2 * covariance @ np.cumprod(covariance > 0) / covariance[0] - 1)
 
 
 def holm(p_values: Sequence[float]) -> np.ndarray:

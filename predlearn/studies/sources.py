@@ -1,5 +1,8 @@
 """From a checked config to the arguments of ``compare``, by reading the files that it names."""
 
+import warnings
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -7,8 +10,9 @@ import pandas as pd
 from pandas.api import types
 
 from predlearn import datasets, simulators
-from predlearn.data.tables import read_table
-from predlearn.errors import InputError, check_keys
+from predlearn.data.reading import SETTINGS, Reading, as_names
+from predlearn.data.tables import Request, read_columns, schema_of, without_missing_labels
+from predlearn.errors import DataWarning, InputError, check_keys
 from predlearn.studies.config import Config
 
 
@@ -34,9 +38,9 @@ def _images(config: Config, folders: list[Path], classify: bool) -> list[tuple]:
     from predlearn.data.images import read_images
 
     given = {**config["data"], **config["split"]}
-    for key in ("target", "weights", "features", "drop", "groups", "time"):
+    for key in ("target", "weights", "features", "drop", "groups", "time", *SETTINGS):
         if key in given:
-            raise InputError(f"{folders[0]} is a folder of images, which has no column for {key}.")
+            raise InputError(f"{folders[0]} is a folder of images, to which {key} does not apply.")
     parts: list[tuple] = []
     for folder in folders:
         X, y, _ = read_images(folder, size=parts[0][0].shape[2:] if parts else given.get("size"))
@@ -48,30 +52,53 @@ def _images(config: Config, folders: list[Path], classify: bool) -> list[tuple]:
 
 def _tables(config: Config, paths: list[Path], classify: bool) -> list[tuple]:
     data, split = config["data"], config["split"]
-    roles = [data["target"], data.get("weights"), split.get("groups"), split.get("time")]
-    # Codes such as 01 and 1 are different groups.
-    groups = [split["groups"]] if "groups" in split else []
-    tables = [read_table(paths[0], text=groups)]
-    columns = list(tables[0].columns)
-    named = [*filter(None, roles), *data.get("features", []), *data.get("drop", [])]
-    check_keys(f"column of {paths[0]}:", named, columns)
-    if data["target"] in data.get("features", []):
-        raise InputError(f"The target {data['target']!r} cannot be one of data.features.")
-    features = data.get("features") or [name for name in columns if name not in roles]
-    features = [name for name in features if name not in data.get("drop", [])]
-    text = [name for name in columns if not types.is_numeric_dtype(tables[0][name])]
+    target, chosen = data["target"], data.get("features") or None
+    roles = [target, data.get("weights"), split.get("groups"), split.get("time")]
+    if target in (chosen or ()):
+        raise InputError(f"The target {target!r} cannot be one of data.features.")
+    reading = Reading(**{key: data[key] for key in SETTINGS if key in data})
+    if "groups" in split and split["groups"] not in [*(chosen or ()), split.get("time")]:
+        # Codes such as 01 and 1 are different groups.
+        reading.types = {split["groups"]: "text", **reading.types}
+    levels = [*_declared(config["models"]), *[target] * classify]
+    request = Request(list(filter(None, roles)), chosen, data.get("drop", []), levels)
+    train = read_columns(paths[0], request, reading)
+    features = [name for name in train if name in (chosen or ()) or name not in roles]
+    if empty := [name for name in features if not chosen and train[name].isna().all()]:
+        message = f"{paths[0]}: the column {empty[0]!r} is empty, and is left out."
+        warnings.warn(
+            message + f" So are {len(empty) - 1} more." * (len(empty) > 1), DataWarning, 2
+        )
+        features = [name for name in features if name not in empty]
+    if not features:
+        raise InputError(f"{paths[0]} has no column left to learn from.")
+    reads = [(paths[0], request, reading)]
     for path in paths[1:]:
-        tables.append(read_table(path, text=text))
-        check_keys(f"column of {path}:", [*features, *filter(None, roles)], tables[1].columns)
-    if classify and data["target"] not in text:
-        _keep_spelling(tables, paths, data["target"])
+        later = replace(request, features=features, drop=[], like=schema_of(train))
+        reads.append((path, later, Reading(sheet=split.get("test_sheet"))))
+    tables = [train, *(read_columns(*read) for read in reads[1:])]
+    for table, path in zip(tables, paths, strict=True):
+        table[target] = without_missing_labels(table[target], reading, str(path))
+    if classify and types.is_numeric_dtype(train[target]):
+        _keep_spelling(tables, reads, target)
     return [(t[features], *(None if n is None else t[n] for n in roles)) for t in tables]
 
 
-def _keep_spelling(tables: list[pd.DataFrame], paths: list[Path], target: str) -> None:
-    """Labels such as +1 or 007 stay as they are written, unless one class has two spellings."""
-    written = [read_table(path, text=[target])[target] for path in paths]
-    written = [w.where(table[target].notna()) for w, table in zip(written, tables, strict=True)]
+def _declared(models: Mapping[str, Any]) -> list[str]:
+    """The columns that some model takes as categorical."""
+    given = [arguments.get("categorical") for arguments in models.values()]
+    return [name for names in given if names is not None for name in as_names(names)]
+
+
+def _keep_spelling(tables: list[pd.DataFrame], reads: list[tuple], target: str) -> None:
+    """Labels such as +1 stay as they are written, unless one class has two spellings."""
+    written = []
+    for table, (path, request, reading) in zip(tables, reads, strict=True):
+        # The same names must be asked for, to find the same sheet and header.
+        alone = Request([target], [], [*request.roles, *(request.features or ()), *request.drop])
+        with warnings.catch_warnings(action="ignore", category=DataWarning):
+            labels = read_columns(path, alone, replace(reading, types={target: "text"}))[target]
+        written.append(labels.where(table[target].notna()))
     spellings = pd.concat(written).dropna().unique()
     classes = pd.concat([table[target] for table in tables]).nunique()
     if len(spellings) == classes and pd.Series(spellings).str.match(r"\+|-?0\d").any():

@@ -8,20 +8,23 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from predlearn.errors import InputError, check_choice, check_number
 from predlearn.files import write_atomically
-from predlearn.studies import export, grids, significance, verdict
+from predlearn.studies import export, grids, pooling, significance, verdict
 from predlearn.studies.excess import Excess
 from predlearn.studies.folder import RunFolder
 from predlearn.studies.metrics import Metric, Output, metrics_for
 from predlearn.studies.records import ALL_ROWS, Plan, Record
 from predlearn.studies.significance import Estimate
 from predlearn.terminal import printable
+
+if TYPE_CHECKING:
+    from predlearn.studies.keeping import Origin
 
 
 @dataclass(frozen=True)
@@ -44,8 +47,14 @@ class Difference:
 class Study:
     """What ``compare`` returns and ``load_study`` reopens."""
 
-    def __init__(self, plan: Plan, records: list[Record], folder: RunFolder | None = None) -> None:
-        self.plan, self.folder = plan, folder
+    def __init__(
+        self,
+        plan: Plan,
+        records: list[Record],
+        folder: RunFolder | None = None,
+        origin: "Origin | None" = None,
+    ) -> None:
+        self.plan, self.folder, self._origin = plan, folder, origin
         self.metrics = metrics_for(plan.classes is not None, plan.metric)
         #: The name of the metric that decides.
         self.metric = next(iter(self.metrics))
@@ -87,6 +96,9 @@ class Study:
         """Each model's mean scores, the best first. A model with a failed fit has none."""
         means = self.scores.groupby("model", sort=False)[list(self.metrics)].mean()
         records = [self.records_of(model) for model in means.index]
+        for name, metric in self.metrics.items():
+            if pooling.applies(self.plan, metric):
+                means[name] = [pooling.score(self.plan, metric, own) for own in records]
         means.loc[[any(record.error for record in own) for own in records]] = math.nan
         means["seconds"] = [sum(record.seconds for record in own) for own in records]
         ascending = not self.metrics[self.metric].higher_is_better
@@ -137,13 +149,11 @@ class Study:
     @cached_property
     def models(self) -> dict[str, Any]:
         """The estimators fitted to all training rows, if the study was asked to keep them."""
-        from predlearn.estimator import load
+        from predlearn.studies.keeping import kept_models
 
-        kept = {r.model: r.estimator for r in self.records.values() if r.estimator is not None}
-        for name in self.plan.models[:-1]:
-            if name not in kept and self.folder and self.folder.model_file(name).exists():
-                kept[name] = load(self.folder.model_file(name))
-        return {name: kept[name] for name in self.plan.models[:-1] if name in kept}
+        split = 0 if len(self.plan.tests) == 1 else ALL_ROWS
+        kept = [self.records.get((name, split)) for name in self.plan.models[:-1]]
+        return kept_models([record for record in kept if record], self.folder, self._origin)
 
     def out_of_fold(self, model: str) -> tuple[np.ndarray, Output]:
         """The tested rows of the first repeat, as positions in ``plan``, and their predictions."""
@@ -261,14 +271,23 @@ class Study:
             return Estimate()
         by_folds = Estimate()
         if len(plan.tests) > 1:
-            scores = [[record.scores[metric.name] for record in own] for own in records]
+            scores = pooling.fold_scores(plan, metric, records)
             ours, theirs = np.reshape(scores, (2, -1, plan.folds))
             ratio = sum(map(len, plan.tests)) / sum(plan.train_sizes)
             by_folds = significance.over_folds(ours, theirs, ratio, int(plan.unit.max()) + 1)
             if by_folds.se != 0 or by_folds.difference == 0:
                 return by_folds
         (rows, one), (_, other) = self.out_of_fold(first), self.out_of_fold(second)
-        by_rows = significance.over_rows(metric, plan.truth(rows), one, other, plan.unit[rows])
+        truth, unit = plan.truth(rows), plan.unit[rows]
+        if plan.unit_name == "periods":
+            # A metric without a value for each row depends on time as the others do.
+            by_row = next(
+                each.of_rows
+                for each in (metric, *self.metrics.values())
+                if each.of_rows and not math.isnan(each(truth, one) - each(truth, other))
+            )
+            unit = significance.periods(by_row(truth, one) - by_row(truth, other), unit)
+        by_rows = significance.over_rows(metric, truth, one, other, unit)
         # Counts of errors can differ by the same amount on every fold, which is no certainty.
         return (
             by_rows if by_folds.se != 0 else Estimate(by_folds.difference, by_rows.se, by_rows.df)

@@ -5,6 +5,7 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from predlearn.studies import pooling
 from predlearn.studies.export import interval, number, p_value
 
 if TYPE_CHECKING:
@@ -49,6 +50,8 @@ def method(study: "Study") -> str:
         test = "Nadeau and Bengio's corrected t-test, which allows for overlapping training sets"
         if len(plan.tests) > plan.folds > 1:
             test += ", widened where the repeats disagree"
+        if pooling.applies(plan, study.metrics[study.metric]):
+            test += "; as the folds are tiny, the table scores their rows together"
     else:
         rows = f"{plan.train_sizes[0]:,} training and {len(plan.tests[0]):,} test rows"
         test = f"a paired test over the test set's {plan.unit_name}"

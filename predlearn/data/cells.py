@@ -1,0 +1,81 @@
+"""A table as its file holds it: cells with their places, before any has a type."""
+
+import warnings
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import compute
+
+from predlearn.data.spellings import INVISIBLE
+from predlearn.errors import DataWarning
+
+
+@dataclass(frozen=True)
+class Cells:
+    """One column. ``values`` are text, unless the file stores a type for the whole column."""
+
+    name: str
+    values: pa.ChunkedArray
+    #: A mask of the cells that a workbook stores as numbers; no decimal setting applies to them.
+    stored: np.ndarray | None = None
+
+    @property
+    def is_text(self) -> bool:
+        """Whether the values are text."""
+        return pa.types.is_string(self.values.type) or pa.types.is_large_string(self.values.type)
+
+    def text(self, row: int) -> str:
+        """One cell, without padding."""
+        value = self.values[row].as_py()
+        return "" if value is None else str(value).strip()
+
+    def take(self, rows: np.ndarray) -> "Cells":
+        """These rows."""
+        stored = None if self.stored is None else self.stored[rows]
+        return Cells(self.name, self.values.take(rows), stored)
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """The columns below a header, and the number in the file of each of their ``rows``."""
+
+    source: str
+    columns: list[Cells]
+    rows: np.ndarray
+    separator: str | None = None
+    #: The numbers of the rows that have fewer cells than the header.
+    short: frozenset[int] = field(default_factory=frozenset)
+    #: Whether the file declares its types, so that text is meant as text.
+    typed: bool = False
+
+    def take(self, rows: np.ndarray) -> "Sheet":
+        """These rows."""
+        return replace(self, columns=[c.take(rows) for c in self.columns], rows=self.rows[rows])
+
+    def quote(self, cells: Cells, row: int) -> str:
+        """A cell and its place, to open a message."""
+        place = f"row {self.rows[row]}" + f" (data row {row + 1})" * (not self.typed)
+        return f"{self.source}: column {cells.name!r} has {cells.text(row)[:80]!r} in {place}"
+
+    def warn(self, message: str) -> None:
+        """Tell of a decision about this file."""
+        warnings.warn(f"{self.source}: {message}", DataWarning, stacklevel=4)
+
+
+def trimmed(values: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Text without padding; a null is empty."""
+    bare = compute.utf8_trim_whitespace(values.fill_null("") if values.null_count else values)
+    return compute.utf8_trim(bare, INVISIBLE + " ")
+
+
+def as_array(values: pa.Array | pa.ChunkedArray) -> np.ndarray:
+    """``values`` as NumPy has them."""
+    return values.to_numpy(zero_copy_only=False)
+
+
+def listed(numbers: np.ndarray | list[int]) -> str:
+    """``row 4``, or ``rows 4, 9``."""
+    shown = ", ".join(map(str, numbers[:5]))
+    more = f" and {len(numbers) - 5:,} more" * (len(numbers) > 5)
+    return f"row{'s' * (len(numbers) > 1)} {shown}{more}"

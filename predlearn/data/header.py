@@ -1,0 +1,135 @@
+"""Finding the row that names the columns, below any titles and notes."""
+
+import re
+import warnings
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from predlearn.data.cells import listed
+from predlearn.data.reading import setting
+from predlearn.data.spellings import MISSING_MARKERS, name_key, tidy
+from predlearn.errors import DataWarning, InputError
+
+Row = Sequence[str]
+
+#: How far down a header is looked for.
+HEAD_ROWS = 1000
+_VALUE = re.compile(r"[-+\u2212($€£.,]*\d[-+\d.,:/'\seET]*[%)Z€]?")
+
+
+def is_value(cell: str) -> bool:
+    """Whether ``cell`` looks like a number or a date, rather than a name."""
+    return _VALUE.fullmatch(cell) is not None
+
+
+@dataclass(frozen=True)
+class Header:
+    """The likeliest header among some rows, and how many requested names it ``matches``."""
+
+    index: int
+    matches: int
+    #: The rows above it that are wide enough to be data.
+    doubtful: list[int]
+
+
+def find_header(rows: Sequence[Row], wanted: Collection[str]) -> Header:
+    """The row above the data that has most of the ``wanted`` names, and names most columns."""
+    sizes = [len(row) - row.count("") for row in rows]
+    used, numeric, width = _body([row for row, size in zip(rows, sizes, strict=True) if size])
+    keys = set(map(name_key, wanted))
+
+    def matches(row: Row) -> int:
+        return len(keys & {name_key(cell.removeprefix("#")) for cell in row}) if keys else 0
+
+    def has_index(row: Row) -> bool:
+        """pandas leaves the name of its index empty, and R leaves it out."""
+        return 1 < len(row) == width - 1 or (used[0] < len(row) and not row[used[0]])
+
+    def begins_data(index: int) -> bool:
+        row, complete = rows[index], top[1] == len(used)
+        if top[0] < 0 or 2 * (sizes[best] + has_index(rows[best])) <= len(used):
+            return False
+        values = sum(is_value(row[column]) for column in numeric if column < len(row))
+        looks_so = 2 * values > len(numeric) if numeric else complete
+        if not looks_so or not (complete or sizes[index] > top[1]):
+            return False
+        # The details of an export can look like a small table, with the real one below it.
+        below = (row for row in rows[index : index + 30] if not any(map(is_value, row)))
+        return top[0] > 0 or not any(map(matches, below))
+
+    best, top = 0, (-1, 0, False, False)
+    for index, row in enumerate(rows):
+        if not sizes[index]:
+            continue
+        if begins_data(index):
+            break
+        named = min(len(used), len(set(row) - {""}) + has_index(row))
+        joined = index + 1 == len(rows) or sizes[index + 1] > 0
+        found = matches(row) if 2 * named > len(used) else 0
+        score = (found, named, not row[0].startswith("#"), joined or not numeric)
+        if score > top:
+            best, top = index, score
+    wide = [i for i in range(best) if 2 * sizes[i] > len(used) and any(map(is_value, rows[i]))]
+    return Header(best, max(top[0], 0), [i for i in wide if not rows[i][0].startswith("#")])
+
+
+def header_index(
+    rows: Sequence[Row],
+    numbers: Sequence[int],
+    wanted: Collection[str],
+    given: int | None,
+    source: str,
+) -> int:
+    """The header's place among ``rows``, whose ``numbers`` are those of the file."""
+    if not any(map(any, rows)):
+        raise InputError(f"{source} is empty.")
+    if given is not None:
+        if given not in numbers or not any(rows[numbers.index(given)]):
+            raise InputError(f"header_row is {given}, but {source} has no names in that row.")
+        return numbers.index(given)
+    header = find_header(rows, wanted)
+    number, names = numbers[header.index], [cell for cell in rows[header.index] if cell]
+    advice = setting("header_row", "N").replace("'", "")
+    if not header.matches and 2 * sum(map(is_value, names)) > len(names) and not _counts(names):
+        raise InputError(
+            f"{source} seems to have no header: row {number} begins with {names[0][:40]!r}. Add a "
+            f"row of column names, or give its number as {advice}."
+        )
+    if header.doubtful and not header.matches:
+        warnings.warn(
+            f"{source}: the header is taken to be row {number}, which leaves out "
+            f"{listed([numbers[i] for i in header.doubtful])}. To choose another, set {advice}.",
+            DataWarning,
+            stacklevel=5,
+        )
+    return header.index
+
+
+def names_of(row: Row) -> list[str]:
+    """The names in a header; NumPy begins its own with ``#``."""
+    names = list(map(tidy, row))
+    return [names[0].removeprefix("# "), *names[1:]]
+
+
+def _body(rows: list[Row]) -> tuple[list[int], list[int], int]:
+    """The columns that the later rows use, those that hold values, and the rows' usual length."""
+    body = rows[len(rows) // 2 :][-20:]
+    filled: Counter[int] = Counter()
+    values: Counter[int] = Counter()
+    for row in body:
+        for column, cell in enumerate(row):
+            if cell:
+                value = is_value(cell)
+                values[column] += value
+                filled[column] += value or cell.casefold() not in MISSING_MARKERS
+    numeric = [column for column in filled if 2 * values[column] > filled[column]]
+    widths = Counter(map(len, body))
+    return sorted(filled) or [0], numeric, max(widths, key=lambda w: widths[w] * w, default=0)
+
+
+def _counts(names: list[str]) -> bool:
+    """Whether the names run 0, 1, 2, as pandas writes them, or 2019, 2020, 2021."""
+    numbers = [int(name) for name in names if name.isascii() and name.isdigit() and len(name) < 9]
+    start = numbers[0] if numbers else -1
+    return (start == 0 or len(numbers) > 2) and numbers == list(range(start, start + len(numbers)))

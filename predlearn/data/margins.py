@@ -1,0 +1,160 @@
+"""What surrounds the data below a header: an index, units, totals, notes and empty rows."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import compute
+
+from predlearn.data.cells import Cells, Sheet, as_array, listed, trimmed
+from predlearn.data.header import is_value
+from predlearn.data.numerals import read_numerals
+from predlearn.data.spellings import MISSING_MARKERS
+
+_INDEX_NAME = re.compile(r"|Unnamed: 0(\.\d+)*|\.\.\.1|rownames|row\.names")
+_SUMMARY = re.compile(
+    r"((grand |sub)?totals?|sum|summe|gesamt|totale|average|mean|mittelwert)\s*:?", re.IGNORECASE
+)
+_UNIT = re.compile(r"[\[(].*[\])]|[^\d<>=~+-].{0,19}|1/.{1,10}")
+
+
+def without_margins(sheet: Sheet, every_row: bool) -> Sheet:
+    """The data alone. With ``every_row``, rows of empty cells between the others stay."""
+    sheet = replace(sheet, columns=[c for c in sheet.columns if c.name or _filled(c).any()])
+    if sheet.columns and not sheet.typed:
+        sheet = _without_empty_rows(sheet, every_row)
+        sheet = _without_units(_without_footer(sheet))
+        if short := sorted(sheet.short.intersection(sheet.rows.tolist())) if sheet.short else []:
+            sheet.warn(f"cells are missing from the end of {listed(short)}; they count as gaps.")
+    columns = list(sheet.columns)
+    while len(columns) > 1 and _is_index(columns[0]):
+        del columns[0]
+    named = [replace(c, name=c.name or f"column {i + 1}") for i, c in enumerate(columns)]
+    return replace(sheet, columns=named)
+
+
+def _filled(cells: Cells) -> np.ndarray:
+    if not cells.is_text:
+        return as_array(cells.values.is_valid())
+    return as_array(compute.not_equal(trimmed(cells.values), ""))
+
+
+def _without_empty_rows(sheet: Sheet, every_row: bool) -> Sheet:
+    if len(sheet.columns) == 1 and sheet.separator is None:
+        return sheet
+    first, *rest = sheet.columns
+    empty = np.flatnonzero(~_filled(first))
+    for cells in rest:
+        if len(empty):
+            empty = empty[~_filled(cells.take(empty))]
+    if every_row and len(empty):
+        inner = empty[empty + np.arange(len(empty), 0, -1) < len(sheet.rows)]
+        if len(inner):
+            sheet.warn(f"every cell is empty in {listed(sheet.rows[inner])}; they count as gaps.")
+        empty = empty[len(inner) :]
+    return sheet.take(np.delete(np.arange(len(sheet.rows)), empty)) if len(empty) else sheet
+
+
+def _without_footer(sheet: Sheet) -> Sheet:
+    """Notes fill one cell, and stand apart or lack separators. Totals say so, and add up."""
+    end = len(sheet.rows)
+    if len(sheet.columns) < 2:
+        return sheet
+    start = end
+    while start > max(1, end - 20) and _is_note(sheet, start - 1):
+        start -= 1
+    for row in range(start, end):
+        if sheet.rows[row] in sheet.short or sheet.rows[row] > sheet.rows[row - 1] + 1:
+            end = row
+            break
+    start = end
+    while start > max(2, end - 5) and _summary_label(sheet, start - 1) is not None:
+        start -= 1
+    if start < end and _sums_up(sheet, start):
+        end = start
+    if end == len(sheet.rows):
+        return sheet
+    words = next(filter(None, (cells.text(end) for cells in sheet.columns)))
+    sheet.warn(f"the totals or notes in {listed(sheet.rows[end:])} are left out: {words[:40]!r}.")
+    return sheet.take(np.arange(end))
+
+
+def _is_note(sheet: Sheet, row: int) -> bool:
+    first, *rest = sheet.columns
+    if any(cells.text(row) for cells in rest):
+        return False
+    return not is_value(first.text(row)) and not _recurs(first, row)
+
+
+def _recurs(cells: Cells, row: int) -> bool:
+    return compute.sum(compute.equal(cells.values, cells.values[row])).as_py() > 1
+
+
+def _summary_label(sheet: Sheet, row: int) -> Cells | None:
+    label = next((cells for cells in sheet.columns if cells.text(row)), None)
+    return (
+        label if label and _SUMMARY.fullmatch(label.text(row)) and not _recurs(label, row) else None
+    )
+
+
+def _sums_up(sheet: Sheet, row: int) -> bool:
+    """A firm may be called Total, so the label needs support."""
+    label = _summary_label(sheet, row)
+    if label is not None and all(is_value(label.text(above)) for above in (0, row - 1)):
+        return True
+    numeric = [cells for cells in sheet.columns if is_value(cells.text(row))]
+    for cells in numeric[:10]:
+        for numbers in read_numerals(trimmed(cells.values[: row + 1]).combine_chunks()).values():
+            above = numbers[:-1][np.isfinite(numbers[:-1])]
+            if (
+                len(set(above)) > 1
+                and np.isclose([above.sum(), above.mean()], numbers[-1], 2e-3, 0).any()
+            ):
+                return True
+    return not any(cells.text(row) for cells in sheet.columns if cells is not label)
+
+
+def _without_units(sheet: Sheet) -> Sheet:
+    """A first row that has no value at all, and a short word above columns of numbers."""
+    if len(sheet.rows) < 2 or len(sheet.columns) < 2:
+        return sheet
+    if any(is_value(cells.text(0)) for cells in sheet.columns):
+        return sheet
+    units, ruled = [], False
+    for cells in sheet.columns:
+        text = cells.text(0)
+        below = [t for t in map(cells.text, range(1, min(len(sheet.rows), 20))) if t]
+        numeric = 2 * sum(map(is_value, below)) > len(below)
+        if text and not text.strip("-=:"):
+            ruled |= numeric
+        elif text.casefold() in MISSING_MARKERS and (numeric or not text):
+            continue
+        elif numeric and _UNIT.fullmatch(text) and not _recurs(cells, 0):
+            units.append(text)
+        elif numeric or _recurs(cells, 0):
+            return sheet
+        else:
+            ruled = False
+            break
+    only_rules = ruled and not any(cells.text(0).strip("-=:") for cells in sheet.columns)
+    if not (only_rules or len(units) + ruled > 1 or any(u[0] in "[($€£%°" for u in units)):
+        return sheet
+    shown = ", ".join(units[:3]) or "-"
+    sheet.warn(f"row {sheet.rows[0]} holds units ({shown}) and no values, so it is left out.")
+    return sheet.take(np.arange(1, len(sheet.rows)))
+
+
+def _is_index(cells: Cells) -> bool:
+    """Row numbers or row names, which pandas and R write under an empty name."""
+    if not _INDEX_NAME.fullmatch(cells.name):
+        return False
+    if not cells.is_text:
+        return pa.types.is_integer(cells.values.type)
+    head = trimmed(cells.values[:1000]).to_pylist()
+    if all(text.isdigit() for text in head):
+        return True
+    measured = all(re.fullmatch(r"[-+]?\d*[.,]?\d*([eE][-+]?\d+)?", text) for text in head)
+    # R numbers the copies of a row 7, 7.1, 7.2.
+    measured &= not all(re.fullmatch(r"\d+(\.\d)?", t) and t.split(".")[0] in head for t in head)
+    return len(set(head)) == len(head) and not measured
