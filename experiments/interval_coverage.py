@@ -1,6 +1,6 @@
 """Do 95% intervals cover 95% of the time, and are p-values after selection valid?
 
-    python experiments/coverage.py [NAME ...] [--trials 2000]
+    python experiments/interval_coverage.py [NAME ...] [--trials 2000]
 
 Each trial draws new data from a seed of its own. The exit status is 1 if a rate is out of bounds.
 """

@@ -221,3 +221,10 @@ def test_exact_fits_never_import_lightning():
         "pr.ERM(loss='absolute').fit(X, y).predict(X); sys.exit('lightning' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
+
+
+def test_a_random_state_of_none_draws_other_folds_each_time_and_a_fit_is_timed():
+    X, y = pr.datasets.concrete()
+    first, second = (pr.OLS("cv", random_state=None).fit(X, y) for _ in range(2))
+    assert first.path_.validation.min() != second.path_.validation.min()
+    assert first.result_.seconds > 0

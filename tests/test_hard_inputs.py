@@ -185,6 +185,9 @@ REFUSED = {
     "same index in a different order": (pd.DataFrame(X), pd.Series(Y)[::-1]),
     "overlap in part": (pd.DataFrame(X, np.r_[:3, 4:41]), pd.Series(Y, np.r_[:7, 8:41])),
     "Complex": (X + 1j, Y),
+    "Rescale y": (X, 1e-200 * Y),
+    "read_table reads a file": ("table.csv", Y),
+    "not the name": (X, "price"),
 }
 
 
@@ -266,3 +269,16 @@ def test_order_units_and_names_leave_a_linear_fit_unchanged(seed, loss, penalty,
 def test_a_lagged_target_is_matched_by_position():
     series = pd.Series(2.0 ** np.arange(6), pd.date_range("2020", periods=6))
     close(pr.OLS().fit(series[:-1], series[1:]).coef_, [2])
+
+
+@pytest.mark.parametrize("order", [[0, 1], [1, 0]])
+def test_numbered_columns_are_matched_by_their_numbers(order):
+    frame = pd.DataFrame(X)[order]
+    model = pr.OLS().fit(frame, Y)
+    close(model.predict(frame.iloc[:, ::-1]), model.predict(frame))
+
+
+def test_inference_mode_changes_no_derivative():
+    expected = pr.ERM(loss="probit").fit(X, Y > X[:, 0] * 2 - X[:, 1]).summary().table
+    with torch.inference_mode():
+        close(pr.ERM(loss="probit").fit(X, Y > X[:, 0] * 2 - X[:, 1]).summary().table, expected)

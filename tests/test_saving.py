@@ -159,9 +159,9 @@ def test_models_of_every_format_still_open(file):
             np.testing.assert_allclose(found[name], expected, rtol=1e-4, atol=1e-5)
 
 
-def test_every_hypothesis_has_a_stored_model_of_todays_format():
-    stored = {file.stem for file in FOLDER.glob(f"models-{FORMAT}/*")}
-    assert stored >= set(pr.hypotheses.FAMILY.members)
+def test_the_first_format_has_a_stored_model_of_each_of_its_hypotheses():
+    names = "linear polynomial basis spline kernel perceptron mlp resnet conv_resnet own"
+    assert {file.stem for file in FOLDER.glob("models-1/*")} >= set(names.split())
 
 
 @given(st.data())

@@ -1,6 +1,7 @@
 """Strengths chosen by cross-validation, and Huber's default threshold."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from hypothesis import given
@@ -131,3 +132,11 @@ def test_stacked_refits_reach_the_optimum_of_each_weighting(kind, loss, name, cl
             [exact] = solver.path(alone, [penalty])
             reached = float(alone.risks(theta[None])) + alone.shrinkage.value(theta)
             assert reached == pytest.approx(exact.objective, rel=1e-4, abs=1e-5)
+
+
+def test_dates_written_as_text_order_the_folds_by_time():
+    X, y = sparse(120, 4)
+    days = pd.date_range("2020-08-20", periods=120)
+    written = [f"{day.month}/{day.day}/{day.year}" for day in days]
+    curves = [pr.OLS("cv").fit(X, y, time=time).path_.validation for time in (days, written)]
+    np.testing.assert_array_equal(*curves)

@@ -128,7 +128,7 @@ def influence(
         problem, hypothesis = minimum.problem, solved.hypothesis
         gradient = None if test is None else lift.T @ _risk_gradient(solved, Rows.of(*test))
         classes, terms = solved.fitted.classes, None
-        if not hypothesis.smoother:
+        if hypothesis.has_coefficients:
             labels = None if classes is None else list(classes)
             terms = CoefficientRows(hypothesis, problem.loss, bool(problem.penalty.terms()), labels)
             check_entries("The influences would fill a table", len(solved.index), len(terms.index))

@@ -51,7 +51,7 @@ class Solved:
         check_model(model)
         if not model.__sklearn_is_fitted__():
             model = copy.copy(model).fit(X, y, sample_weight)
-        fitted, table = model._state(), as_table(X)
+        fitted, table = model.fitted_state(), as_table(X)
         check_status(fitted.result.status)
         # Positions ride along as groups, to tell which rows were kept.
         rows = Rows.of(

@@ -43,7 +43,7 @@ class Fitted:
     @cached_property
     def coefficients(self) -> np.ndarray | None:
         """The intercept and the coefficients (1 + terms,), or one such row for each output."""
-        if not isinstance(self.hypothesis, FeatureMap) or self.hypothesis.smoother:
+        if not isinstance(self.hypothesis, FeatureMap) or not self.hypothesis.has_coefficients:
             return None
         table = identified(self.hypothesis.coefficients(), self.loss, bool(self.penalty.terms()))
         return table.T.squeeze(0).numpy()

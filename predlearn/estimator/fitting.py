@@ -193,7 +193,7 @@ class _Job:
             return None, None
         with single_threaded():
             problem = problem_on(self.objective, self.device)
-            if not hypothesis.smoother:
+            if hypothesis.has_coefficients:
                 return freedom.design_rank(problem), None
             if problem.penalty.form() is None:
                 return None, None

@@ -53,6 +53,7 @@ class Rows:
             None if values is None else inputs.as_complete_column(values, name, table)
             for name, values in (("groups", groups), ("time", time))
         ]
+        ties[1] = None if ties[1] is None else inputs.as_times(ties[1])
         keep, unlabelled = weight > 0, pd.isna(target)
         if count := int((keep & unlabelled).sum()):
             if count == keep.sum():

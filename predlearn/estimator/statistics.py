@@ -29,11 +29,11 @@ class Statistics:
 
     _fitted: Fitted
 
-    def _state(self) -> Fitted:
+    def fitted_state(self) -> Fitted:
         raise NotImplementedError
 
     def _encoded(self, X: Any) -> Tensor:
-        return self._state().encoder.transform(as_table(X))
+        return self.fitted_state().encoder.transform(as_table(X))
 
     def summary(self, cov: str | None = None, level: float = 0.95, draws: int = DRAWS) -> Summary:
         """The coefficients, with errors, p-values and intervals where those are valid.
@@ -46,11 +46,11 @@ class Statistics:
         >>> summary.table["se"].round(4).tolist(), summary.df_resid
         ([1.1489, 0.3464], 3)
         """
-        fitted = self._state()
+        fitted = self.fitted_state()
         return summarize(fitted.evidence, fitted.classes, cov, level, draws)
 
     def calibrate(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Learn the size of a regressor's errors, from rows that the fit did not see."""
+        """Learn the size of a regressor's errors from unseen rows, ``X`` (n, d) and ``y`` (n,)."""
         fitted, rows = self._regressor("calibrate"), Rows.of(X, y, sample_weight)
         x, target = self._encoded(rows.table), rows.targets(fitted.loss, None)
         refuse_training_rows(fitted.marks, x, target, "Calibration")
@@ -90,7 +90,7 @@ class Statistics:
 
     def posterior(self) -> Posterior:
         """The Bayesian posterior, with any ridge or roughness as the prior."""
-        fitted = self._state()
+        fitted = self.fitted_state()
         if fitted.evidence is None:
             raise InputError("A posterior needs a hypothesis that is linear in its parameters.")
         encoder = fitted.encoder
@@ -100,7 +100,7 @@ class Statistics:
         self, X: Any, draws: int | None = None, random_state: Any = None, sample_weight: Any = 1
     ) -> np.ndarray:
         """New responses (n,), or (draws, n), from the fitted Gaussian or class probabilities."""
-        fitted, random = self._state(), np.random.default_rng(random_state)
+        fitted, random = self.fitted_state(), np.random.default_rng(random_state)
         count = 1 if draws is None else check_integer("draws", draws)
         score, loss = fitted.hypothesis.scores(self._encoded(X)), fitted.loss
         chances = loss.log_probabilities(score) if isinstance(loss, ClassLoss) else None
@@ -117,7 +117,7 @@ class Statistics:
 
     def _noise(self) -> float:
         """The standard deviation of a response of weight 1."""
-        fitted = self._state()
+        fitted = self.fitted_state()
         if fitted.calibration is not None:
             return float(torch.linalg.norm(fitted.calibration)) / math.sqrt(len(fitted.calibration))
         try:
@@ -128,6 +128,6 @@ class Statistics:
             ) from error
 
     def _regressor(self, method: str) -> Fitted:
-        if self._state().classes is not None:
+        if self.fitted_state().classes is not None:
             raise InputError(f"{method} is for regression; a classifier has predict_proba.")
-        return self._state()
+        return self.fitted_state()

@@ -6,6 +6,7 @@ from typing import Any
 from torch import nn
 
 from predlearn.components import Family
+from predlearn.data.features import Feature, Features
 from predlearn.hypotheses.base import Hypothesis, Task
 from predlearn.hypotheses.basis import Basis
 from predlearn.hypotheses.conv import ConvResNet
@@ -20,7 +21,9 @@ __all__ = [
     "MLP",
     "Basis",
     "ConvResNet",
+    "Feature",
     "FeatureMap",
+    "Features",
     "Hypothesis",
     "Kernel",
     "Linear",

@@ -26,7 +26,7 @@ class Spline(FeatureMap):
     """
 
     default_penalty = "roughness"
-    smoother = True
+    has_coefficients = False
 
     def __init__(self, derivative: int = 2, knots: int | Sequence[float] | None = None) -> None:
         super().__init__()

@@ -89,7 +89,7 @@ class Posterior:
 
     def _rows(self) -> CoefficientRows:
         evidence = self._evidence
-        if evidence.hypothesis.smoother:
+        if not evidence.hypothesis.has_coefficients:
             raise InputError("A smoother's coefficients mean nothing alone; use credible_interval.")
         penalized = evidence.facts().penalized
         return CoefficientRows(evidence.hypothesis, evidence.loss, penalized, self._classes)  # type: ignore[arg-type]

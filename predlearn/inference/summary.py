@@ -72,7 +72,7 @@ def summarize(
         return Summary(level=level, notes=[f"This hypothesis has no coefficients. {advice}."])
     facts, loss, reason = evidence.facts(), evidence.loss, evidence.objection()
     statistics = fit_statistics(facts, loss, reason is None)
-    if evidence.hypothesis.smoother:
+    if not evidence.hypothesis.has_coefficients:
         note = f"A smoother's coefficients mean nothing alone. {advice}, or posterior()."
         return Summary(level=level, notes=[note], **statistics)  # type: ignore[arg-type]
     rows = CoefficientRows(evidence.hypothesis, loss, facts.penalized, classes)  # type: ignore[arg-type]

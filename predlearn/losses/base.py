@@ -44,19 +44,22 @@ class Loss(Component, nn.Module):
         drop_inherited_claims(cls, ["forward", "of_residual", "of_margin"], _CLAIMS)
 
     def value_and_slope(self, score: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-        """Each row's loss, and its derivative in the score."""
+        """Each row's loss (n,), and its derivative in the score, shaped like ``score``."""
         with _differentiating(score, y) as (score, y):
             value = self(score, y)
             return value.detach(), _row_derivative(value, score)
 
     def derivatives(self, score: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-        """Each row's first and second derivative in the score."""
+        """Each row's first and second derivative in the score, both shaped like ``score``."""
         with _differentiating(score, y) as (score, y):
             slope = _row_derivative(self(score, y), score, again=True)
             return slope.detach(), _row_derivative(slope, score)
 
     def slopes(self, y: Tensor) -> tuple[Tensor, Tensor] | None:
-        """``low <= 0 <= high`` if the loss is ``max(low * r, high * r)`` in ``r = y - score``."""
+        """``low <= 0 <= high``, both (n,), for a loss of ``max(low * r, high * r)``.
+
+        ``r`` is ``y - score``. Any other loss gives None.
+        """
         return None
 
     def warm_up(self) -> list["Loss"]:

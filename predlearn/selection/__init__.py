@@ -1,4 +1,7 @@
-"""Which columns matter. A categorical column is always kept or dropped whole."""
+"""Which columns matter. A categorical column is always kept or dropped whole.
+
+Every function takes ``X`` (n, d) and ``y`` (n,), and any weights, groups or times as (n,).
+"""
 
 from predlearn.selection.candidates import Selection
 from predlearn.selection.importance import permutation_importance

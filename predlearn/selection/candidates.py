@@ -89,7 +89,7 @@ class Request:
         declared = declared_levels(self.options.get("categorical"), list(X.columns))
         kept = {name: levels for name, levels in declared.items() if name in columns}
         model = ERM(penalty=None, **{**self.options, "categorical": kept or None})
-        evidence = model.fit(X[columns], *rest)._state().evidence
+        evidence = model.fit(X[columns], *rest).fitted_state().evidence
         assert evidence is not None
         evidence.selected = rows is None
         return model

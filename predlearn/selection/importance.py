@@ -24,7 +24,7 @@ def permutation_importance(
     """
     if not isinstance(model, ERM):
         raise InputError(f"permutation_importance needs a fitted ERM, not {type(model).__name__}.")
-    fitted, rows = model._state(), Rows.of(X, y, sample_weight)
+    fitted, rows = model.fitted_state(), Rows.of(X, y, sample_weight)
     if rows.table.ndim != 2:
         raise InputError("permutation_importance needs a table with columns, not images.")
     x, target = model.transform_features(rows.table), rows.targets(fitted.loss, fitted.classes)

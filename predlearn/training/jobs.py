@@ -16,7 +16,7 @@ from predlearn.hypotheses.stacks import Stack
 from predlearn.hypotheses.trained import Trained, default_pace, mixed_seed
 from predlearn.losses.base import SuppliedLoss
 from predlearn.objective import Objective, risk
-from predlearn.penalties import SuppliedPenalty
+from predlearn.penalties.base import SuppliedPenalty
 from predlearn.training.adapters import Alone, Whitened
 
 if TYPE_CHECKING:

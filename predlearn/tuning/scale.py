@@ -28,10 +28,14 @@ def residual_deviation(
     parameters; or else a linear model, or else a constant.
     """
     _, spread = Absolute().score_units(y, features.weight)
-    if isinstance(hypothesis, FeatureMap) and hypothesis.smoother and rows.units().max() >= 20:
+    if (
+        isinstance(hypothesis, FeatureMap)
+        and not hypothesis.has_coefficients
+        and rows.units().max() >= 20
+    ):
         return max(_smoother_deviation(hypothesis, features, y, rows), 1e-3 * spread)
     most = min(len(y) // _ROWS_PER_PARAMETER, _MAX_PARAMETERS)
-    own = [hypothesis] if isinstance(hypothesis, FeatureMap) and not hypothesis.smoother else []
+    own = [hypothesis] if hypothesis.has_coefficients else []
     for template in [*own, Linear()] if features.deviation.count_nonzero() < most else own:
         pilot = Objective(template, Absolute(), Sum(), features, y, rows)
         if (~pilot.hypothesis.get_buffer("aliased")).sum() < most:

@@ -96,7 +96,7 @@ def trace(objective: Objective, solver: Solver, device: str) -> Path:
 
 def _with_coefficients(path: Path, objective: Objective, thetas: Tensor, device: str) -> Path:
     hypothesis = objective.hypothesis
-    if not isinstance(hypothesis, FeatureMap) or hypothesis.smoother:
+    if not isinstance(hypothesis, FeatureMap) or not hypothesis.has_coefficients:
         return path
     own = problem_on(objective, device).coordinates.lift(thetas.transpose(0, 1).flatten(1)).cpu()
     stacked = hypothesis.coefficients(own).unflatten(1, (len(thetas), -1)).mT

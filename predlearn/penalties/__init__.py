@@ -1,0 +1,59 @@
+"""Penalties: modules that give one value for a hypothesis's penalized weights."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from torch import nn
+
+from predlearn.components import Family
+from predlearn.errors import InputError
+from predlearn.penalties.base import Form, Layout, Penalty, Sum, terms_of
+from predlearn.penalties.norms import ColumnRidge, GroupLasso, Lasso, Ridge, Roughness
+
+__all__ = [
+    "ColumnRidge",
+    "Form",
+    "GroupLasso",
+    "Lasso",
+    "Layout",
+    "Penalty",
+    "Ridge",
+    "Roughness",
+    "Sum",
+]
+
+FAMILY: Family[Penalty] = Family(
+    "penalty",
+    {
+        "ridge": Ridge,
+        "lasso": Lasso,
+        "group_lasso": GroupLasso,
+        "roughness": Roughness,
+        "column_ridge": ColumnRidge,
+    },
+)
+
+
+def resolve(spec: Any) -> Sum:
+    """A new sum of penalties for None, ``{name: strength}``, a module, or a list of these."""
+    if spec is None:
+        return Sum()
+    if isinstance(spec, nn.Module):
+        return Sum(terms_of(spec))
+    if isinstance(spec, list | tuple):
+        return Sum([term for part in spec for term in resolve(part).terms()])
+    if isinstance(spec, str):
+        spec = {spec: "cv"}
+    if not isinstance(spec, Mapping):
+        raise InputError(f"A penalty is {{name: strength}}, a module or None, not {spec!r}.")
+    created = [
+        FAMILY.create(
+            {
+                name: {"strength": "cv", **value}
+                if isinstance(value, Mapping)
+                else {"strength": value}
+            }
+        )
+        for name, value in spec.items()
+    ]
+    return Sum([term for penalty in created for term in penalty.terms()])
