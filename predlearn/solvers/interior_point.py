@@ -14,6 +14,7 @@ from predlearn.objective import LinearObjective
 from predlearn.penalties import Form, Sum
 from predlearn.solvers.curvature import draw_rows
 from predlearn.solvers.exact import Estimates, ExactSolver, Solution, status_of
+from predlearn.solvers.multipliers import BandSystem, multipliers
 from predlearn.solvers.newton import Newton
 from predlearn.solvers.piecewise import Piecewise, Scales, imbalance_cost, interior_point
 from predlearn.solvers.proximal import Proximal
@@ -22,6 +23,8 @@ from predlearn.solvers.proximal import Proximal
 _ROUGH = 1e-5
 #: Entries of one per-row array of a stack, at which Python's share of a step is small.
 _STACK = 2**17
+#: Steps after which the method of multipliers gives way.
+_MULTIPLIER_STEPS = 150
 
 
 class InteriorPoint(ExactSolver):
@@ -29,6 +32,7 @@ class InteriorPoint(ExactSolver):
 
     With many rows, a smoothed loss first tells which of them are clearly on one side of the
     kink. Those are merged into one term, and the gap, taken over all rows, shows any mistake.
+    With fewer rows and a ridge, the method of multipliers goes first, under the same certificate.
     """
 
     name = "interior_point"
@@ -42,12 +46,7 @@ class InteriorPoint(ExactSolver):
     def descend(
         self, problem: LinearObjective, penalties: Sequence[Sum], start: Tensor | None, rough: bool
     ) -> Iterator[Solution]:
-        for penalty in penalties:
-            solution = _Search(problem.at(penalty), _ROUGH if rough else 1e-10).run(
-                start, self.max_iterations
-            )
-            start = solution.theta
-            yield solution
+        return _along(problem, penalties, start, _ROUGH if rough else 1e-10, self.max_iterations)
 
     def descend_stack(
         self, problem: LinearObjective, penalties: Sequence[Sum], weights: Tensor,
@@ -55,6 +54,8 @@ class InteriorPoint(ExactSolver):
     ) -> Iterator[Estimates] | None:  # fmt: skip
         if problem.design.rows > 3 * _rows_in_doubt(problem):
             return None
+        if _suits_multipliers(problem.at(penalties[0])) and not problem.design.has_cheap_grams():
+            return _by_multipliers(problem, penalties, weights, start)
         size = max(1, min(_stack_size(problem) // len(weights), 8))
         chunks = (penalties[at : at + size] for at in range(0, len(penalties), size))
         return (pair for chunk in chunks for pair in _side_by_side(problem, chunk, weights, start))
@@ -62,6 +63,51 @@ class InteriorPoint(ExactSolver):
 
 def _rows_in_doubt(problem: LinearObjective) -> int:
     return 600 + 30 * problem.design.width
+
+
+def _suits_multipliers(problem: LinearObjective) -> bool:
+    shrinkage, few_rows = problem.shrinkage, problem.design.rows <= 3 * _rows_in_doubt(problem)
+    return few_rows and shrinkage.smooth and not (shrinkage.absent or problem.weight.is_cuda)
+
+
+def _by_multipliers(
+    problem: LinearObjective, penalties: Sequence[Sum], weights: Tensor, start: Tensor | None
+) -> Iterator[Estimates]:
+    """Every weighting follows the path by itself, on one system."""
+    shared = BandSystem(problem.design, problem.at(penalties[0]).shrinkage.quadratic[:, 0].numpy())
+    paths = [
+        _along(problem.reweighted(weight), penalties, start, _ROUGH, 1000, shared)
+        for weight in weights
+    ]
+    for solutions in zip(*paths, strict=True):
+        thetas = torch.stack([solution.theta for solution in solutions])
+        yield thetas, thetas.isfinite().all(1)[:, 0]
+
+
+def _along(
+    problem: LinearObjective, penalties: Sequence[Sum], start: Tensor | None, goal: float,
+    max_iterations: int, system: BandSystem | None = None,
+) -> Iterator[Solution]:  # fmt: skip
+    """The solution for each penalty. A fit by multipliers counts only if its gap meets the goal."""
+    dual = None
+    for penalty in penalties:
+        search, solution = _Search(problem.at(penalty), goal), None
+        if _suits_multipliers(search.problem):
+            ridge = search.whole.ridge[0].numpy()
+            if system is None or not system.serves(ridge):
+                system = BandSystem(problem.design, ridge)
+            first = (search.origin if start is None else start)[:, 0].numpy()
+            budget = min(max_iterations, _MULTIPLIER_STEPS)
+            theta, dual, steps = multipliers(
+                search.whole, system, first, dual, search.scales, goal, budget
+            )
+            duals = torch.from_numpy(dual)
+            solution = search.certified(torch.from_numpy(theta)[:, None], duals, duals[:0])[0]
+            solution = replace(solution, iterations=steps)
+        if solution is None or solution.status != "optimal" or not search.is_done(solution):
+            solution, dual = search.run(start, max_iterations), None
+        start = solution.theta
+        yield solution
 
 
 def _stack_size(problem: LinearObjective) -> int:
@@ -138,10 +184,10 @@ class _Search:
             side = torch.where(residual > 0, self.high, self.low)
             budget = min(900 if doubtful.equal(self.present) else 50, max_iterations - iterations)
             found, dual, pulls, steps = self._solve(doubtful, side, theta, residual, budget)
-            solution, new_residual = self._certified(found, dual, pulls)
+            solution, new_residual = self.certified(found, dual, pulls)
             iterations += steps
             crossed = self.present & ~doubtful & (new_residual * residual < 0)
-            finished = solution.certificate <= 10 * self.goal * max(solution.objective, self.floor)
+            finished = self.is_done(solution)
             best = (
                 solution
                 if finished or best is None or solution.objective < best.objective
@@ -158,6 +204,10 @@ class _Search:
             else:
                 count *= 3
                 doubtful = doubtful if 2 * count < rows else self.present
+
+    def is_done(self, solution: Solution) -> bool:
+        """Whether the gap meets the goal."""
+        return solution.certificate <= 10 * self.goal * max(solution.objective, self.floor)
 
     def residual(self, theta: Tensor) -> Tensor:
         """Each row's distance above the kink (n,), for parameters (p, 1)."""
@@ -247,7 +297,7 @@ class _Search:
         everywhere = (settled * dual[-1] if merged else settled).index_copy(0, rows, own)
         return found.T, everywhere, pulls, steps
 
-    def _certified(self, theta: Tensor, dual: Tensor, pulls: Tensor) -> tuple[Solution, Tensor]:
+    def certified(self, theta: Tensor, dual: Tensor, pulls: Tensor) -> tuple[Solution, Tensor]:
         """The solution with its gap on the whole problem, and its residuals."""
         whole, strength = self.whole, self.shrinkage.absolute[self.lasso, 0]
         balance = whole.design.correlate(dual.unsqueeze(1))
