@@ -1,7 +1,8 @@
 """Empirical risk minimization in PyTorch: any loss, hypothesis and penalty."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
+
+from predlearn.importing import import_quickly
 
 if TYPE_CHECKING:
     from predlearn import (
@@ -71,9 +72,9 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     for module, names in _HOMES.items():
         if name in names:
-            return getattr(import_module(f"predlearn.{module}"), name)
+            return getattr(import_quickly(f"predlearn.{module}"), name)
     if name in __all__:
-        return import_module(f"predlearn.{name}")
+        return import_quickly(f"predlearn.{name}")
     raise AttributeError(f"module 'predlearn' has no attribute {name!r}")
 
 

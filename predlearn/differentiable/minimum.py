@@ -141,7 +141,7 @@ class Minimum:
         The shapes are (rows, c, p, c) and (rows, c, c). The pull is as strong as the row's weight.
         """
         design, outputs = self.problem.design, self.theta.shape[1]
-        size = max(1, 2**21 // (self.theta.numel() * outputs))
+        size = max(2**17 // (self.theta.numel() * outputs), 256 // outputs, 1)
         identity = torch.eye(outputs).to(self.theta)
         for start in range(0, design.rows, size):
             rows = slice(start, start + size)

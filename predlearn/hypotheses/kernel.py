@@ -1,5 +1,7 @@
 """Functions in a reproducing kernel Hilbert space."""
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 from scipy.linalg.lapack import dpstrf
@@ -24,7 +26,7 @@ class Kernel(FeatureMap):
     """
 
     default_penalty = "ridge"
-    smoother = True
+    has_coefficients = False
 
     origin: Tensor
     spread: Tensor
@@ -49,6 +51,7 @@ class Kernel(FeatureMap):
         self.degree = check_integer("degree", degree)
         self.landmarks = check_integer("landmarks", landmarks)
         self._notes: list[str] = []
+        self._training_basis: Tensor | None = None
 
     def coding(self, penalized: bool) -> Coding:
         return "full"
@@ -81,11 +84,18 @@ class Kernel(FeatureMap):
         # Pivoting stops at the numerical rank, which for a smooth kernel is far below n.
         factor, order, rank, _ = dpstrf(matrix.T, tol=1e-13 * matrix.diagonal().max(), lower=1)
         self.points = self.points[order[: max(rank, 1)] - 1]
-        self.factor = torch.from_numpy(np.tril(factor[:rank, :rank]) if rank else np.ones((1, 1)))
+        columns = torch.from_numpy(np.tril(factor[:, :rank]))
+        self.factor = columns[:rank].clone() if rank else columns.new_ones(1, 1)
         if rank and not task.isotropic:
             # The pivoted basis follows the order of the rows, and a lasso would follow it too.
-            columns = torch.from_numpy(np.tril(factor[:, :rank]))
             self.turn = torch.linalg.eigh(columns.T @ columns)[1].flip(1).contiguous()
+        elif rank and rows <= self.landmarks:
+            self._training_basis = columns[np.argsort(order)]
+
+    def _expand_training_rows(self, x: Tensor) -> Tensor:
+        # Where every row is a landmark, the factorization has already expanded them.
+        basis, self._training_basis = self._training_basis, None
+        return self.expand_rows(x) if basis is None else basis
 
     def expand(self, x: Tensor) -> Tensor:
         values = self._against_points(x)
@@ -93,11 +103,19 @@ class Kernel(FeatureMap):
         return basis @ self.turn if len(self.turn) else basis
 
     def forward(self, x: Tensor) -> Tensor:
+        return self._scorer()(x)
+
+    def _scorer(self) -> Callable[[Tensor], Tensor]:
         slopes = self.theta[1:] / self.scale.unsqueeze(1)
         pivoted = self.turn @ slopes if len(self.turn) else slopes
         dual = torch.linalg.solve_triangular(self.factor.T, pivoted, upper=True)
-        values = self._against_points(x.flatten(1).to(self.theta.dtype))
-        return torch.addmm(self.theta[0] - self.center @ slopes, values, dual).squeeze(1)
+        offset = self.theta[0] - self.center @ slopes
+
+        def score(x: Tensor) -> Tensor:
+            values = self._against_points(x.flatten(1).to(self.theta.dtype))
+            return torch.addmm(offset, values, dual).squeeze(1)
+
+        return score
 
     def rounding(self, features: Features) -> Tensor:
         return 1e-15 * self.factor[0, 0] ** 2 / (self.factor.diagonal() * self.scale)
@@ -113,6 +131,6 @@ class Kernel(FeatureMap):
         z = (x - self.origin) / self.spread
         if self.kernel == "rbf":
             squares = z.square().sum(1, keepdim=True) + self.points.square().sum(1)
-            return squares.addmm_(z, self.points.T, alpha=-2).clamp_min(0).mul_(-self.gamma).exp_()
+            return squares.addmm_(z, self.points.T, alpha=-2).clamp_min_(0).mul_(-self.gamma).exp_()
         products = z @ self.points.T
         return products if self.kernel == "linear" else (1 + self.gamma * products) ** self.degree

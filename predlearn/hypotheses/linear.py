@@ -1,6 +1,6 @@
 """Hypotheses that are linear in their parameters, and the plainest of them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -17,6 +17,9 @@ from predlearn.linalg.moments import column_moments
 from predlearn.linalg.threads import map_blocks, row_blocks
 from predlearn.penalties import Layout
 
+#: Expanded entries that are scored at a time.
+_IN_CACHE = 2**17
+
 
 class FeatureMap(Hypothesis):
     """``theta[0] + ((expand(x) - center) / scale) @ theta[1:]``, in float64.
@@ -29,9 +32,8 @@ class FeatureMap(Hypothesis):
     """
 
     linear_in_parameters = True
+    has_coefficients = True
     intercept = True
-    #: Whether its functions have a scale of their own, which penalties keep.
-    smoother = False
 
     center: Tensor
     scale: Tensor
@@ -81,7 +83,8 @@ class FeatureMap(Hypothesis):
         self.scale = deviation.masked_fill(deviation == 0, 1.0)
         indicator = torch.tensor([term.indicator for term in self.terms()], dtype=torch.bool)
         self.standard = self.scale.masked_fill(indicator, 1.0) / self.scale
-        raw = self.smoother or not features.standardize
+        # A smoother's functions have a scale of their own, which penalties keep.
+        raw = not self.has_coefficients or not features.standardize
         self.unit = 1 / self.scale if raw else self.standard.clone()
         self.theta = nn.Parameter(mean.new_zeros(len(mean) + 1, task.loss.outputs))
         self.theta_low = torch.zeros_like(self.theta)
@@ -115,6 +118,23 @@ class FeatureMap(Hypothesis):
     def forward(self, x: Tensor) -> Tensor:
         return self.scores_at(self.theta, x).squeeze(1)
 
+    def scores(self, x: Tensor) -> Tensor:
+        size = max(64, _IN_CACHE // len(self.theta))
+        if len(x) <= size:
+            return super().scores(x)
+        score = self._scorer()
+
+        def visit(rows: slice) -> Tensor:
+            with torch.no_grad():
+                return score(x[rows])
+
+        blocks = [slice(at, at + size) for at in range(0, len(x), size)]
+        return torch.cat(map_blocks(visit, blocks, x))
+
+    def _scorer(self) -> Callable[[Tensor], Tensor]:
+        """``forward``, with whatever all rows share worked out once."""
+        return self
+
     def scores_at(self, theta: Tensor, x: Tensor) -> Tensor:
         """The scores (n, r) that these parameters (1 + m, r) would give."""
         z = (self.expand(x.flatten(1).to(theta.dtype)) - self.center) / self.scale
@@ -146,8 +166,11 @@ class FeatureMap(Hypothesis):
         intercept = extended.add((high[:1], low[:1]), offset)
         return torch.cat([intercept[0], exact[0]]), torch.cat([intercept[1], exact[1]])
 
+    def _expand_training_rows(self, x: Tensor) -> Tensor:
+        return self.expand_rows(x)
+
     def _expanded_with_moments(self, features: Features) -> tuple[Tensor, Tensor, Tensor]:
-        expanded = self.expand_rows(features.x)
+        expanded = self._expand_training_rows(features.x)
         mean, deviation = column_moments(expanded, features.weight)
         if not (mean.isfinite().all() and deviation.isfinite().all()):
             raise InputError(f"{self} gives features that are not finite on the training rows.")

@@ -40,13 +40,13 @@ class Polynomial(FeatureMap):
         check_entries("These monomials need a table", self._count(), 32 * self.degree)
         self.monomials: list[Monomial] = []
         # Each monomial is one of the degree below, times one more feature.
-        self._steps: list[tuple[list[int], list[int]]] = []
+        self._steps: list[Tensor] = []
         level: list[Monomial] = [()]
         for _ in range(self.degree):
             pairs = [(i, j) for i, parent in enumerate(level) for j in self._factors_after(parent)]
             if not pairs:
                 break
-            self._steps.append(([i for i, _ in pairs], [j for _, j in pairs]))
+            self._steps.append(torch.tensor(pairs).T.contiguous())
             level = [(*level[i], j) for i, j in pairs]
             self.monomials += level
         self.register_buffer("origin", torch.zeros(len(columns), dtype=torch.float64))
@@ -61,10 +61,12 @@ class Polynomial(FeatureMap):
                 self.origin[features.indicator] = 0.0
 
     def expand(self, x: Tensor) -> Tensor:
-        levels = [(x - self.origin) / self.spread]
-        for parents, factors in self._steps[1:]:
-            levels.append(levels[-1][:, parents] * levels[0][:, factors])
-        return torch.cat(levels, dim=1)
+        # With a row for each monomial, picking factors copies whole runs of memory.
+        levels = [((x - self.origin) / self.spread).T.contiguous()]
+        for step in self._steps[1:]:
+            parents, factors = (index.to(x.device) for index in step)
+            levels.append(levels[-1].index_select(0, parents) * levels[0].index_select(0, factors))
+        return torch.cat(levels).T
 
     def expand_exactly(self, x: Tensor) -> Pair:
         high, low = extended.divide(extended.exact_sum(x, -self.origin), self.spread)

@@ -7,7 +7,14 @@ from scipy.linalg.lapack import dpstrf
 from torch import Tensor
 
 from predlearn.linalg.design import Design
-from predlearn.linalg.threads import cholesky, map_blocks, product, row_blocks, threads_for
+from predlearn.linalg.threads import (
+    cholesky,
+    map_blocks,
+    product,
+    row_blocks,
+    threads_for,
+    triangular_inverse,
+)
 
 
 @dataclass(frozen=True)
@@ -43,6 +50,10 @@ class Cholesky:
         half = torch.linalg.solve_triangular(self.lower, right * self.unit, upper=False)
         return torch.linalg.solve_triangular(self.lower.mT, half, upper=True) * self.unit
 
+    def whitener(self) -> Tensor:
+        """The triangle ``W`` for which ``W @ matrix @ W.T`` is the identity."""
+        return triangular_inverse(self.lower).mul_(self.unit.T)
+
     def smallest_eigenvalue(self) -> float:
         """An estimate for the scaled matrix, by inverse iteration: pivots alone can miss it."""
         if len(self.lower) == 0:
@@ -63,14 +74,12 @@ class Pencil:
     @classmethod
     def of(cls, gram: Tensor, ridge: Tensor) -> "Pencil":
         """The decomposition, which is most accurate where ``a`` and ``b`` are alike."""
-        factor = Cholesky.nearest(gram + ridge.diag())
+        whitener = Cholesky.nearest(gram + ridge.diag()).whitener()
+        root = whitener * ridge.sqrt()
+        inner = product(root, root.T)
         with threads_for(len(gram)):
-            whitener = torch.linalg.solve_triangular(
-                factor.lower, factor.unit[:, 0].diag(), upper=False
-            )
-            root = whitener * ridge.sqrt()
-            shares, turn = torch.linalg.eigh(product(root, root.T))
-            return cls(whitener.T @ turn, shares.clamp(0, 1).unsqueeze(1))
+            shares, turn = torch.linalg.eigh(inner)
+        return cls(product(whitener.T, turn), shares.clamp(0, 1).unsqueeze(1))
 
     def solve(self, right: Tensor, a: Tensor | float, b: Tensor | float) -> Tensor:
         """The solutions (p, c); ``a`` and ``b`` may hold one number for each of the c columns."""

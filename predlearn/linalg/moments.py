@@ -50,6 +50,15 @@ def column_moments(matrix: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
     return mean, deviation.masked_fill(deviation <= 2 * EPSILON * mean.abs(), 0.0)
 
 
+def present_means(numbers: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """The weighted mean (d,) of each column of ``numbers`` (n, d) without its NaNs; 0 of none."""
+    seen = ~np.isnan(numbers)
+    # Averaged about a value of the column, a constant stays exactly constant.
+    origin = np.nan_to_num(numbers[seen.argmax(0), np.arange(numbers.shape[1])])
+    total = weight @ seen
+    return origin + weight @ np.where(seen, numbers - origin, 0.0) / np.where(total, total, 1.0)
+
+
 def largest(values: Tensor) -> float:
     """The largest absolute value, or 0 of none."""
     return float(values.abs().max()) if values.numel() else 0.0

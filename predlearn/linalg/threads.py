@@ -16,7 +16,7 @@ from typing import TypeVar
 
 import numpy as np
 import torch
-from scipy.linalg.lapack import dpotrf
+from scipy.linalg.lapack import dpotrf, dtrtri
 from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
@@ -127,8 +127,29 @@ def product(left: Tensor, right: Tensor) -> Tensor:
     a, b = left.numpy(), right.numpy()
     if b.ndim == 1:
         return torch.from_numpy(_times_vector(a, b))
+    if min(len(a), b.shape[1]) >= 256 and a.size * b.shape[1] >= 2**29:
+        return torch.from_numpy(_in_pieces(a, b, left))
     # With few columns, the result is made column by column: later sums over them are faster.
     return torch.from_numpy((b.T @ a.T).T if 8 * b.shape[1] < len(a) else a @ b)
+
+
+def _in_pieces(a: np.ndarray, b: np.ndarray, like: Tensor) -> np.ndarray:
+    """A large ``a @ b``, as pieces that the cores can share."""
+    result = np.empty((len(a), b.shape[1]), np.result_type(a, b))
+    top, bottom, whole = slice(len(a) // 2), slice(len(a) // 2, None), slice(None)
+    symmetric = a.__array_interface__ == b.T.__array_interface__
+    pieces = [(top, whole), (bottom, whole)]
+    if symmetric:
+        pieces = [(top, bottom), (top, top), (bottom, bottom)]
+
+    def fill(place: slice) -> None:
+        [(rows, columns)] = pieces[place]
+        np.matmul(a[rows], b[:, columns], out=result[rows, columns])
+
+    map_blocks(fill, [slice(at, at + 1) for at in range(len(pieces))], like)
+    if symmetric:
+        result[bottom, top] = result[top, bottom].T
+    return result
 
 
 def _times_vector(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -164,6 +185,14 @@ def cholesky(matrix: Tensor) -> Tensor | None:
         return None if failed.any() else lower
     factor, failed = dpotrf(matrix.numpy().T, lower=1, overwrite_a=1)
     return None if failed or not np.isfinite(factor[-1, -1]) else torch.from_numpy(factor)
+
+
+def triangular_inverse(lower: Tensor) -> Tensor:
+    """The inverse of a lower triangle, in a third of the work of solving for the identity."""
+    if lower.is_cuda or len(lower) < 64:
+        identity = torch.eye(len(lower), dtype=lower.dtype, device=lower.device)
+        return torch.linalg.solve_triangular(lower, identity, upper=False)
+    return torch.from_numpy(dtrtri(lower.numpy(), lower=1)[0])
 
 
 def is_even(weight: Tensor) -> bool:

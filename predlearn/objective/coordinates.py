@@ -11,9 +11,14 @@ from predlearn.data.features import Features
 from predlearn.hypotheses import FeatureMap, Task
 from predlearn.linalg.design import Design, standardized
 from predlearn.linalg.extended import Pair
-from predlearn.linalg.factors import independent_columns, is_well_conditioned, triangular_factor
+from predlearn.linalg.factors import (
+    Cholesky,
+    independent_columns,
+    is_well_conditioned,
+    triangular_factor,
+)
 from predlearn.linalg.moments import EPSILON
-from predlearn.linalg.threads import threads_for
+from predlearn.linalg.threads import product, threads_for
 from predlearn.objective.linear import Coordinates, LinearObjective, shrinkage_of
 from predlearn.penalties import Form, Sum
 
@@ -125,13 +130,32 @@ def _row_space(
     """
     dense, first = design.dense(), int(norm[0] == 0)
     scaled = dense[:, first:] / norm[first:]
+    quick = _by_inner_products(scaled, weight, bool(first)) if noise is None else None
     with threads_for(design.width):
-        basis, upper = torch.linalg.qr(scaled.T)
+        basis, upper = quick or torch.linalg.qr(scaled.T)
         reduced = upper.T
         if noise is not None:
             _, sizes, turn = torch.linalg.svd(reduced * weight.sqrt().unsqueeze(1))
             blur = (noise[first:] / norm[first:]).abs() @ (basis @ turn.T).abs()
             turn = turn[sizes > blur.clamp_min(design.width * EPSILON * float(sizes[0]))].T
             basis, reduced = basis @ turn, reduced @ turn
-    basis = torch.block_diag(basis.new_ones(first, first), basis / norm[first:, None])
-    return Design(torch.cat([dense[:, :first], reduced], dim=1)), basis
+    whole = basis.new_zeros(first + len(basis), first + basis.shape[1])
+    whole[:first, :first] = 1.0
+    torch.div(basis, norm[first:, None], out=whole[first:, first:])
+    return Design(torch.cat([dense[:, :first], reduced], dim=1)), whole
+
+
+def _by_inner_products(rows: Tensor, weight: Tensor, centred: bool) -> tuple[Tensor, Tensor] | None:
+    """``Q`` and ``R`` of ``rows.T`` by Cholesky, or None if ``Q`` would not be orthonormal."""
+    inner = product(rows, rows.T)
+    # Centred rows have a weighted sum of 0, so the heaviest adds nothing to their span.
+    kept = torch.arange(len(rows), device=rows.device) != (weight.argmax() if centred else -1)
+    factor = Cholesky.attempt(inner[kept][:, kept])
+    if factor is None or not factor.smallest_eigenvalue() > 1e-3:
+        return None
+    mix = inner.new_zeros(len(rows) - centred, len(rows))
+    mix[:, kept] = factor.whitener()
+    upper = product(mix, inner)
+    if not (upper.square().sum(0) >= (1 - 1e-10) * inner.diagonal()).all():
+        return None
+    return product(rows.T, mix.T), upper

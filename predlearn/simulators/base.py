@@ -86,7 +86,7 @@ class Simulator(Component):
         random = np.random.default_rng([stream, check_integer("seed", seed, least=0)])
         x = self.draw_features(rows, random)
         y = self.draw_response(self.mean(x), random)
-        return pd.DataFrame(x, columns=self._names()), pd.Series(y, name="y")
+        return pd.DataFrame(x, columns=self._names(), copy=False), pd.Series(y, name="y")
 
 
 def check_predictions(mean: np.ndarray, prediction: np.ndarray, *more: int) -> None:

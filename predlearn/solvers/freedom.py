@@ -1,9 +1,9 @@
 """How many parameters a fit has: its design's rank, and a smoother's effective number."""
 
-import torch
 from torch import Tensor
 
 from predlearn.linalg.factors import Cholesky, gram_rank
+from predlearn.linalg.threads import sums_of_squares
 from predlearn.losses.margin import Reduction
 from predlearn.objective import LinearObjective
 from predlearn.solvers.curvature import hessian
@@ -53,6 +53,7 @@ def _trace(problem: LinearObjective, theta: Tensor, curvature: Tensor) -> float:
     else:
         matrix = hessian(problem.design, curvature, problem.weight)
     ridge = 2 * shrinkage.quadratic[active, 0]
-    factor = Cholesky.nearest(matrix[active][:, active] + ridge.diag())
-    inverse_diagonal = torch.cholesky_inverse(factor.lower).diagonal() * factor.unit[:, 0].square()
+    matrix = matrix if len(active) == len(matrix) else matrix[active][:, active]
+    matrix.diagonal().add_(ridge)
+    inverse_diagonal = sums_of_squares(Cholesky.nearest(matrix).whitener(), 0)
     return len(active) - float(inverse_diagonal @ ridge)

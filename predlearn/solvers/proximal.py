@@ -46,7 +46,7 @@ class Proximal(ExactSolver):
     ) -> Iterator[Solution]:
         """``descend``, until the certificate is ``tolerance`` times the typical slope."""
         design, alone = problem.design, len(penalties) == 1
-        affordable = design.width <= min(design.rows, 300 if alone else 2000)
+        affordable = design.width <= min(design.rows, 500 if alone else 2000)
         by_gram = problem.loss.quadratic and (affordable or "gram" in problem.sums)
         point = problem.origin() if by_gram else problem.evaluate(problem.constant())
         allowed, scale = tolerance * problem.slope_size(point), abs(point.risk)

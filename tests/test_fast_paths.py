@@ -1,0 +1,105 @@
+"""Each shortcut gives the answer of the plain way, and hands over where it cannot."""
+
+import gc
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from problems import KINDS, problem
+from sklearn.svm import SVC
+
+import predlearn as pr
+from predlearn.importing import import_quickly
+from predlearn.linalg.threads import product
+from predlearn.solvers import interior_point
+
+
+def curved(rows, columns, labels=False):
+    random = np.random.default_rng(rows)
+    X = random.normal(size=(rows, columns))
+    y = np.sin(2 * X[:, 0]) + X[:, 0] * X[:, -1] + 0.3 * random.normal(size=rows)
+    return X, y > 0 if labels else y
+
+
+@pytest.mark.parametrize("loss", ["hinge", "absolute"])
+@pytest.mark.parametrize(("hypothesis", "penalty"), [("kernel", "ridge"), ("spline", "roughness")])
+def test_multipliers_agree_with_the_interior_point(hypothesis, penalty, loss, monkeypatch):
+    X, y = curved(250, 5, loss == "hinge")
+    model = pr.ERM(hypothesis, loss, {penalty: {"grid": [1e-1, 1e-2, 1e-3, 1e-4]}})
+    with monkeypatch.context() as patch:
+        patch.delattr(interior_point._Search, "run")
+        value, curve = model.fit(X, y).objective_, model.path_.validation
+    assert model.result_.status == "optimal"
+    monkeypatch.setattr(interior_point, "_suits_multipliers", lambda problem: False)
+    assert model.fit(X, y).objective_ == pytest.approx(value, rel=1e-8)
+    np.testing.assert_allclose(model.path_.validation, curve, rtol=0.02)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_multipliers_that_fall_short_hand_over(kind, monkeypatch):
+    model, rows = pr.ERM("linear", "hinge", {"ridge": 0.01}), problem(kind, 1, classify=True)
+    value = model.fit(*rows).objective_
+    monkeypatch.setattr(interior_point, "_MULTIPLIER_STEPS", 1)
+    assert model.fit(*rows).result_.status == "optimal"
+    assert model.objective_ == pytest.approx(value, rel=1e-8)
+
+
+def test_a_kernel_hinge_is_a_support_vector_machine():
+    X, y = curved(300, 6, labels=True)
+    model = pr.ERM("kernel", "hinge", {"ridge": 0.5 / (10 * 300)}, standardize=False).fit(X, y)
+    expected = SVC(C=10, gamma=1 / 6, tol=1e-9).fit(X, y).decision_function(X)
+    np.testing.assert_allclose(model.decision_function(X), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("repeated", [True, False])
+def test_a_wide_ridge_solves_its_normal_equations(repeated, intercept):
+    X, y = curved(30, 200)
+    X[1] = X[0] if repeated else X[1]
+    weight = np.arange(1, 31) / 465
+    model = pr.OLS(0.1, intercept=intercept, standardize=False).fit(X, y, weight)
+    np.testing.assert_allclose((weight * (y - model.predict(X))) @ X, 0.1 * model.coef_, atol=1e-12)
+
+
+@pytest.mark.parametrize("hypothesis", ["polynomial", "spline", "kernel"])
+def test_scores_in_blocks_are_those_of_the_module(hypothesis):
+    model = pr.ERM(hypothesis, penalty={"ridge": 0.01}).fit(*curved(200, 6))
+    X = curved(12_000, 6)[0]
+    expected = model.module_(torch.from_numpy(X)).detach()
+    np.testing.assert_allclose(model.predict(X), expected, rtol=1e-9, atol=1e-9)
+
+
+def test_gaps_in_a_wide_frame_get_their_columns_weighted_means():
+    X, y = curved(40, 30)
+    weight = np.arange(1.0, 41)
+    X[:, 3] = 0.1
+    gaps = np.random.default_rng(0).random(X.shape) < 0.2
+    frame = pd.DataFrame(np.where(gaps, np.nan, X)).add_prefix("x")
+    frame.insert(5, "text", ["a", "b"] * 20)
+    encoded = pr.OLS(1.0).fit(frame, y, weight).transform_features(frame).numpy()
+    means = weight @ (X * ~gaps) / (weight @ ~gaps)
+    np.testing.assert_allclose(np.delete(encoded, [5, 6], axis=1), np.where(gaps, means, X))
+    assert set(encoded[:, 3]) == {0.1}
+    frame.loc[7, "x20"] = np.inf
+    with pytest.raises(pr.InputError, match="'x20' holds infinity"):
+        pr.OLS(1.0).fit(frame, y)
+
+
+def test_a_product_in_pieces_is_the_product():
+    a, b = torch.randn(2, 601, 1500, dtype=torch.float64, generator=torch.Generator())
+    torch.testing.assert_close(product(a, a.T), a @ a.T)
+    torch.testing.assert_close(product(a, b.T), a @ b.T)
+
+
+@pytest.mark.parametrize("enabled", [True, False])
+def test_importing_leaves_the_collector_as_it_was(enabled, monkeypatch):
+    monkeypatch.delitem(sys.modules, "colorsys", raising=False)
+    frozen = gc.get_freeze_count()
+    try:
+        (gc.enable if enabled else gc.disable)()
+        assert import_quickly("colorsys").__name__ == "colorsys"
+        assert (gc.isenabled(), gc.get_freeze_count()) == (enabled, frozen)
+    finally:
+        gc.enable()
