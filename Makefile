@@ -4,13 +4,17 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 CPU_TORCH ?= torch==2.13.0
 
-.PHONY: demo experiments test lint
+.PHONY: bench demo experiments test lint
 
 demo: $(VENV)/installed
 	$(BIN)/predlearn run configs/concrete.yaml --jobs 2
 
 experiments: $(VENV)/installed
 	$(BIN)/python experiments/gallery.py
+
+# Some cases only: make bench CASES="kernel predict"
+bench: $(VENV)/installed-bench
+	$(BIN)/python benchmarks/everything.py $(CASES)
 
 test: $(VENV)/installed-test
 	$(BIN)/python -m pytest --numprocesses 2
@@ -36,6 +40,6 @@ $(VENV)/installed: pyproject.toml $(VENV)/has-torch
 	$(PIP) --editable .
 	@touch $@
 
-$(VENV)/installed-test: pyproject.toml $(VENV)/has-torch
-	$(PIP) --editable '.[test]'
+$(VENV)/installed-test $(VENV)/installed-bench: $(VENV)/installed-%: pyproject.toml $(VENV)/has-torch
+	$(PIP) --editable '.[$*]'
 	@touch $@ $(VENV)/installed

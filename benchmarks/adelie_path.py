@@ -6,10 +6,11 @@ python benchmarks/adelie_path.py ADELIE_ENVIRONMENT/bin/python
 import subprocess
 import sys
 import tempfile
-import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+from timing import timed
 
 
 def peer(file):
@@ -18,26 +19,26 @@ def peer(file):
 
     stored = np.load(file)
     X, y, strengths, best = (stored[name] for name in ("X", "y", "strengths", "best"))
+
+    def path(tolerance, threads):
+        return adelie.grpnet(
+            np.asfortranarray(X), adelie.glm.gaussian(y), lmda_path=strengths / 2,
+            tol=tolerance, early_exit=False, progress_bar=False, n_threads=threads,
+        )  # fmt: skip
+
     for tolerance in 10.0 ** -np.arange(6, 15):
-        times = []
-        for threads in (1, 2, 1, 2):
-            started = time.perf_counter()
-            state = adelie.grpnet(
-                np.asfortranarray(X), adelie.glm.gaussian(y), lmda_path=strengths / 2,
-                tol=tolerance, early_exit=False, progress_bar=False, n_threads=threads,
-            )  # fmt: skip
-            times.append(time.perf_counter() - started)
+        runs = [timed(partial(path, tolerance, threads), np.inf, 2) for threads in (1, 2)]
+        state, seconds = min(runs, key=lambda run: run[1])
         w = state.betas.toarray()
         risks = np.mean((y[:, None] - X @ w.T - state.intercepts) ** 2, axis=0)
         excess = np.max((risks + strengths * np.abs(w).sum(1)) / best - 1)
         if excess <= 1e-6:
             break
-    print(f"adelie, tol={tolerance:g}: {1000 * min(times):.0f} ms, objective {excess:+.0e}")
+    print(f"adelie, tol={tolerance:g}: {1000 * seconds:.0f} ms, objective {excess:+.0e}")
 
 
 def main(python):
     from convex_problems import PROBLEMS, features, lasso, lasso_data
-    from solvers import timed
 
     for name in ("lasso_tall", "lasso_wide"):
         for kind in ("correlated", "heavy"):

@@ -1,7 +1,7 @@
 """Summaries and the bootstrap, beside statsmodels and loops over the fastest peers."""
 
-import time
 import warnings
+from functools import partial
 
 import numpy as np
 import statsmodels.api as sm
@@ -9,7 +9,7 @@ from convex_problems import features, signal
 from rehline import plq_Ridge_Regressor
 from scipy import linalg
 from sklearn.linear_model import LogisticRegression
-from solvers import timed
+from timing import timed
 
 import predlearn as pr
 
@@ -52,6 +52,10 @@ LOOPS = {
 }
 
 
+def refits(fit, Z, y, count, random):
+    return [fit(Z[rows], y[rows]) for rows in random.integers(len(Z), size=(count, len(Z)))]
+
+
 def bootstraps(random):
     X = features("correlated", 2000, 20, random)
     Z, y = sm.add_constant(X), signal(X, random) + random.logistic(size=len(X))
@@ -61,10 +65,7 @@ def bootstraps(random):
         print(f"{loss}, 1,000 refits: {1000 * seconds:.0f} ms")
         for name, fit in peers.items():
             fit(Z, target)
-            started = time.perf_counter()
-            for rows in random.integers(len(X), size=(SOME, len(X))):
-                fit(Z[rows], target[rows])
-            slower = (time.perf_counter() - started) * 1000 / SOME
+            slower = timed(partial(refits, fit, Z, target, SOME, random), rounds=1)[1] * 1000 / SOME
             print(f"    {name:18}{1000 * slower:8.0f} ms {slower / seconds:6.1f}x", flush=True)
 
 

@@ -9,7 +9,7 @@ import sys
 
 import numpy as np
 from convex_problems import PROBLEMS, make
-from solvers import timed
+from timing import timed
 
 import predlearn as pr
 

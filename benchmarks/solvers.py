@@ -4,26 +4,13 @@ Each peer gets its loosest setting that comes within a millionth of our objectiv
 """
 
 import argparse
-import time
 import warnings
 
 import numpy as np
 from convex_problems import PROBLEMS, make
+from timing import timed
 
 SLACK = 1e-6
-
-
-def timed(fit, budget=1.0):
-    """The answer, and the best time of up to five runs."""
-    times = []
-    while len(times) < 5 and sum(times) < budget:
-        if not times:
-            # Idle BLAS threads spin for a while, which would slow whoever comes next.
-            time.sleep(0.15)
-        started = time.perf_counter()
-        answer = fit()
-        times.append(time.perf_counter() - started)
-    return answer, min(times)
 
 
 def race(problem, settings, best, patience):

@@ -8,11 +8,11 @@ of ``fit``. The plain side gets whichever number of threads suits it better.
 
 import argparse
 import logging
-import time
 import warnings
 
 import lightning
 import torch
+from timing import timed
 from torch import nn
 from torch.nn import functional as F
 from torch.utils.data import DataLoader, TensorDataset
@@ -81,12 +81,8 @@ def main():
     y = X[:, 0].sin() + X[:, 1] * X[:, 2]
 
     def rate(fit, setting):
-        seconds = []
-        for _ in range(3):
-            start = time.perf_counter()
-            fit(X, y, arguments, setting)
-            seconds.append(time.perf_counter() - start)
-        return arguments.epochs * ROWS / BATCH / min(seconds)
+        seconds = timed(lambda: fit(X, y, arguments, setting), torch.inf, 3)[1]
+        return arguments.epochs * ROWS / BATCH / seconds
 
     plain = max(rate(fit_plain, threads) for threads in {1, torch.get_num_threads()})
     print(f"plain Lightning: {plain:8.0f} steps/s")

@@ -9,7 +9,6 @@ default ensemble, and skorch's is one network with early stopping.
 
 import argparse
 import os
-import time
 import warnings
 
 import numpy as np
@@ -20,6 +19,7 @@ from sklearn.metrics import log_loss, root_mean_squared_error
 from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, PolynomialFeatures, StandardScaler
+from timing import timed
 from torch import nn
 
 import predlearn as pr
@@ -30,21 +30,11 @@ EPOCHS, BATCH, RATE = 200, 128, 3e-3
 CORES = os.cpu_count()
 
 
-def timed(work, rounds):
-    """The least time of some rounds, and the result."""
-    seconds = []
-    for _ in range(rounds):
-        start = time.perf_counter()
-        result = work()
-        seconds.append(time.perf_counter() - start)
-    return min(seconds), result
-
-
 def race(name, contestants, rounds):
     """Print each contestant's time and test error, and our lead over the fastest of the others."""
     times = {}
     for label, work in contestants.items():
-        times[label], error = timed(work, rounds)
+        error, times[label] = timed(work, np.inf, rounds)
         print(f"  {label:44} {times[label]:8.3f} s   test error {error}", flush=True)
     ours = min(seconds for label, seconds in times.items() if label.startswith("predlearn"))
     theirs = min(seconds for label, seconds in times.items() if not label.startswith("predlearn"))

@@ -12,12 +12,13 @@ import argparse
 import json
 import subprocess
 import sys
-import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from sklearn.metrics import log_loss, root_mean_squared_error
+from timing import timed
 
 
 def make_model(name, classify):
@@ -56,9 +57,7 @@ def measure(name, path, task, folds):
         # RealMLP refuses missing numbers.
         rows = X.fillna(X[~test].median(numeric_only=True)) if name == "realmlp_td" else X
         model = make_model(name, classify)
-        start = time.perf_counter()
-        model.fit(rows[~test], y[~test])
-        seconds.append(time.perf_counter() - start)
+        seconds.append(timed(partial(model.fit, rows[~test], y[~test]), rounds=1)[1])
         if classify:
             errors.append(log_loss(y[test], model.predict_proba(rows[test]), labels=model.classes_))
         else:
