@@ -14,6 +14,8 @@ def hash_sample(sample: Sample) -> str:
 
 def first_difference(stored: Any, given: Any, place: str) -> str | None:
     """Where two JSON values first differ, in words."""
+    if isinstance(stored, list) and isinstance(given, list) and len(stored) == len(given):
+        stored, given = dict(enumerate(stored)), dict(enumerate(given))
     if isinstance(stored, dict) and isinstance(given, dict) and stored.keys() == given.keys():
         found = (first_difference(stored[key], given[key], f"{place}.{key}") for key in stored)
         return next(filter(None, found), None)

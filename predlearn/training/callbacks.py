@@ -1,6 +1,5 @@
 """The trainer's own callbacks, neither of which needs to see every step."""
 
-import hashlib
 import os
 import time
 from pathlib import Path
@@ -11,6 +10,7 @@ from lightning.pytorch import Callback, Trainer
 from rich.console import Console
 from rich.progress import Progress
 
+from predlearn.fingerprint import digest
 from predlearn.training.stacked import StackedERM
 
 _QUIET_SECONDS = 2.0
@@ -47,18 +47,16 @@ class LateProgress(Callback):
 class Resumable(Callback):
     """Writes a checkpoint at the ends of epochs, in a file that is named after the fit.
 
-    The name is a digest of the data, the starting weights and the plan, so that a fit can only
-    ever resume from itself, and the folds of a study can share a folder.
+    The name is a digest of the data, the starting weights and the ``settings``, so that a fit
+    can only ever resume from itself, and the folds of a study can share a folder.
     """
 
-    def __init__(self, folder: str | os.PathLike[str], module: StackedERM, settings: str) -> None:
+    def __init__(self, folder: str | os.PathLike[str], module: StackedERM, settings: Any) -> None:
         rows = module.rows
-        described = (module.plan, module.loss, module.penalties, rows.seeds, settings)
-        digest = hashlib.sha256(repr(described).encode())
         state = [v for v in module.state_dict().values() if isinstance(v, torch.Tensor)]
-        for tensor in [rows.x, rows.y, rows.weight, rows.held, *state]:
-            digest.update(tensor.flatten().contiguous().view(torch.uint8).numpy().data)
-        self.path = Path(folder).expanduser().resolve() / f"{digest.hexdigest()[:20]}.ckpt"
+        data = [rows.x, rows.y, rows.weight, rows.held, rows.seeds]
+        name = digest([data, state, repr(module.plan), settings])
+        self.path = Path(folder).expanduser().resolve() / f"{name[:20]}.ckpt"
         self.due = 0.0
 
     def after_tracking(self, trainer: Trainer) -> None:

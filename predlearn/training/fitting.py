@@ -65,7 +65,7 @@ def _stacks(jobs: list[Job], device: torch.device, stackable: bool) -> list[list
 def _train_stack(jobs: list[Job], solver: "Lightning", device: torch.device) -> list[Result]:
     start = time.perf_counter()
     module = StackedERM(jobs, solver)
-    run(module, solver, device)
+    run(module, jobs, solver, device)
     stack, tracker = module.hypothesis.cpu(), module.tracker.cpu()
     tracker.restore(stack)
     stack.zero_grad()

@@ -22,22 +22,28 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException, SI
 from predlearn.components import signature_of
 from predlearn.errors import InputError, check_keys
 from predlearn.training.callbacks import LateProgress, Resumable
+from predlearn.training.jobs import Job
 from predlearn.training.stacked import StackedERM
 
 if TYPE_CHECKING:
     from predlearn.solvers.lightning import Lightning
 
 _TERMINATED = 143
+#: The arguments of ``Trainer`` that change what is learned. The others may differ on resuming.
+_LEARNING = [
+    "accumulate_grad_batches", "gradient_clip_algorithm", "gradient_clip_val",
+    "limit_train_batches", "max_steps", "min_epochs", "min_steps", "overfit_batches", "precision",
+    "sync_batchnorm",
+]  # fmt: skip
 _first_states: WeakKeyDictionary[Callback, dict[str, Any]] = WeakKeyDictionary()
 
 
-def run(module: StackedERM, solver: "Lightning", device: torch.device) -> None:
-    """Train ``module`` in a ``Trainer`` of its own."""
+def run(module: StackedERM, jobs: list[Job], solver: "Lightning", device: torch.device) -> None:
+    """Train ``module``, the stack of these ``jobs``, in a ``Trainer`` of its own."""
     with _no_trace(device), tempfile.TemporaryDirectory() as scratch:
         arguments, resume = _arguments(module, solver, device, scratch), None
         if solver.checkpoint is not None:
-            optimizer = getattr(solver.optimizer, "__name__", solver.optimizer)
-            saver = Resumable(solver.checkpoint, module, str(optimizer))
+            saver = Resumable(solver.checkpoint, module, _settings(jobs, solver))
             arguments["callbacks"].append(saver)
             resume = saver.path if saver.path.exists() else None
         try:
@@ -53,6 +59,13 @@ def run(module: StackedERM, solver: "Lightning", device: torch.device) -> None:
             if isinstance(error.__context__, KeyboardInterrupt):
                 raise error.__context__ from None
             raise
+
+
+def _settings(jobs: list[Job], solver: "Lightning") -> list[Any]:
+    """All that decides a fit besides its rows, its starting weights and its plan."""
+    objectives = [job.objective for job in jobs]
+    trainer = {key: value for key, value in (solver.trainer or {}).items() if key in _LEARNING}
+    return [[(o.template, o.loss, o.penalty) for o in objectives], solver.optimizer, trainer]
 
 
 def _arguments(
