@@ -9,8 +9,8 @@ import torch
 from torch import nn
 
 import predlearn as pr
+from predlearn.hypotheses.base import seeded
 from predlearn.hypotheses.recipe import RECIPES
-from predlearn.hypotheses.trained import seeded
 from predlearn.training import fitting
 
 BRIEF = {"lightning": {"epochs": 4, "batch_size": 32}}

@@ -17,7 +17,7 @@ from reference_cases import cases, fitted
 from torch import nn
 
 import predlearn as pr
-from predlearn.hypotheses.trained import seeded
+from predlearn.hypotheses.base import seeded
 from predlearn.training import callbacks, jobs
 
 TRAINABLE = [name for name, loss in pr.losses.FAMILY.members.items() if loss.trainable]

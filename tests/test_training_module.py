@@ -8,7 +8,7 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 import predlearn as pr
-from predlearn.hypotheses.trained import seeded
+from predlearn.hypotheses.base import seeded
 
 # Lightning's advice on workers and absent validation, and its own use of a retired torch class.
 pytestmark = pytest.mark.filterwarnings(

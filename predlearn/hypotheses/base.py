@@ -1,5 +1,8 @@
 """What every hypothesis offers to objectives, solvers and storage."""
 
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,6 +12,7 @@ from torch import Tensor, nn
 from predlearn.components import Component
 from predlearn.data.encoding import Coding
 from predlearn.data.features import Feature, Features
+from predlearn.errors import InputError
 from predlearn.losses import Loss
 from predlearn.penalties import Layout, Penalty
 
@@ -42,6 +46,15 @@ class Hypothesis(Component, nn.Module):
     default_penalty: str | None = None
     #: Whether scores are ``expand(x) @ theta``, so that the exact solvers apply.
     linear_in_parameters = False
+    #: Whether its parameters are coefficients of named terms, which mean something to a user.
+    has_coefficients = False
+    #: Whether ``forward`` converts its input itself; otherwise that gets the parameters' dtype.
+    converts_input = False
+
+    def __init__(self) -> None:
+        super().__init__()
+        if not (self.converts_input or self.linear_in_parameters):
+            self.register_forward_pre_hook(_in_own_dtype)
 
     def coding(self, penalized: bool) -> Coding:
         """How categorical columns reach ``forward``."""
@@ -54,9 +67,36 @@ class Hypothesis(Component, nn.Module):
         """Learn sizes and scales from the training rows, and set the starting parameters."""
         self.allocate(features.columns, task.loss.outputs)
 
+    def start(self, features: Features, task: Task) -> None:
+        """``build`` from the task's seed, and refuse a hypothesis that cannot be trained."""
+        with seeded(task.seed):
+            self.build(features, task)
+            if not (self.converts_input or self.linear_in_parameters):
+                self._try_out(features.x[:2], task.loss.outputs)
+        if task.penalized and not self.linear_in_parameters and not self.penalized().numel():
+            raise InputError(
+                "The penalty has nothing to act on: the hypothesis has no trainable parameters "
+                "but biases and the scales of normalizations. Use penalty=None."
+            )
+
+    def _try_out(self, x: Tensor, outputs: int) -> None:
+        name, expected = type(self).__name__, (len(x), outputs)[: 1 + (outputs > 1)]
+        if not any(parameter.requires_grad for parameter in self.parameters()):
+            raise InputError(f"{name} has no parameters to train.")
+        try:
+            shape = tuple(self.eval().scores(x).shape)
+        except RuntimeError as error:
+            raise InputError(
+                f"{name} failed on encoded features of shape {tuple(x.shape)}: {error}"
+            ) from error
+        finally:
+            self.train()
+        if shape != expected:
+            raise InputError(f"{name} must give scores of shape {expected}, but gave {shape}.")
+
     def penalized(self) -> Tensor:
         """The weights (m,) or (m, outputs) that penalties act on: all but biases."""
-        weights = [p.flatten() for p in self.parameters() if p.ndim > 1 and p.requires_grad]
+        weights = [weight.flatten() for weight in weights_in(self)]
         return torch.cat(weights) if weights else torch.zeros(0)
 
     def penalty_value(self, penalty: Penalty) -> Tensor:
@@ -76,3 +116,27 @@ class Hypothesis(Component, nn.Module):
         with torch.no_grad():
             size = max(1, min(4096, 2**21 // max(1, x.shape[1:].numel())))
             return torch.cat([self(block).double() for block in x.split(size)])
+
+
+def weights_in(module: nn.Module) -> list[nn.Parameter]:
+    """The trainable parameters that are not biases or the scales of a normalization."""
+    norms = [part for part in module.modules() if re.search("Norm(?![a-z])", type(part).__name__)]
+    scales = {id(scale) for norm in norms for scale in norm.parameters(recurse=False)}
+    return [
+        parameter
+        for name, parameter in module.named_parameters()
+        if parameter.requires_grad and "bias" not in name and id(parameter) not in scales
+    ]
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Seed torch's CPU generator for code that takes no other, and restore it afterwards."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield
+
+
+def _in_own_dtype(module: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    dtypes = [parameter.dtype for parameter in module.parameters()]
+    return tuple(x.to(dtypes[0]) if dtypes else x for x in inputs)

@@ -5,9 +5,9 @@ from torch import Tensor, nn
 
 from predlearn.data.features import Feature, Features
 from predlearn.errors import InputError, check_flag, check_integer, check_number
-from predlearn.hypotheses.base import Task
+from predlearn.hypotheses.base import Task, seeded
 from predlearn.hypotheses.recipe import Pace, Recipe
-from predlearn.hypotheses.trained import Trained, input_moments, seeded
+from predlearn.hypotheses.trained import Trained, input_moments
 from predlearn.limits import check_entries
 
 _EPOCHS = 30

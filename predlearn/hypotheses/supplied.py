@@ -1,45 +1,46 @@
 """A user's own module as a hypothesis."""
 
+from collections import Counter
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
 from predlearn.data.features import Feature, Features
 from predlearn.errors import InputError
-from predlearn.hypotheses.base import Task
+from predlearn.hypotheses.base import Task, seeded, weights_in
 from predlearn.hypotheses.recipe import Pace, Recipe
-from predlearn.hypotheses.trained import Trained, default_pace, input_moments, seeded
+from predlearn.hypotheses.trained import Trained, default_pace, input_moments
 
 _PROBE_ROWS = 256
 _RESHAPES = ("Squeeze", "Unsqueeze", "View", "UnsafeView", "Reshape", "Select", "Slice", "ToCopy")
-_POSITIVE = ("Softplus", "Exp", "Relu", "Abs")
-_BOUNDED = ("Sigmoid", "Tanh", "Hardtanh", "Clamp", "Softmax")
+_SUMS = ("Add", "Sub")
+#: Training from weights near 1 does not reach targets that are this many times larger or smaller.
+_FAR = 100
 
 
 class Supplied(Trained):
     """``offset + amplitude * module((x - center) / scale)``, from the weights that it came with.
 
-    The four constants only change units. Where the module ends in a linear layer, penalties see
-    that layer's weights times ``amplitude``: those of the same predictor without the constants.
+    Offset and amplitude only change units: they differ from 0 and 1 only where the module's last
+    linear layers could absorb them. Penalties see those layers' weights times ``amplitude``.
     """
 
     center: Tensor
     scale: Tensor
     offset: Tensor
     amplitude: Tensor
-    #: The place in ``weights()`` of the layer that gives the scores, or -1.
+    #: The places in ``weights()`` of the layers that give the scores.
     last: Tensor
 
     def __init__(self, module: nn.Module) -> None:
         super().__init__()
         self.module = module
+        self._notes: list[str] = []
 
     def weights(self) -> list[nn.Parameter]:
-        """The trainable parameters that are not biases or the scales of a normalization."""
-        named = self.module.named_parameters()
-        trainable = [(name, p) for name, p in named if p.requires_grad and "bias" not in name]
-        norms = [m for m in self.module.modules() if "Norm" in type(m).__name__]
-        scales = {id(p) for norm in norms for p in norm.parameters(recurse=False)}
-        return [p for name, p in trainable if id(p) not in scales and p.ndim > 0]
+        """The parameters that penalties act on."""
+        return weights_in(self.module)
 
     def allocate(self, columns: list[Feature], outputs: int) -> None:
         self.outputs = outputs
@@ -55,9 +56,9 @@ class Supplied(Trained):
         if features.standardize:
             self.center, self.scale = input_moments(features)
         rows = slice(None, None, max(1, len(features.x) // _PROBE_ROWS))
-        score = self._probe(features.x[rows], task.seed)
+        score, ends = self._probe(features.x[rows], task.seed)
         # One layer cannot overfit more than a linear model, so it trains on all rows.
-        deep = len(self.weights()) > 1
+        deep = sum(weight.ndim > 0 for weight in self.weights()) > 1
         self.settings = Recipe(validation=0.2) if deep else Recipe(schedule="cubic")
         center, spread = task.units
         if self.outputs == 1 and (center, spread) != (0.0, 1.0):
@@ -65,13 +66,18 @@ class Supplied(Trained):
             own, constant = (task.loss(s, y).mean() for s in (score, torch.full_like(y, center)))
             # A module that beats a constant already speaks the target's units.
             if not own < 0.5 * constant:
-                self._adopt_units(_last_operation(score), center, spread)
+                self._adopt_units(ends, center, spread)
 
-    def _probe(self, x: Tensor, seed: int) -> Tensor:
-        """The scores of ``x``. The pass checks the module, sizes lazy layers and finds ``last``."""
-        calls: list[tuple[nn.Module, Tensor]] = []
-        layers = [m for m in self.module.modules() if isinstance(m, nn.Linear)]
-        hooks = [m.register_forward_hook(lambda m, _, out: calls.append((m, out))) for m in layers]
+    def _probe(self, x: Tensor, seed: int) -> tuple[Tensor, list[nn.Module]]:
+        """The scores of ``x``, and the layers that give them. The pass also sizes lazy layers."""
+        made: dict[Any, nn.Module] = {}
+        layers = [m for m in self.module.modules() if _is_linear(m)]
+        hooks = [
+            layer.register_forward_hook(
+                lambda m, _, out: made.update({out.grad_fn: m}), prepend=True
+            )
+            for layer in layers
+        ]
         try:
             with seeded(seed), torch.enable_grad():
                 output = self.eval()._output(x)
@@ -84,18 +90,27 @@ class Supplied(Trained):
         finally:
             for hook in hooks:
                 hook.remove()
-        if calls and calls[-1][1].data_ptr() == output.data_ptr():
-            places = [i for i, weight in enumerate(self.weights()) if weight is calls[-1][0].weight]
-            self.last = torch.tensor([*places, -1][0])
-        return output.double()
+        return output.double(), _last_layers(output.grad_fn, made)
 
-    def _adopt_units(self, operation: str, center: float, spread: float) -> None:
-        """Move the output to the target, unless that would undo a range that the module chose."""
-        if operation in _POSITIVE:
-            self.amplitude.fill_(max(abs(center), spread))
-        elif operation not in _BOUNDED:
-            self.offset.fill_(center)
-            self.amplitude.fill_(spread)
+    def _adopt_units(self, ends: list[nn.Module], center: float, spread: float) -> None:
+        """Move the output to the target, as far as the layers ``ends`` could do so themselves."""
+        size, weights = max(abs(center), spread), self.weights()
+        if not ends:
+            if not 1 / _FAR < size < _FAR:
+                self._notes.append(
+                    f"The module does not end in a linear layer, so it was trained in the target's "
+                    f"own units, of about {size:.0e}. If it fits poorly, start its parameters "
+                    "nearer their values, or rescale the target."
+                )
+            return
+        places = [i for i, weight in enumerate(weights) if any(weight is m.weight for m in ends)]
+        self.last = torch.tensor(places)
+        shifts = any(getattr(layer, "bias", None) is not None for layer in ends)
+        self.offset.fill_(center if shifts else 0.0)
+        self.amplitude.fill_(spread if shifts else size)
+
+    def notes(self) -> list[str]:
+        return self._notes
 
     def _output(self, x: Tensor) -> Tensor:
         dtype = next(p.dtype for p in self.module.parameters() if p.is_floating_point())
@@ -120,7 +135,7 @@ class Supplied(Trained):
 
     def penalized(self) -> Tensor:
         weights = [
-            weight.flatten() * torch.where(self.last == place, self.amplitude, 1.0)
+            weight.flatten() * torch.where((self.last == place).any(), self.amplitude, 1.0)
             for place, weight in enumerate(self.weights())
         ]
         return torch.cat([self.amplitude.new_zeros(0), *weights])
@@ -133,12 +148,36 @@ class Supplied(Trained):
         return repr(self.module)
 
 
-def _last_operation(output: Tensor) -> str:
-    """The name of the last step that changed the values of ``output``."""
-    node = output.grad_fn
-    while node is not None:
-        name = node.name().split("Backward")[0]
-        if name not in _RESHAPES:
-            return name
-        node = node.next_functions[0][0]
-    return ""
+def _is_linear(layer: nn.Module) -> bool:
+    """An embedding is a linear layer without a bias, on dummies."""
+    embeds = type(layer).forward is nn.Embedding.forward and layer.max_norm is None
+    return embeds or type(layer).forward is nn.Linear.forward
+
+
+def _last_layers(root: Any, made: dict[Any, nn.Module]) -> list[nn.Module]:
+    """The linear layers whose outputs add up to ``root``, if they are free to take any scale.
+
+    ``root`` and the keys of ``made`` are nodes of autograd's graph.
+    """
+    uses: Counter[Any] = Counter()
+    waiting = [root] if root is not None else []
+    while waiting:
+        for node, _ in waiting.pop().next_functions:
+            uses[node] += 1
+            if node is not None and uses[node] == 1:
+                waiting.append(node)
+    free = {id(node.variable) for node, n in uses.items() if n == 1 and hasattr(node, "variable")}
+    layers, waiting = [], [root]
+    while waiting:
+        node = waiting.pop()
+        if node is None or uses[node] > 1:
+            return []
+        if node in made:
+            layers.append(made[node])
+        elif node.name().split("Backward")[0] in _RESHAPES + _SUMS:
+            waiting += [earlier for earlier, _ in node.next_functions]
+        else:
+            return []
+    found = [getattr(layer, name, None) for layer in layers for name in ("weight", "bias")]
+    tensors = [tensor for tensor in found if tensor is not None]
+    return layers if all(id(tensor) in free for tensor in tensors) else []

@@ -1,10 +1,6 @@
 """Hypotheses that no exact solver takes, and what they ask of the trainer."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 import numpy as np
-import torch
 from torch import Tensor
 
 from predlearn.data.features import Features
@@ -16,6 +12,7 @@ class Trained(Hypothesis):
     """A hypothesis with its own ``settings`` and ``pace`` for gradient descent."""
 
     settings = Recipe()
+    converts_input = True
 
     def pace(self, rows: int) -> Pace:
         """The default budget for this many training rows."""
@@ -45,11 +42,3 @@ def input_moments(features: Features) -> tuple[Tensor, Tensor]:
 def mixed_seed(*parts: int) -> int:
     """One seed for several numbers, unrelated to that for any others."""
     return int(np.random.SeedSequence([len(parts), *parts]).generate_state(1)[0])
-
-
-@contextmanager
-def seeded(seed: int) -> Iterator[None]:
-    """Seed torch's CPU generator for code that takes no other, and restore it afterwards."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
-        yield

@@ -15,7 +15,7 @@ from predlearn.linalg.moments import column_moments
 from predlearn.losses import Loss
 from predlearn.objective.coordinates import linear_objective
 from predlearn.objective.linear import LinearObjective
-from predlearn.penalties import Ridge, Sum
+from predlearn.penalties import Sum
 
 
 def risk(loss: Loss, score: Tensor, y: Tensor, weight: Tensor | None = None) -> Tensor:
@@ -48,7 +48,7 @@ class Objective:
     ) -> None:
         self.template, self.loss, self.penalty = template, loss, penalty.copy()
         self.features, self.y, self.weight, self.rows = features, y, features.weight, rows
-        isotropic = all(isinstance(term, Ridge) for term in penalty.terms())
+        isotropic = all(term.isotropic for term in penalty.terms())
         self.task = Task(loss, y, self.weight, bool(penalty.terms()), seed, isotropic)
         self.hypothesis = hypotheses.fresh(template)
         #: Parameters of ``linear()`` near the solution, where tuning has found some.
@@ -57,7 +57,7 @@ class Objective:
         if isinstance(self.hypothesis, FeatureMap):
             self._expanded = self.hypothesis.expand_training_rows(features, self.task)
         else:
-            self.hypothesis.build(features, self.task)
+            self.hypothesis.start(features, self.task)
         if self.task.penalized:
             self.penalty.bind(self.hypothesis.layout())
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, DistributedSampler
 
 from predlearn.errors import InputError
-from predlearn.hypotheses.trained import seeded
+from predlearn.hypotheses.base import seeded
 
 Rows = tuple[Tensor, Tensor, Tensor]
 

@@ -92,7 +92,7 @@ class ERMModule(LightningModule):
         )
         if self.loss.needs_residual_scale:
             self.loss.set_residual_scale(task.units[1])
-        self.hypothesis.build(features, task)
+        self.hypothesis.start(features, task)
         lr, unit = pace_of(self.hypothesis, len(x)).lr, null_risk(task)
         if isinstance(self.hypothesis, hypotheses.FeatureMap):
             self.hypothesis.theta.data[0] = task.units[0] * self.hypothesis.intercept
