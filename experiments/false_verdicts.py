@@ -10,7 +10,7 @@ models are exactly equally good. Every study goes through ``pr.compare``, and a 
 import argparse
 
 import numpy as np
-from scipy import stats
+from scipy import signal, stats
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 
 import predlearn as pr
@@ -50,18 +50,24 @@ class NearestNeighbour(ClassifierMixin, BaseEstimator):
         return self.labels_[distance.argmin(1)]
 
 
-def draw(random, lead, grouped):
-    """Rows; if ``grouped``, in groups of unequal size that share features and noise."""
+def draw(random, lead, grouped, memory):
+    """Rows; if ``grouped``, in groups of unequal size that share features and noise.
+
+    Each row has the correlation ``memory`` with the one before.
+    """
     values, groups = random.normal(size=(ROWS, 5)), None
+    if memory:
+        values[1:] *= (1 - memory**2) ** 0.5
+        values = signal.lfilter([1], [1, -memory], values, axis=0)
     if grouped:
         groups = random.choice(GROUPS, ROWS, p=random.dirichlet(np.full(GROUPS, 3.0)))
         values = 0.6 * values + 0.8 * random.normal(size=(GROUPS, 5))[groups]
     return values[:, :4], values @ [1 + lead, 1 + lead, 1 - lead, 1 - lead, 1], groups
 
 
-def two_models(seed, lead, *, grouped=False, classify=False, fixed=False, **split):
+def two_models(seed, lead, *, grouped=False, classify=False, fixed=False, memory=0.0, **split):
     """The study's p-value, and that of a plain paired t-test on its folds or rows."""
-    X, y, groups = draw(np.random.default_rng(seed), lead, grouped)
+    X, y, groups = draw(np.random.default_rng(seed), lead, grouped, memory)
     models = {
         name: NearestNeighbour(columns) if classify else LeastSquares(columns, fixed)
         for name, columns in (("first", FIRST), ("second", SECOND))
@@ -104,6 +110,15 @@ DESIGNS = {
     "time": {"folds": 5, "time": np.arange(ROWS)},
     "test_rows": {"test_fraction": 0.5, "fixed": True},
     "test_groups": {"test_fraction": 0.5, "fixed": True, "grouped": True},
+    **{
+        f"test_period_{memory}": {
+            "test_fraction": 0.3,
+            "fixed": True,
+            "time": np.arange(ROWS),
+            "memory": memory,
+        }
+        for memory in (0.0, 0.9, 0.97)
+    },
 }
 
 
