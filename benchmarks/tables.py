@@ -1,6 +1,6 @@
 """``read_table`` beside ``pandas.read_csv`` on clean 100 MB files, and on a tenth of their rows.
 
-    python benchmarks/tables.py [numbers] [mixed] [quoted] [wide]
+    python benchmarks/tables.py [counts] [numbers] [mixed] [quoted] [wide]
 
 Each read runs in a process of its own, so that its peak memory is its own.
 """
@@ -37,7 +37,12 @@ def mixed(random, rows):
     )
 
 
+def counts(random, rows):
+    return pd.DataFrame(random.poisson(20, (rows, 50))).add_prefix("x")
+
+
 SHAPES = {
+    "counts": (counts, 20_000, {}),
     "numbers": (numbers, 50_000, {}),
     "mixed": (mixed, 50_000, {}),
     "quoted": (mixed, 50_000, {"quoting": csv.QUOTE_NONNUMERIC}),
@@ -76,8 +81,9 @@ def main(shapes):
                 for job in [("pandas", large), ("predlearn", large), ("predlearn", small)]
             )
         print(
-            f"| {shape} | {theirs:.2f} s | {ours:.2f} s | {ours / theirs:.2f} | {peak / 1e6:.0f} MB "
-            f"({their_peak / 1e6:.0f}) | {ours / tenth:.1f}x | {peak / tenth_peak:.1f}x |",
+            f"| {shape} | {theirs:.2f} s | {ours:.2f} s | {ours / theirs:.2f} | "
+            f"{peak / 1e6:.0f} MB ({their_peak / 1e6:.0f}) | {ours / tenth:.1f}x | "
+            f"{peak / tenth_peak:.1f}x |",
             flush=True,
         )
 

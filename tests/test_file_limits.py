@@ -31,7 +31,9 @@ from predlearn.studies.config import load_config
 def run(path):
     if path.suffix == ".yaml":
         return load_config(path)
-    return pr.read_images(path, 9000 if path.name == "resized" else None) if path.is_dir() else pr.read_table(path)
+    if path.is_dir():
+        return pr.read_images(path, 9000 if path.name == "resized" else None)
+    return pr.read_table(path)
 
 folder, results = Path(sys.argv[1]), {}
 pr.read_images, pr.read_table(pr.datasets.path("concrete"))
@@ -83,24 +85,63 @@ def repeated_text():
 
 HUNDRED = list(range(100))
 BOMBS = {
-    "aliases.yaml": ("MAX_CONFIG_VALUES", lambda: doubling("a0: &a0 [x, x]\n", "a{new}: &a{new} [*a{old}, *a{old}]\n")),
-    "merges.yaml": ("MAX_CONFIG_VALUES", lambda: doubling("a0: &a0 {x: 1, y: 1}\n", "a{new}: &a{new} {{<<: [*a{old}, *a{old}]}}\n").replace("{x: 1, y: 1}", str(dict.fromkeys(HUNDRED, 1)))),
+    "aliases.yaml": (
+        "MAX_CONFIG_VALUES",
+        lambda: doubling("a0: &a0 [x, x]\n", "a{new}: &a{new} [*a{old}, *a{old}]\n"),
+    ),
+    "merges.yaml": (
+        "MAX_CONFIG_VALUES",
+        lambda: doubling(
+            f"a0: &a0 {dict.fromkeys(HUNDRED, 1)}\n", "a{new}: &a{new} {{<<: [*a{old}, *a{old}]}}\n"
+        ),
+    ),
     "long text.yaml": ("MAX_CONFIG_VALUES", lambda: f"a: &a {'x' * 10**5}\nb: [{'*a, ' * 10**4}]"),
     "nested.yaml": ("MAX_CONFIG_DEPTH", lambda: "[" * 100_000),
-    "nested aliases.yaml": ("MAX_CONFIG_DEPTH", lambda: doubling("a0: &a0 [x]\n", "a{new}: &a{new} [*a{old}]\n")),
+    "nested aliases.yaml": (
+        "MAX_CONFIG_DEPTH",
+        lambda: doubling("a0: &a0 [x]\n", "a{new}: &a{new} [*a{old}]\n"),
+    ),
     "long.yaml": ("MAX_CONFIG_BYTES", lambda: "a: [" + "1," * 10**6),
-    "sweep.yaml": ("MAX_GRID", lambda: BASE + f"models: {{m: {{loss: {[{'sweep': HUNDRED}] * 9}}}}}"),
-    "sweep and tune.yaml": ("MAX_GRID", lambda: BASE + f"models: {{m: {{loss: {{sweep: {HUNDRED}}}, penalty: {{tune: {HUNDRED}}}}}}}"),
-    "models.yaml": ("MAX_CANDIDATES", lambda: BASE + f"models:\n  m: &m {{loss: {[{'sweep': HUNDRED[:10]}] * 3}}}\n" + "".join(f"  m{n}: *m\n" for n in range(500))),
+    "sweep.yaml": (
+        "MAX_GRID",
+        lambda: BASE + f"models: {{m: {{loss: {[{'sweep': HUNDRED}] * 9}}}}}",
+    ),
+    "sweep and tune.yaml": (
+        "MAX_GRID",
+        lambda: (
+            BASE + f"models: {{m: {{loss: {{sweep: {HUNDRED}}}, penalty: {{tune: {HUNDRED}}}}}}}"
+        ),
+    ),
+    "models.yaml": (
+        "MAX_CANDIDATES",
+        lambda: (
+            BASE
+            + f"models:\n  m: &m {{loss: {[{'sweep': HUNDRED[:10]}] * 3}}}\n"
+            + "".join(f"  m{n}: *m\n" for n in range(500))
+        ),
+    ),
     "text.csv.gz": ("MAX_EXPANSION", lambda: gzip.compress(b"0,0\n" * 2**20) * 2500),
     "padded.xlsx": ("MAX_EXPANSION", lambda: workbook({"A1": 1}, in_sheet(b" " * 140 * 2**20))),
     "repeated text.xlsx": ("MAX_EXPANSION", repeated_text),
     "far cell.xlsx": ("MAX_SHEET_CELLS", lambda: workbook({"A1": "y", "XFD1048576": 1})),
-    "repeated text.parquet": ("MAX_EXPANSION", lambda: pd.DataFrame({"y": pd.Categorical.from_codes(np.zeros(10**5, int), ["x" * 10**5])}).to_parquet()),
-    "ragged.csv": ("MAX_ENTRIES", lambda: ",".join(f"c{n}" for n in range(5000)) + "\n" + ("1," * 4999 + "1\n") * 20 + "1\n" * 10**6),
+    "repeated text.parquet": (
+        "MAX_EXPANSION",
+        lambda: pd.DataFrame(
+            {"y": pd.Categorical.from_codes(np.zeros(10**5, int), ["x" * 10**5])}
+        ).to_parquet(),
+    ),
+    "ragged.csv": (
+        "MAX_ENTRIES",
+        lambda: (
+            ",".join(f"c{n}" for n in range(5000))
+            + "\n"
+            + ("1," * 4999 + "1\n") * 20
+            + "1\n" * 10**6
+        ),
+    ),
     "photos/a/huge.png": ("MAX_IMAGE_PIXELS", lambda: image(10_000)),
     "resized/a/small.png": ("MAX_IMAGE_VALUES", lambda: image(8)),
-}  # fmt: skip
+}
 
 
 @pytest.fixture(scope="module")

@@ -225,6 +225,14 @@ def test_a_late_cell_decides_the_type(read):
     assert read(start + "oops,1\n", types={"X": "text"})["X"].iloc[-1] == "oops"
 
 
+def test_what_a_parsers_types_would_hide_is_kept(read):
+    start = "x,y\n" + "".join(f"{10_000 + i},1.234\n" for i in range(5000))
+    assert read(start + "01234,1.5\n")["x"].iloc[-1] == "01234"
+    assert read(start + "0.5,1.5\n")["x"].iloc[-1] == 0.5
+    assert read(start, types={"y": "text"}, drop="x")["y"][0] == "1.234"
+    assert len(read(start + "NA,NA\n,\n5,6\n")) == 5002
+
+
 def test_a_workbooks_numbers_ignore_the_decimal_setting(read):
     rows = [
         ["x", "z", "day"],
@@ -310,7 +318,9 @@ PIECES = [
     "kg",
     "%",
 ]
-VALUES = ["", "1", "007", "1.234", "1,234", "2,5", "(3)", "5 kg", "$4", "inf", "1e999", "NA", "None", "AA", "Aa", "y", "03/04/20", "31.01.2020", "2020-13-01", "20200101", "Total", "\u0663", "9" * 30]  # fmt: skip
+VALUES = ["", "1", "007", "1.234", "1,234", "2,5", "(3)", "5 kg", "$4", "inf"]
+VALUES += ["1e999", "NA", "None", "AA", "Aa", "y", "03/04/20", "31.01.2020"]
+VALUES += ["2020-13-01", "20200101", "Total", "\u0663", "9" * 30]
 OPTIONS = [{}, {}, {"decimal": ","}, {"date_order": "ymd"}, {"gaps": ["1"]}, {"header_row": 2}]
 OPTIONS += [{"types": {"y": kind}} for kind in ("number", "date", "text")]
 

@@ -10,7 +10,7 @@ import pytest
 
 import predlearn as pr
 from predlearn import cli
-from predlearn.studies import report
+from predlearn.studies import execution, report
 
 RANDOM = np.random.default_rng(0)
 TABLE = pd.DataFrame(
@@ -77,6 +77,32 @@ def test_a_clean_training_file_decides_nothing(command):
     assert "--decimal" in command("predict", MODEL, "new.csv", "--date-order", "dmy", status=2).err
     options = ["--decimal", ",", "--date-order", "dmy"]
     assert predicted(command, new, *options)[0] == pytest.approx([2.234])
+
+
+def test_options_of_predict_say_where_the_table_is(command):
+    pr.OLS().fit(pd.DataFrame({"a": [0, 1, 0], "g": ["AA", "AA", "bb"]}), [0, 3, 5]).save("m")
+    options = ["--separator", "|", "--header-row", "3", "--gap", "x", "--case", "merge"]
+    new = "a,g\n0,bb\na|g\nx|Aa\n"
+    assert predicted(command, new, *options, model="m") == (pytest.approx([1]), "")
+    with pd.ExcelWriter("new.xlsx") as book:
+        for value in (1, 2):
+            pd.DataFrame({"a": [value], "g": "AA"}).to_excel(book, sheet_name=f"s{value}")
+    printed = command("predict", "m", "new.xlsx", "--sheet", "s2").out
+    assert float(printed.split()[1]) == pytest.approx(6)
+
+
+def test_version_and_jobs(command, monkeypatch):
+    asked, run_locally = [], execution.run_locally
+
+    def in_this_process(bench, batches, folder, jobs):
+        asked.append(jobs)
+        return run_locally(bench, batches, folder, 1)
+
+    monkeypatch.setattr(execution, "run_locally", in_this_process)
+    command("run", "s.yaml", "--jobs", "3")
+    assert asked == [3]
+    assert command("--version").out == f"predlearn {pr.__version__}\n"
+    assert "--jobs" in command("run", "s.yaml", "--jobs", "0", status=2).err
 
 
 def test_merged_levels_and_gap_markers_carry_over(command):

@@ -1,6 +1,7 @@
 """A table as its file holds it: cells with their places, before any has a type."""
 
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -13,12 +14,15 @@ from predlearn.errors import DataWarning
 
 @dataclass(frozen=True)
 class Cells:
-    """One column. ``values`` are text, unless the file stores a type for the whole column."""
+    """One column. ``values`` are text, unless the file or its parser gave them all a type."""
 
     name: str
     values: pa.ChunkedArray
     #: A mask of the cells that a workbook stores as numbers; no decimal setting applies to them.
     stored: np.ndarray | None = None
+    #: Where the parser gave the type: how to get the text after all, and its first lines.
+    written: Callable[[], pa.ChunkedArray] | None = None
+    head: str = ""
 
     @property
     def is_text(self) -> bool:
@@ -33,7 +37,13 @@ class Cells:
     def take(self, rows: np.ndarray) -> "Cells":
         """These rows."""
         stored = None if self.stored is None else self.stored[rows]
-        return Cells(self.name, self.values.take(rows), stored)
+        written = self.written
+        later = None if written is None else lambda: written().take(rows)
+        return Cells(self.name, self.values.take(rows), stored, later, self.head)
+
+    def as_written(self) -> "Cells":
+        """The column as the file has it."""
+        return self if self.written is None else Cells(self.name, self.written())
 
 
 @dataclass(frozen=True)

@@ -207,6 +207,7 @@ def _without(cells: Cells, gaps: list[str]) -> Cells:
     """``cells`` with the user's markers emptied. A number marks its other spellings too."""
     if not gaps:
         return cells
+    cells = cells.as_written()
     numbers = [gap for gap in gaps if re.fullmatch(r"-?\d+(\.\d+)?", gap)]
     if not cells.is_text:
         kind = cells.values.type

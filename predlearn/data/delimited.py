@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator
@@ -10,12 +11,12 @@ from itertools import islice
 
 import numpy as np
 import pyarrow as pa
-from pyarrow import csv as arrow_csv
 
 from predlearn import limits
 from predlearn.data.cells import Cells, Sheet
 from predlearn.data.header import HEAD_ROWS, Row, find_header, header_index, is_value, names_of
 from predlearn.data.reading import Reading, setting
+from predlearn.data.regular import Body
 from predlearn.data.spellings import MISSING_MARKERS
 from predlearn.errors import InputError
 
@@ -25,11 +26,13 @@ _CONTROL = re.compile(r"[\x00-\x08\x0e-\x1a\x1c-\x1f]")
 _WORD_FOR = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}
 
 
-def read_delimited(text: str, source: str, wanted: Collection[str], reading: Reading) -> Sheet:
-    """The table in ``text``. The ``wanted`` names help to find its separator and its header."""
-    if "\r" in text:
-        text = text.replace("\r\n", "\n").replace("\r", "\n")
-    head = _head(text, reading.header_row or 0)
+def read_delimited(content: bytes, source: str, wanted: Collection[str], reading: Reading) -> Sheet:
+    """The table in UTF-8 ``content``. The ``wanted`` names help to find separator and header."""
+    end = max(
+        _after_lines(content, (reading.header_row or 0) + 12),
+        _after_lines(content, HEAD_ROWS, 2**15),
+    )
+    head = _text(content[:end])
     if len(_CONTROL.findall(head)) > 3 + len(head) / 10:
         raise InputError(f"{source} is not a table: it holds binary data, or UTF-16 with no mark.")
     declared = re.match(r'"?sep=([,;\t|])"?[,;]*\n', head, re.IGNORECASE)
@@ -39,32 +42,33 @@ def read_delimited(text: str, source: str, wanted: Collection[str], reading: Rea
     numbers, rows = _sample(head, separator)
     index = header_index(rows, numbers, wanted, reading.header_row, source)
     names = _names(rows[index], rows[index + 1 :])
-    first = numbers[index] + 1 + sum(cell.count("\n") for cell in rows[index])
-    start = _after_lines(text, first - 1)
-    lines = text.count("\n", start) + (not text.endswith("\n") and start < len(text))
-    limits.check_entries(f"{source} would fill a table", lines, len(names))
-    values = _split_quickly(text, start, separator, len(names), lines)
+    first = numbers[index] + 1 + "".join(rows[index]).count("\n")
+    start = _after_lines(content, first - 1)
+    body = Body(content, start, separator)
+    limits.check_entries(f"{source} would fill a table", body.most_rows, len(names))
     short: frozenset[int] = frozenset()
-    if values is None:
-        values, places, short = _split_with_care(text[start:], separator, len(names), first, source)
+    if (columns := body.columns(names, rows[index + 1 :])) is None:
+        values, places, short = _split_with_care(
+            _text(content[start:]), separator, len(names), first, source
+        )
+        columns = [Cells(name, cells) for name, cells in zip(names, values, strict=True)]
     else:
-        places = np.arange(first, first + len(values[0]))
-    columns = [Cells(name, cells) for name, cells in zip(names, values, strict=True)]
+        places = np.arange(first, first + body.lines)
     return Sheet(source, columns, places, None if separator == _NONE else separator, short)
 
 
-def _after_lines(text: str, count: int, most: int | None = None) -> int:
-    """Where the text goes on after ``count`` lines, or after the line that passes ``most``."""
+def _after_lines(content: bytes, count: int, most: float = math.inf) -> int:
+    """Where the content goes on after ``count`` lines, or after the line that passes ``most``."""
+    ends = (match.end() for match in re.finditer(rb"\r\n?|\n|\Z", content))
     end = 0
-    for _ in range(count):
-        end = text.find("\n", end) + 1 or len(text)
-        if end >= (len(text) if most is None else min(most, len(text))):
+    for end in islice(ends, min(count, len(content))):
+        if end >= most:
             break
     return end
 
 
-def _head(text: str, header_row: int) -> str:
-    return text[: max(_after_lines(text, header_row + 12), _after_lines(text, HEAD_ROWS, 2**16))]
+def _text(content: bytes) -> str:
+    return content.decode(errors="replace").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _sample(head: str, separator: str) -> tuple[list[int], list[Row]]:
@@ -125,32 +129,6 @@ def _names(header: Row, below: list[Row]) -> list[str]:
         if len(set(firsts)) == len(firsts) and (counted or not any(map(is_value, firsts))):
             return ["", *names]
     return names
-
-
-def _split_quickly(
-    text: str, start: int, separator: str, width: int, lines: int
-) -> list[pa.ChunkedArray] | None:
-    """The columns, if each line from ``start`` is one whole row."""
-    if separator == " " or ('"' in text and f'{separator} "' in text):
-        return None
-    content = pa.py_buffer(text.encode()).slice(len(text[:start].encode()))
-    end = text[-1000:]
-    lines -= max(0, len(end) - len(end.rstrip("\n")) - 1)
-    names = list(map(str, range(width)))
-    # Wide tables would otherwise come in many tiny pieces.
-    block = min(2**28, max(2**21, 2000 * content.size // max(lines, 1)))
-    try:
-        table = arrow_csv.read_csv(
-            content,
-            arrow_csv.ReadOptions(column_names=names, block_size=block),
-            arrow_csv.ParseOptions(delimiter=separator),
-            arrow_csv.ConvertOptions(
-                column_types=dict.fromkeys(names, pa.string()), check_utf8=False
-            ),
-        )
-    except pa.ArrowInvalid:
-        return None
-    return table.columns if table.num_rows == lines else None
 
 
 def _split_with_care(

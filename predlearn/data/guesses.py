@@ -10,13 +10,12 @@ from pyarrow import compute
 from predlearn.data.cells import Cells, as_array, trimmed
 from predlearn.data.dates import read_dates
 from predlearn.data.numerals import common_unit, mostly_numbers, read_numerals, without_unit
-from predlearn.data.spellings import MISSING_MARKERS
+from predlearn.data.spellings import MISSING_MARKERS, USUAL_GAPS
 
 _SAMPLE = 200
-_USUAL_GAPS = pa.array(["", "NA", "NaN", "nan", "N/A", "null", "NULL"])
 _TRUTH = {"true": 1.0, "false": 0.0}
 #: 1.234 could be a thousand; 0.234, 1.25 and 1234.567 could not.
-_SURELY_POINT = r"^[-+]?(0?\.|\d{4,}\.|\d*\.(\d{0,2}|\d{4,})$|.*\..*[eE])"
+_SURELY_POINT = re.compile(r"^[-+]?(0?\.|\d{4,}\.|\d*\.(\d{0,2}|\d{4,})$|.*\..*[eE])", re.MULTILINE)
 
 
 @dataclass
@@ -59,6 +58,12 @@ class Guess:
 
 def guess_quickly(cells: Cells, kind: str | None) -> Guess | None:
     """Numbers and dates as programs write them, which one cast reads."""
+    if cells.written is not None:
+        parsed = "date" if pa.types.is_timestamp(cells.values.type) else "number"
+        if kind not in (None, parsed):
+            return None
+        pointed = pa.types.is_floating(cells.values.type) and _SURELY_POINT.search(cells.head)
+        return Guess(parsed, cells.values, vote="." if pointed else None)
     if not cells.is_text:
         return Guess("stored", cells.values)
     values, types = cells.values, {"number": ["i8", "f8"], "date": ["timestamp[us]"]}
@@ -75,13 +80,17 @@ def guess_quickly(cells: Cells, kind: str | None) -> Guess | None:
         if arrow_type == "i8" and kind is None and _may_be_codes(values, cast):
             return None
         proof = arrow_type == "f8" and cells.stored is None
-        proof = proof and compute.any(compute.match_substring_regex(head, _SURELY_POINT)).as_py()
+        proof = (
+            proof
+            and compute.any(compute.match_substring_regex(head, _SURELY_POINT.pattern)).as_py()
+        )
         return Guess(name, cast, vote="." if proof else None)
     return None
 
 
 def guess(cells: Cells, kind: str | None, order: str | None = None) -> Guess:
     """The column as numbers, dates or text. A given ``kind`` leaves only its convention open."""
+    cells = cells.as_written()
     texts, codes = _distinct(cells)
     text = Guess("text", texts=texts, codes=codes)
     if kind == "text":
@@ -130,7 +139,7 @@ def _distinct(cells: Cells) -> tuple[pa.Array, np.ndarray]:
 
 
 def _with_gaps(values: pa.ChunkedArray) -> pa.ChunkedArray:
-    return compute.if_else(compute.is_in(values, _USUAL_GAPS), None, values)
+    return compute.if_else(compute.is_in(values, pa.array(USUAL_GAPS)), None, values)
 
 
 def _cast(values: pa.ChunkedArray, arrow_type: str) -> pa.ChunkedArray | None:

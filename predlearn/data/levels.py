@@ -52,7 +52,7 @@ def as_levels(
                         f"for one, set {setting('case', 'keep', 'merge')}."
                     )
                 meant |= {text: _first_alike(text, ranked, case) for text in ranked}
-    return pa.array([meant.get(t, t) or None for t in spelled], pa.string()).take(found.codes)
+    return pa.array([meant.get(t, t) or None for t in spelled], pa.large_string()).take(found.codes)
 
 
 def _first_alike(text: str, ranked: Sequence[str], case: str | None) -> str:

@@ -30,7 +30,7 @@ def without_margins(sheet: Sheet, every_row: bool) -> Sheet:
     columns = list(sheet.columns)
     while len(columns) > 1 and _is_index(columns[0]):
         del columns[0]
-    named = [replace(c, name=c.name or f"column {i + 1}") for i, c in enumerate(columns)]
+    named = [c if c.name else replace(c, name=f"column {i + 1}") for i, c in enumerate(columns)]
     return replace(sheet, columns=named)
 
 
@@ -43,11 +43,15 @@ def _filled(cells: Cells) -> np.ndarray:
 def _without_empty_rows(sheet: Sheet, every_row: bool) -> Sheet:
     if len(sheet.columns) == 1 and sheet.separator is None:
         return sheet
+    if any(not cells.is_text and not cells.values.null_count for cells in sheet.columns):
+        return sheet
     first, *rest = sheet.columns
     empty = np.flatnonzero(~_filled(first))
-    for cells in rest:
+    # The parser makes NA a null too, so at last the text itself is asked.
+    for index, cells in enumerate([*rest, *(c for c in sheet.columns if c.written)]):
         if len(empty):
-            empty = empty[~_filled(cells.take(empty))]
+            some = cells.take(empty)
+            empty = empty[~_filled(some if index < len(rest) else some.as_written())]
     if every_row and len(empty):
         inner = empty[empty + np.arange(len(empty), 0, -1) < len(sheet.rows)]
         if len(inner):
@@ -84,7 +88,7 @@ def _is_note(sheet: Sheet, row: int) -> bool:
     first, *rest = sheet.columns
     if any(cells.text(row) for cells in rest):
         return False
-    return not is_value(first.text(row)) and not _recurs(first, row)
+    return first.is_text and not is_value(first.text(row)) and not _recurs(first, row)
 
 
 def _recurs(cells: Cells, row: int) -> bool:
@@ -105,7 +109,9 @@ def _sums_up(sheet: Sheet, row: int) -> bool:
         return True
     numeric = [cells for cells in sheet.columns if is_value(cells.text(row))]
     for cells in numeric[:10]:
-        for numbers in read_numerals(trimmed(cells.values[: row + 1]).combine_chunks()).values():
+        for numbers in read_numerals(
+            trimmed(cells.as_written().values[: row + 1]).combine_chunks()
+        ).values():
             above = numbers[:-1][np.isfinite(numbers[:-1])]
             if (
                 len(set(above)) > 1
@@ -149,8 +155,11 @@ def _is_index(cells: Cells) -> bool:
     """Row numbers or row names, which pandas and R write under an empty name."""
     if not _INDEX_NAME.fullmatch(cells.name):
         return False
+    if pa.types.is_integer(cells.values.type):
+        return True
+    cells = cells.as_written()
     if not cells.is_text:
-        return pa.types.is_integer(cells.values.type)
+        return False
     head = trimmed(cells.values[:1000]).to_pylist()
     if all(text.isdigit() for text in head):
         return True

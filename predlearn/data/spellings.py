@@ -13,6 +13,8 @@ MISSING_MARKERS = frozenset(
     | {"?", ".", "..", "-", "--", "---", "\u2013", "\u2014"}
     | {"#n/a", "#na", "#nv", "#div/0!", "#value!", "#num!", "#ref!", "#name?", "#null!"}
 )
+#: The markers that programs write.
+USUAL_GAPS = ["", "NA", "NaN", "nan", "N/A", "null", "NULL"]
 MISSING_LEVEL = "(missing)"
 #: Characters that pad a cell without showing, beyond those that Unicode calls white space.
 INVISIBLE = "\x00\u200b\u200e\u200f\ufeff\x1a"

@@ -20,7 +20,7 @@ from predlearn.data.labels import spelling
 from predlearn.data.margins import without_margins
 from predlearn.data.reading import CONVENTIONS, SETTINGS, Reading, Schema, as_names
 from predlearn.data.spellings import MISSING_LEVEL, match_names
-from predlearn.data.unpacking import decoded, expanded, read_bytes
+from predlearn.data.unpacking import as_utf8, expanded, read_bytes
 from predlearn.errors import DataWarning, InputError, InputTypeError, check_keys, unknown
 
 FilePath = str | os.PathLike[str]
@@ -143,8 +143,9 @@ def without_missing_labels(labels: pd.Series, reading: Reading, source: str) -> 
     if not marked.any() or labels.dropna().str.fullmatch("[A-Z]{2}").all():
         return labels
     warnings.warn(
-        f"{source}: {labels[marked].iloc[0]!r} in the target counts as missing, in {marked.sum()} row(s). "
-        f"If it is a class, set types={{{labels.name!r}: 'text'}} (data.types in a config).",
+        f"{source}: {labels[marked].iloc[0]!r} in the target counts as missing, in "
+        f"{marked.sum()} row(s). If it is a class, set types={{{labels.name!r}: 'text'}} "
+        "(data.types in a config).",
         DataWarning,
         stacklevel=3,
     )
@@ -160,9 +161,8 @@ def _read_sheet(path: Path, wanted: Collection[str], reading: Reading) -> Sheet:
     # A first column may be named PAR1.
     if raw.startswith(parquet.MAGIC) and not b" " <= raw[4:5] <= b"~" and raw[4:5] not in b"\t\r\n":
         return parquet.read_parquet(raw, source)
-    text = decoded(raw, source)
-    del raw
-    return read_delimited(text, source, wanted, reading)
+    raw = as_utf8(raw, source)
+    return read_delimited(raw, source, wanted, reading)
 
 
 def _renamed(sheet: Sheet, named: Sequence[str], request: Request) -> Sheet:
@@ -180,5 +180,5 @@ def _renamed(sheet: Sheet, named: Sequence[str], request: Request) -> Sheet:
         used = ", which was used in training" * (name in request.like.types)
         raise InputError(f"{sheet.source} has no {kind} {name!r}{used}.{hint}")
     asked: Mapping[str, str] = {found: name for name, found in matched.items()}
-    columns = [replace(cells, name=asked.get(cells.name, cells.name)) for cells in sheet.columns]
+    columns = [replace(c, name=asked[c.name]) if c.name in asked else c for c in sheet.columns]
     return replace(sheet, columns=columns)

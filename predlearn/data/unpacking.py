@@ -40,9 +40,9 @@ def expanded(raw: bytes, source: str) -> bytes:
     return content.getvalue()
 
 
-def decoded(raw: bytes, source: str) -> str:
-    """``raw`` as text, from UTF-8, UTF-16 or Windows-1252."""
+def as_utf8(raw: bytes, source: str) -> bytes:
+    """``raw`` as UTF-8 without a byte-order mark, from UTF-8, UTF-16 or Windows-1252."""
     best = from_bytes(raw, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0).best()
     if best is None:
         raise InputError(f"{source} is not text in UTF-8, UTF-16 or Windows-1252.")
-    return str(best)
+    return raw if best.encoding == "utf_8" and not best.bom else str(best).encode()

@@ -8,7 +8,7 @@ from typing import Any
 from ruamel.yaml import YAML, YAMLError, events
 
 from predlearn import limits
-from predlearn.data.unpacking import decoded, read_bytes
+from predlearn.data.unpacking import as_utf8, read_bytes
 from predlearn.errors import InputError
 
 _HINTS = {
@@ -25,7 +25,7 @@ def read_yaml(path: Path) -> Any:
     limits.check("MAX_CONFIG_BYTES", len(raw), f"{path} has too many bytes for a config")
     # Text copied from a web page has no-break spaces where YAML needs plain ones.
     spaces = re.compile(r"(?:^|(?<=[:,-]))[ \xa0]+", re.MULTILINE)
-    text = spaces.sub(lambda match: " " * len(match[0]), decoded(raw, str(path)))
+    text = spaces.sub(lambda match: " " * len(match[0]), as_utf8(raw, str(path)).decode())
     return parse_yaml(text, str(path))
 
 
