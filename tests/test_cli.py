@@ -111,7 +111,11 @@ def test_columns_take_their_roles_and_are_no_features(command):
 
 
 def test_a_test_file_is_read_with_the_training_types(command):
-    pr.read_table("t.csv").query("code == '01'").to_csv("test.csv", index=False)
+    rows = pr.read_table("t.csv").query("code == '01'")
+    rows.to_csv("test.csv", index=False)
+    refusal = command("run", "s.yaml", "split.test_path=test.csv", status=2).err
+    assert "20 of the 20 test rows are training rows" in refusal
+    rows.assign(x=rows["x"] + 0.01).to_csv("test.csv", index=False)
     printed = command("run", "s.yaml", "split.test_path=test.csv")
     assert "60 training and 20 test rows" in printed.out and not printed.err
 
