@@ -244,6 +244,16 @@ def test_a_workbooks_numbers_ignore_the_decimal_setting(read):
     assert table["day"].dt.day.tolist() == [2, 13]
 
 
+def test_empty_rows_of_a_sheet_to_predict_from_are_reported(read):
+    book = workbook(data=[*CELLS[:3], [], *CELLS[3:]])
+    with pytest.warns(pr.DataWarning, match="below row 3"):
+        pd.testing.assert_frame_equal(read(book, like=CLEAN), CLEAN)
+
+
+def test_years_may_name_columns(read):
+    assert list(read("x,2019,2020\na,1,2\nb,3,4\n")) == ["x", "2019", "2020"]
+
+
 def test_sheets_and_header_rows_can_be_chosen(read):
     book = workbook(a=[["x"], [1]], b=[["x", "z"], [400, 500], [2, 3]])
     assert read(book, sheet="A")["x"].tolist() == [1]

@@ -132,4 +132,5 @@ def _counts(names: list[str]) -> bool:
     """Whether the names run 0, 1, 2, as pandas writes them, or 2019, 2020, 2021."""
     numbers = [int(name) for name in names if name.isascii() and name.isdigit() and len(name) < 9]
     start = numbers[0] if numbers else -1
-    return (start == 0 or len(numbers) > 2) and numbers == list(range(start, start + len(numbers)))
+    likely = start == 0 or len(numbers) > (1 if 1900 <= start <= 2100 else 2)
+    return likely and numbers == list(range(start, start + len(numbers)))

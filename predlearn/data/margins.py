@@ -25,6 +25,9 @@ def without_margins(sheet: Sheet, every_row: bool) -> Sheet:
     if sheet.columns and not sheet.typed:
         sheet = _without_empty_rows(sheet, every_row)
         sheet = _without_units(_without_footer(sheet))
+        if every_row and sheet.separator is None and (np.diff(sheet.rows) > 1).any():
+            before = sheet.rows[:-1][np.diff(sheet.rows) > 1]
+            sheet.warn(f"the empty rows below {listed(before)} are left out.")
         if short := sorted(sheet.short.intersection(sheet.rows.tolist())) if sheet.short else []:
             sheet.warn(f"cells are missing from the end of {listed(short)}; they count as gaps.")
     columns = list(sheet.columns)
