@@ -8,12 +8,13 @@ import pandas as pd
 import pytest
 import torch
 from problems import KINDS, problem
+from sklearn.linear_model import LogisticRegression
 from sklearn.svm import SVC
 
 import predlearn as pr
 from predlearn.importing import import_quickly
 from predlearn.linalg.threads import product
-from predlearn.solvers import interior_point
+from predlearn.solvers import interior_point, separation
 
 
 def curved(rows, columns, labels=False):
@@ -44,6 +45,34 @@ def test_multipliers_that_fall_short_hand_over(kind, monkeypatch):
     monkeypatch.setattr(interior_point, "_MULTIPLIER_STEPS", 1)
     assert model.fit(*rows).result_.status == "optimal"
     assert model.objective_ == pytest.approx(value, rel=1e-8)
+
+
+def clusters(classes, columns, distance):
+    """Pairs of classes that overlap, about centres at this distance."""
+    random = np.random.default_rng(0)
+    y = np.arange(100 * classes) % classes
+    centres = distance * random.normal(size=(classes // 2, columns))
+    return centres[y // 2] + random.normal(size=(len(y), columns)), y
+
+
+def test_many_classes_reach_the_minimum():
+    X, y = clusters(24, 30, 0.5)
+    model = pr.ERM("linear", "logistic", {"ridge": 0.5 / len(y)}, standardize=False).fit(X, y)
+    peer = LogisticRegression(solver="newton-cholesky", tol=1e-10).fit(X, y)
+    assert model.result_.status == "optimal"
+    np.testing.assert_allclose(model.predict_proba(X), peer.predict_proba(X), atol=1e-4)
+
+
+def test_separated_groups_of_classes_need_no_linear_program(monkeypatch):
+    monkeypatch.delattr(separation, "_can_raise_all")
+    with pytest.warns(pr.FitWarning, match="separation"):
+        pr.ERM(loss="logistic").fit(*clusters(10, 8, 5.0))
+
+
+def test_the_linear_program_finds_the_one_row_that_forbids_a_direction():
+    gains = torch.from_numpy(np.random.default_rng(0).random((500, 3)))
+    assert separation._can_raise_all(gains)
+    assert not separation._can_raise_all(torch.cat([gains, -gains.mean(0, keepdim=True)]))
 
 
 def test_a_kernel_hinge_is_a_support_vector_machine():

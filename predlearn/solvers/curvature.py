@@ -64,6 +64,8 @@ class Curvature:
         self.single = not self.cheap
         #: How much of a curvature that bounds the loss from above is added to the true one.
         self.damping = 0.0 if problem.loss.unbounded_margin or problem.loss.quadratic else 1.0
+        #: Whether the classes are so many that each is taken to bend the risk by itself.
+        self.by_class = problem.loss.outputs >= 20 and design.width <= 128 and self.order > 600
         self._matrix: Tensor | None = None
         self._pencil: tuple[Tensor, Pencil] | None = None
 
@@ -75,12 +77,15 @@ class Curvature:
     def cost(self) -> float:
         """About how many passes over the rows a new estimate is worth."""
         rows = self.problem.design.rows
+        if self.by_class:
+            return 2 + self.problem.design.width / 8
         return 0.5 + (min(self.sample, rows) + self.order) / rows * (3 + self.order / 50)
 
     def sharpen(self) -> None:
         """Use more rows, and in the end more digits."""
         self.single = self.single and 2 * self.sample <= self.problem.design.rows
         self.sample *= 3
+        self.by_class = self.by_class and self.order > MAX_ORDER
 
     def after_step(self, length: float) -> None:
         """Damp more after a step that had to be cut short, and less after a whole one."""
@@ -107,6 +112,8 @@ class Curvature:
     def inverse(self, point: Point, ridge: Tensor, renew: bool) -> Inverse:
         """Solves with the Hessian plus ``diag(ridge)``; unless ``renew``, the last one."""
         outputs = self.problem.loss.outputs
+        if self.by_class and renew:
+            return self._inverse_by_class(point, ridge)
         # For many classes, a descent that is short may never need the Hessian itself.
         if self.order > MAX_ORDER or (outputs > 1 and self._matrix is None and not renew):
             return self._factored_inverse(point, ridge)
@@ -135,6 +142,22 @@ class Curvature:
         value = value - value.min().clamp_max(0)
         bound = slope.square() / (2 * value + 1e-6 * value.mean()).clamp_min(1e-300)
         return torch.maximum(curvature, self.damping * bound)
+
+    def _inverse_by_class(self, point: Point, ridge: Tensor) -> Inverse:
+        """Without the terms between classes, except that moving all together changes no risk."""
+        problem, shares = self.problem, self._of_rows(point).T
+        sample = Sample(problem.design, None, torch.float32).dense()
+        blocks = Design(sample).grams((shares * (1 - shares) * problem.weight).float()).double()
+        factor = Cholesky.nearest(blocks + ridge.diag(), 1e-5)
+        together = (1 / ridge).masked_fill(ridge == 0, 0.0).unsqueeze(1)
+
+        def inverse(right: Tensor) -> Tensor:
+            common = right.mean(-1, keepdim=True)
+            stacked = (right - common).reshape(-1, *right.shape[-2:])
+            step = factor.solve(stacked.transpose(0, 2)).transpose(0, 2).reshape(right.shape)
+            return step - step.mean(-1, keepdim=True) + together * common
+
+        return inverse
 
     def _factored_inverse(self, point: Point, ridge: Tensor) -> Inverse:
         """As if all rows had the mean curvature; with too many columns, its diagonal alone."""

@@ -25,6 +25,8 @@ def descend_together(
 ) -> Iterator[Estimates]:  # fmt: skip
     """For each penalty, the minimizers under ``weights`` (k, n), the first of them typical."""
     curvature = Curvature(problem)
+    # A whole Hessian is paid for once and serves every model.
+    curvature.by_class = False
     curvature.damping, curvature.sample = (
         0.0,
         max(curvature.sample // 2, min(curvature.sample, 2000)),

@@ -1,5 +1,6 @@
 """Whether the classes are separated, so that the risk falls forever along some direction."""
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -40,11 +41,16 @@ def is_separated(problem: LinearObjective, theta: Tensor) -> bool:
             return False
     rest = (present & ~pulling.reshape(len(y), -1).all(1)).nonzero()[:, 0]
     block = design.dense(rest)
-    gains = [
-        _margins((block @ d).squeeze(1), y[rest]).nan_to_num(0, 0).flatten()
-        for d in open_directions
-    ]
-    return _can_raise_all(torch.stack(gains, dim=1))
+
+    def gains(direction: Tensor) -> Tensor:
+        return _margins((block @ direction).squeeze(1), y[rest]).nan_to_num(0, 0).flatten()
+
+    # The way that the solver has run is the likeliest witness, and spares the program.
+    own = theta[free] - theta[free, :1] * (score.ndim == 2)
+    run = gains(torch.tensordot((open_directions * own).sum((1, 2)), open_directions, 1))
+    if len(run) and run.max() > 1 and run.min() >= -1e-9 * run.max():
+        return True
+    return _can_raise_all(torch.stack([gains(d) for d in open_directions], dim=1))
 
 
 def _margins(score: Tensor, y: Tensor) -> Tensor:
@@ -76,5 +82,15 @@ def _can_raise_all(gains: Tensor) -> bool:
     if not moving.any():
         return False
     rows = (gains[moving] / sizes[moving].unsqueeze(1)).cpu().numpy()
-    best = linprog(-rows.sum(0), A_ub=-rows, b_ub=[1e-9] * len(rows), bounds=(-1, 1))
-    return bool(best.success and (rows @ best.x).max() > 1e-4)
+    # Few rows bind, and a dense program on all of them takes minutes. They join as they are broken.
+    binding, pull = np.zeros(len(rows), dtype=bool), rows.sum(0)
+    while True:
+        held = rows[binding]
+        best = linprog(-pull, A_ub=-held, b_ub=np.full(len(held), 1e-9), bounds=(-1, 1))
+        if not best.success:
+            return False
+        gain = rows @ best.x
+        broken = np.flatnonzero((gain < -1e-9) & ~binding)
+        if len(broken) == 0:
+            return bool(gain.max() > 1e-4)
+        binding[broken[gain[broken].argsort()[: 20 + 2 * len(pull)]]] = True
