@@ -279,6 +279,6 @@ def test_numbered_columns_are_matched_by_their_numbers(order):
 
 
 def test_inference_mode_changes_no_derivative():
-    expected = pr.ERM(loss="probit").fit(X, Y > X[:, 0] * 2 - X[:, 1]).summary().table
+    expected = pr.ERM(loss="probit").fit(X, X[:, 0] * 2 - X[:, 1] < Y).summary().table
     with torch.inference_mode():
-        close(pr.ERM(loss="probit").fit(X, Y > X[:, 0] * 2 - X[:, 1]).summary().table, expected)
+        close(pr.ERM(loss="probit").fit(X, X[:, 0] * 2 - X[:, 1] < Y).summary().table, expected)

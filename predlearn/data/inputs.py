@@ -2,7 +2,6 @@
 
 import os
 import warnings
-from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -43,7 +42,7 @@ def _plain(values: Any) -> Any:
 
 def as_table(X: Any) -> Table:
     """``X`` as a numeric array (n, d), a data frame or images (n, c, h, w); rarely a copy."""
-    if X is None or isinstance(X, str | os.PathLike | Mapping):
+    if X is None or isinstance(X, str | os.PathLike) or type(X) is dict:
         raise InputTypeError(
             f"X must be a data frame, an array or a tensor, not a {type(X).__name__}. "
             "predlearn.read_table reads a file."

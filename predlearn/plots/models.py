@@ -54,13 +54,14 @@ def learning_curve(
 
     The test rows are the same at every size. ``options``, such as ``metric``, go to ``compare``.
     """
-    from predlearn.studies import sample as rows
     from predlearn.studies.comparison import compare
     from predlearn.studies.contenders import enlist
+    from predlearn.studies.sample import gather
+    from predlearn.studies.splitting import cross_validation
 
     data = (X, y, sample_weight, groups, time)
-    sample, given = rows.gather(data, None, enlist(models, seed, weighted=False)[1])
-    splits, studies = rows.cross_validation(sample, folds, 1, seed, given), []
+    sample, given = gather(data, None, enlist(models, seed, weighted=False)[1])
+    splits, studies = cross_validation(sample, folds, 1, seed, given), []
     for fraction in sorted(fractions):
         kept = [train for train, _ in splits]
         if fraction != 1:

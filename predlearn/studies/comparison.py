@@ -5,29 +5,28 @@ import warnings
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import ExitStack, closing
-from numbers import Number
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from predlearn import fingerprint, limits, losses
+from predlearn import fingerprint, losses
 from predlearn.data.labels import spelling
-from predlearn.data.splits import Split
 from predlearn.errors import FitWarning, InputError, check_integer
 from predlearn.estimator import ERM
 from predlearn.studies import execution, identity
-from predlearn.studies import sample as rows
 from predlearn.studies.config import check_slurm, dump_config
 from predlearn.studies.contenders import Contender, enlist
 from predlearn.studies.excess import known_truth
-from predlearn.studies.fitting import Bench
+from predlearn.studies.fitting import Setup
 from predlearn.studies.folder import RunFolder
 from predlearn.studies.keeping import Origin
 from predlearn.studies.metrics import deciding_metric
 from predlearn.studies.nesting import on_paths
 from predlearn.studies.progress import tracked
 from predlearn.studies.records import ALL_ROWS, Plan, Record
+from predlearn.studies.sample import gather
+from predlearn.studies.splitting import make_splits
 from predlearn.studies.study import Study
 
 
@@ -80,8 +79,10 @@ def compare(
     metric = _metric_spec(metric, contenders, classify)
     deciding = deciding_metric(classify, metric)
     contenders = [on_paths(contender, deciding, inner_folds) for contender in contenders]
-    sample, given = rows.gather((X, y, sample_weight, groups, time), test, classify)
-    splits, per_repeat, method = _split(sample, given, folds, repeats, test_fraction, test, seed)
+    sample, given = gather((X, y, sample_weight, groups, time), test, classify)
+    splits, per_repeat, method = make_splits(
+        sample, given, folds, repeats, test_fraction, test, seed
+    )
     tests = [test_rows for _, test_rows in splits]
     plan = Plan(
         models=[contender.name for contender in contenders],
@@ -99,15 +100,15 @@ def compare(
     )
     # With one split, the model that was tested is the one to keep.
     kept = 0 if len(splits) == 1 else ALL_ROWS if refit or (refit is None and folder) else None
-    bench = Bench(sample, splits, metric, seed, inner_folds, kept)
+    setup = Setup(sample, splits, metric, seed, inner_folds, kept)
     with ExitStack() as stack:
         if folder is not None:
-            described = _identity(bench, plan, contenders)
+            described = _identity(setup, plan, contenders)
             stack.enter_context(folder.claimed(described, plan))
             folder.write("config.yaml", dump_config(config or described["config"]))
             folder.forget_failures()
-        records = _run(bench, contenders, folder, jobs, slurm, progress)
-        origin = None if folder is None else Origin(bench, contenders)
+        records = _run(setup, contenders, folder, jobs, slurm, progress)
+        origin = None if folder is None else Origin(setup, contenders)
         study = Study(plan, records, folder, origin)
         if folder is not None:
             study.write_files()
@@ -118,7 +119,7 @@ def compare(
 
 
 def _run(
-    bench: Bench,
+    setup: Setup,
     contenders: list[Contender],
     folder: RunFolder | None,
     jobs: int,
@@ -126,11 +127,11 @@ def _run(
     progress: bool | None,
 ) -> list[Record]:
     records = [] if folder is None else folder.records()
-    batches = execution.pending_batches(bench, contenders, records)
+    batches = execution.pending_batches(setup, contenders, records)
     if slurm is None or folder is None:
-        arrivals = execution.run_locally(bench, batches, folder, jobs)
+        arrivals = execution.run_locally(setup, batches, folder, jobs)
     else:
-        arrivals = execution.run_on_cluster(bench, batches, folder, jobs, slurm)
+        arrivals = execution.run_on_cluster(setup, batches, folder, jobs, slurm)
     left = Counter(batch.contender.name for batch in batches for _ in batch.splits)
     # Closing stops the workers, which must not outlive this run's hold on the folder.
     with closing(arrivals):
@@ -172,50 +173,12 @@ def _shared_quantile(contenders: list[Contender]) -> Any:
     return first if "quantile" in first and all(other == first for other in rest) else None
 
 
-def _split(
-    sample: rows.Sample, given: int, folds: Any, repeats: int, fraction: Any, test: Any, seed: int
-) -> tuple[list[Split], int, str]:
-    """The splits, how many of them make one repeat, and the method in words."""
-    if sum(choice is not None for choice in (folds, fraction, test)) > 1:
-        raise InputError("Give only one of folds, test_fraction and test.")
-    counted = folds is None or isinstance(folds, Number | str)
-    if repeats > 1 and (test is not None or sample.time is not None or not counted):
-        raise InputError(
-            "repeats must be 1 with time, a separate test set or given folds: these splits are "
-            "not random, so a repeat would count the same evidence twice."
-        )
-    count = repeats * (folds if isinstance(folds, int) else 1 if fraction or test else 5)
-    limits.check("MAX_SPLITS", count, f"The folds and repeats make {count:,} splits")
-    limits.check_entries("The splits' rows would fill a table", count, len(sample))
-    if test is not None:
-        splits = [(np.flatnonzero(sample.row < given), np.flatnonzero(sample.row >= given))]
-        method = "a separate test set"
-    elif fraction is not None:
-        splits = rows.holdout(sample, fraction, repeats, seed)
-        method = f"a holdout of {fraction:.0%}"
-    else:
-        splits = rows.cross_validation(sample, 5 if folds is None else folds, repeats, seed, given)
-        method = f"{len(splits) // repeats}-fold cross-validation"
-    if not all(len(train) for train, _ in splits):
-        raise InputError("A split has no rows before its test rows, as groups overlap in time.")
-    if not counted:
-        method = f"{len(splits)} given split(s)"
-    elif test is None:
-        method += ", forward in time" if sample.time is not None else ""
-        method += " by groups" if sample.groups is not None else ""
-        method += f", repeated {repeats} times" if repeats > 1 else ""
-    per_repeat = len(splits) // repeats
-    if not counted:
-        per_repeat //= getattr(folds, "n_repeats", 1)
-    return splits, per_repeat, method
-
-
 def _label(value: Any) -> Any:
     value = value.item() if isinstance(value, np.number | np.bool_) else value
     return value if type(value) in (bool, int, float) else spelling(value)
 
 
-def _identity(bench: Bench, plan: Plan, contenders: list[Contender]) -> dict[str, Any]:
+def _identity(setup: Setup, plan: Plan, contenders: list[Contender]) -> dict[str, Any]:
     models = {}
     for contender in contenders[:-1]:
         model = contender.template
@@ -224,10 +187,10 @@ def _identity(bench: Bench, plan: Plan, contenders: list[Contender]) -> dict[str
             # A run may be resumed on another device.
             arguments = {key: getattr(model, key) for key in model.get_params(deep=False)}
             models[contender.name] = fingerprint.describe({**arguments, "device": "auto"})
-    split = {"method": plan.method, "inner_folds": bench.inner_folds}
+    split = {"method": plan.method, "inner_folds": setup.inner_folds}
     source = {} if plan.simulator is None else {"simulator": plan.simulator}
     return {
-        "config": {"split": split, "seed": bench.seed, "metric": plan.metric, "models": models},
-        "data": {"rows": len(bench.sample), "sha256": identity.hash_sample(bench.sample), **source},
-        "splits": fingerprint.hash_arrays(side for split in bench.splits for side in split),
+        "config": {"split": split, "seed": setup.seed, "metric": plan.metric, "models": models},
+        "data": {"rows": len(setup.sample), "sha256": identity.hash_sample(setup.sample), **source},
+        "splits": fingerprint.hash_arrays(side for split in setup.splits for side in split),
     }

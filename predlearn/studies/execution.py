@@ -15,7 +15,7 @@ import torch
 from predlearn.errors import InputError
 from predlearn.studies.config import SLURM_WORDS
 from predlearn.studies.contenders import Contender
-from predlearn.studies.fitting import Bench, run_fits
+from predlearn.studies.fitting import Setup, run_fits
 from predlearn.studies.folder import RunFolder
 from predlearn.studies.records import ALL_ROWS, Record
 
@@ -33,14 +33,14 @@ class Batch:
     splits: list[int]
 
 
-def pending_batches(bench: Bench, contenders: list[Contender], done: list[Record]) -> list[Batch]:
+def pending_batches(setup: Setup, contenders: list[Contender], done: list[Record]) -> list[Batch]:
     """The work that is left. What goes together follows from the model and the splits alone."""
     finished = {(record.model, record.split) for record in done}
-    count, batches = len(bench.splits), []
+    count, batches = len(setup.splits), []
     for contender in contenders:
-        stacks = contender.stacks and bench.sample.X.size <= STACKED_ENTRIES
+        stacks = contender.stacks and setup.sample.X.size <= STACKED_ENTRIES
         parts = np.array_split(np.arange(count), -(-count // STACKED_SPLITS) if stacks else count)
-        refit = [[ALL_ROWS]] if bench.kept == ALL_ROWS and contender is not contenders[-1] else []
+        refit = [[ALL_ROWS]] if setup.kept == ALL_ROWS and contender is not contenders[-1] else []
         for turn, part in enumerate([*(part.tolist() for part in parts), *refit]):
             if left := [split for split in part if (contender.name, split) not in finished]:
                 batches.append((turn, not stacks, Batch(contender, left)))
@@ -48,20 +48,20 @@ def pending_batches(bench: Bench, contenders: list[Contender], done: list[Record
     return [batch for *_, batch in sorted(batches, key=lambda entry: entry[:2])]
 
 
-def run_batch(bench: Bench, batch: Batch, folder: RunFolder | None) -> list[Record]:
+def run_batch(setup: Setup, batch: Batch, folder: RunFolder | None) -> list[Record]:
     """Make the fits, and keep them in ``folder``."""
-    records = run_fits(bench, batch.contender, batch.splits)
+    records = run_fits(setup, batch.contender, batch.splits)
     if folder is not None:
         folder.store(records)
     return records
 
 
 def run_locally(
-    bench: Bench, batches: Sequence[Batch], folder: RunFolder | None, jobs: int
+    setup: Setup, batches: Sequence[Batch], folder: RunFolder | None, jobs: int
 ) -> Generator[list[Record], None, None]:
     """The records of each batch, as it finishes."""
     if jobs == 1 or len(batches) < 2:
-        return (run_batch(bench, batch, folder) for batch in batches)
+        return (run_batch(setup, batch, folder) for batch in batches)
     from joblib import Parallel, delayed, parallel_config
 
     # Workers keep this process's number of threads, on which rounding may depend.
@@ -71,7 +71,7 @@ def run_locally(
             jobs, return_as="generator_unordered", batch_size=1, max_nbytes=None,
             initializer=_follow, initargs=(os.getpid(), threads),
         )  # fmt: skip
-    return workers(delayed(run_batch)(bench, batch, folder) for batch in batches)
+    return workers(delayed(run_batch)(setup, batch, folder) for batch in batches)
 
 
 def _follow(parent: int, threads: int) -> None:
@@ -90,7 +90,7 @@ def _follow(parent: int, threads: int) -> None:
 
 
 def run_on_cluster(
-    bench: Bench, batches: Sequence[Batch], folder: RunFolder, jobs: int, slurm: dict[str, Any]
+    setup: Setup, batches: Sequence[Batch], folder: RunFolder, jobs: int, slurm: dict[str, Any]
 ) -> Generator[list[Record], None, None]:
     """Deal the batches to ``jobs`` cluster jobs, and watch the folder for their records."""
     if not batches:
@@ -101,7 +101,7 @@ def run_on_cluster(
     by_model = sorted(batches, key=lambda batch: batch.contender.name)
     shares = [by_model[job::jobs] for job in range(min(jobs, len(batches)))]
     with executor.batch():
-        submitted = [executor.submit(_job, bench, s, folder, n) for n, s in enumerate(shares)]
+        submitted = [executor.submit(_job, setup, s, folder, n) for n, s in enumerate(shares)]
     arrived: set[tuple[str, int]] = set()
     try:
         running = True
@@ -149,7 +149,7 @@ def cluster_executor(logs: Path, slurm: dict[str, Any]) -> Any:
     return executor
 
 
-def _job(bench: Bench, batches: Sequence[Batch], folder: RunFolder, number: int) -> None:
+def _job(setup: Setup, batches: Sequence[Batch], folder: RunFolder, number: int) -> None:
     with folder.locked(f".lock-{number}"):
         for batch in batches:
-            run_batch(bench, batch, folder)
+            run_batch(setup, batch, folder)

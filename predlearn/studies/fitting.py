@@ -12,8 +12,8 @@ from predlearn.data.labels import spelling
 from predlearn.data.splits import Split
 from predlearn.errors import DivergenceError, FitWarning, InputError
 from predlearn.estimator import ERM
+from predlearn.studies.adapters import fit_all, predict
 from predlearn.studies.contenders import Baseline, Contender
-from predlearn.studies.estimators import fit_all, predict
 from predlearn.studies.metrics import Metric, Output, metrics_for
 from predlearn.studies.nesting import choose
 from predlearn.studies.records import ALL_ROWS, Record
@@ -24,7 +24,7 @@ TRAINING_ROWS_SCORED = 2_000
 
 
 @dataclass(frozen=True)
-class Bench:
+class Setup:
     """All that a fit needs besides its model. The fit on split ``kept`` returns its estimator."""
 
     sample: Sample
@@ -43,18 +43,18 @@ class Bench:
         return self.sample if split == ALL_ROWS else self.sample.take(self.splits[split][0])
 
 
-def run_fits(bench: Bench, contender: Contender, splits: Sequence[int]) -> list[Record]:
+def run_fits(setup: Setup, contender: Contender, splits: Sequence[int]) -> list[Record]:
     """One record for each of ``splits``; an error in a fit goes into its record."""
     started = time.perf_counter()
     records = [Record(contender.name, split) for split in splits]
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
-        ready, metric = [], next(iter(bench.metrics().values()))
+        ready, metric = [], next(iter(setup.metrics().values()))
         for record in records:
-            train = bench.training_rows(record.split)
+            train = setup.training_rows(record.split)
             try:
                 model, fitted = choose(
-                    contender, train, metric, bench.inner_folds, bench.seed, record
+                    contender, train, metric, setup.inner_folds, setup.seed, record
                 )
                 ready.append((record, model, train, fitted))
             except Exception as error:
@@ -71,7 +71,7 @@ def run_fits(bench: Bench, contender: Contender, splits: Sequence[int]) -> list[
                 if not fitted and (failure := next(failures)) is not None:
                     raise failure
                 _describe(record, model)
-                _evaluate(bench, record, model, train)
+                _evaluate(setup, record, model, train)
             except Exception as error:
                 _fail(record, error)
             record.notes += shared + [str(warning.message) for warning in caught]
@@ -102,19 +102,19 @@ def _describe(record: Record, model: Any) -> None:
             record.tuning.append(curve)
 
 
-def _evaluate(bench: Bench, record: Record, model: Any, train: Sample) -> None:
+def _evaluate(setup: Setup, record: Record, model: Any, train: Sample) -> None:
     if record.split != ALL_ROWS:
-        metrics, test = bench.metrics(), bench.sample.take(bench.splits[record.split][1])
+        metrics, test = setup.metrics(), setup.sample.take(setup.splits[record.split][1])
         seen = train
         if len(train) > TRAINING_ROWS_SCORED:
-            order = np.random.default_rng(bench.seed).permutation(len(train))
+            order = np.random.default_rng(setup.seed).permutation(len(train))
             seen = train.take(np.sort(order[:TRAINING_ROWS_SCORED]))
         record.output = predict(model, test)
         record.scores = {name: of(test.truth(), record.output) for name, of in metrics.items()}
         record.train = next(iter(metrics.values()))(seen.truth(), predict(model, seen))
         if not isinstance(model, Baseline):
             record.notes += _doubts(record.output, train, test)
-    if record.split == bench.kept:
+    if record.split == setup.kept:
         record.estimator = model
 
 

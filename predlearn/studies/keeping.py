@@ -8,9 +8,9 @@ from sklearn.base import clone
 
 from predlearn.errors import InputError
 from predlearn.estimator import load
+from predlearn.studies.adapters import fit_all
 from predlearn.studies.contenders import Contender
-from predlearn.studies.estimators import fit_all
-from predlearn.studies.fitting import Bench
+from predlearn.studies.fitting import Setup
 from predlearn.studies.folder import RunFolder
 from predlearn.studies.records import Record
 
@@ -19,7 +19,7 @@ from predlearn.studies.records import Record
 class Origin:
     """What ``compare`` had and a run folder does not hold: the rows, and the user's code."""
 
-    bench: Bench
+    setup: Setup
     contenders: Sequence[Contender]
 
 
@@ -61,7 +61,7 @@ def _restored(record: Record, folder: RunFolder | None, origin: Origin | None) -
     model = clone(contender.candidates[record.candidate])
     if file.exists():
         return load(file, hypothesis=model.hypothesis, loss=model.loss, penalty=model.penalty)
-    [error] = fit_all([(model, origin.bench.training_rows(record.split))])
+    [error] = fit_all([(model, origin.setup.training_rows(record.split))])
     if error is not None:
         raise InputError(f"Fitting it again failed: {error}") from error
     return model

@@ -10,8 +10,8 @@ from sklearn.base import clone
 from predlearn import losses
 from predlearn.errors import InputError
 from predlearn.estimator import OLS
+from predlearn.studies.adapters import fit_all, predict
 from predlearn.studies.contenders import Contender, variants
-from predlearn.studies.estimators import fit_all, predict
 from predlearn.studies.metrics import Metric
 from predlearn.studies.records import Record
 from predlearn.studies.sample import Sample

@@ -1,9 +1,7 @@
-"""A study's rows: checked once, and divided into the splits that every model sees."""
+"""A study's rows, checked once."""
 
 import warnings
 from dataclasses import dataclass, replace
-from fractions import Fraction
-from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -21,8 +19,8 @@ from predlearn.data.inputs import (
     take_rows,
 )
 from predlearn.data.labels import class_indices, learn_classes, positions
-from predlearn.data.splits import RowStructure, Split
-from predlearn.errors import DataWarning, InputError, check_integer, check_number
+from predlearn.data.splits import RowStructure
+from predlearn.errors import DataWarning, InputError
 from predlearn.studies.leaks import refuse_copies, refuse_future
 from predlearn.studies.metrics import Truth
 
@@ -182,64 +180,3 @@ def _check_test_set(sample: Sample, test_X: Table) -> None:
             "be too good for new groups."
         )
         warnings.warn(message, DataWarning, 4)
-
-
-def cross_validation(sample: Sample, folds: Any, repeats: int, seed: int, rows: int) -> list[Split]:
-    """``repeats`` times the ``folds``: a number, a scikit-learn splitter or pairs of rows."""
-    if isinstance(folds, Number | str):
-        count, structure = check_integer("folds", folds, least=2), sample.structure()
-        seeds = [seed] + [_derived(seed, repeat) for repeat in range(1, repeats)]
-        return [split for each in seeds for split in structure.folds(count, each)]
-    if hasattr(folds, "split"):
-        groups = {} if sample.groups is None else {"groups": sample.groups}
-        pairs = folds.split(sample.X, sample.target, **groups)
-        folds = [(sample.row[train], sample.row[test]) for train, test in pairs]
-    splits = [_given_split(sample, pair, rows) for pair in folds]
-    if not splits:
-        raise InputError("folds is empty.")
-    return splits
-
-
-def _derived(seed: int, repeat: int) -> int:
-    """Not ``seed + repeat``, or studies with neighbouring seeds would share splits."""
-    return int(np.random.SeedSequence([seed, repeat]).generate_state(1)[0])
-
-
-def _given_split(sample: Sample, pair: Any, rows: int) -> Split:
-    sides = [np.asarray(side) for side in pair] if isinstance(pair, tuple | list) else []
-    if len(sides) != 2 or not all(
-        side.ndim == 1 and side.dtype.kind in "iu" and ((side >= 0) & (side < rows)).all()
-        for side in sides
-    ):
-        raise InputError(f"Each fold must be (train, test): row positions from 0 to {rows - 1}.")
-    train, test = (np.flatnonzero(np.isin(sample.row, side)) for side in sides)
-    if not len(train) or not len(test) or np.isin(test, train).any():
-        raise InputError("A fold needs training rows and test rows, with no row among both.")
-    if sample.groups is not None and set(sample.groups[train]) & set(sample.groups[test]):
-        raise InputError("A fold has rows of one group among both training and test rows.")
-    if sample.time is not None:
-        advice = "Give folds as a number, which splits forward in time"
-        refuse_future(sample.time[train], sample.time[test], "A fold's test set", advice)
-    return train, test
-
-
-def holdout(sample: Sample, fraction: float, repeats: int, seed: int) -> list[Split]:
-    """Test sets of about ``fraction`` of the rows: the latest, whole groups, or class shares."""
-    fraction = check_number("test_fraction", fraction, below=1.0)
-    structure = sample.structure()
-    units = int(structure.units().max()) + 1
-    share = Fraction(fraction).limit_denominator(max(2, min(units, 1000)))
-    if not 0 < share < 1:
-        raise InputError(f"test_fraction={fraction} leaves no test rows, or no training rows.")
-    splits = []
-    for repeat in range(repeats):
-        part = structure.parts(share.denominator, _derived(seed, repeat))
-        if sample.time is None:
-            # Evenly spaced parts, so that a small class is still divided in the right shares.
-            tested = part * share.numerator % share.denominator < share.numerator
-            usable = ~tested
-        else:
-            tested = part >= share.denominator - share.numerator
-            usable = ~tested & (sample.time < sample.time[tested].min())
-        splits.append((np.flatnonzero(usable), np.flatnonzero(tested)))
-    return splits

@@ -1,0 +1,112 @@
+"""The splits that every model of a study sees."""
+
+from fractions import Fraction
+from numbers import Number
+from typing import Any
+
+import numpy as np
+
+from predlearn import limits
+from predlearn.data.splits import Split
+from predlearn.errors import InputError, check_integer, check_number
+from predlearn.studies.leaks import refuse_future
+from predlearn.studies.sample import Sample
+
+
+def make_splits(
+    sample: Sample, given: int, folds: Any, repeats: int, fraction: Any, test: Any, seed: int
+) -> tuple[list[Split], int, str]:
+    """The splits, how many of them make one repeat, and the method in words."""
+    if sum(choice is not None for choice in (folds, fraction, test)) > 1:
+        raise InputError("Give only one of folds, test_fraction and test.")
+    counted = folds is None or isinstance(folds, Number | str)
+    if repeats > 1 and (test is not None or sample.time is not None or not counted):
+        raise InputError(
+            "repeats must be 1 with time, a separate test set or given folds: these splits are "
+            "not random, so a repeat would count the same evidence twice."
+        )
+    count = repeats * (folds if isinstance(folds, int) else 1 if fraction or test else 5)
+    limits.check("MAX_SPLITS", count, f"The folds and repeats make {count:,} splits")
+    limits.check_entries("The splits' rows would fill a table", count, len(sample))
+    if test is not None:
+        splits = [(np.flatnonzero(sample.row < given), np.flatnonzero(sample.row >= given))]
+        method = "a separate test set"
+    elif fraction is not None:
+        splits = holdout(sample, fraction, repeats, seed)
+        method = f"a holdout of {fraction:.0%}"
+    else:
+        splits = cross_validation(sample, 5 if folds is None else folds, repeats, seed, given)
+        method = f"{len(splits) // repeats}-fold cross-validation"
+    if not all(len(train) for train, _ in splits):
+        raise InputError("A split has no rows before its test rows, as groups overlap in time.")
+    if not counted:
+        method = f"{len(splits)} given split(s)"
+    elif test is None:
+        method += ", forward in time" if sample.time is not None else ""
+        method += " by groups" if sample.groups is not None else ""
+        method += f", repeated {repeats} times" if repeats > 1 else ""
+    per_repeat = len(splits) // repeats
+    if not counted:
+        per_repeat //= getattr(folds, "n_repeats", 1)
+    return splits, per_repeat, method
+
+
+def cross_validation(sample: Sample, folds: Any, repeats: int, seed: int, rows: int) -> list[Split]:
+    """``repeats`` times the ``folds``: a number, a scikit-learn splitter or pairs of rows."""
+    if isinstance(folds, Number | str):
+        count, structure = check_integer("folds", folds, least=2), sample.structure()
+        seeds = [seed] + [_derived(seed, repeat) for repeat in range(1, repeats)]
+        return [split for each in seeds for split in structure.folds(count, each)]
+    if hasattr(folds, "split"):
+        groups = {} if sample.groups is None else {"groups": sample.groups}
+        pairs = folds.split(sample.X, sample.target, **groups)
+        folds = [(sample.row[train], sample.row[test]) for train, test in pairs]
+    splits = [_given_split(sample, pair, rows) for pair in folds]
+    if not splits:
+        raise InputError("folds is empty.")
+    return splits
+
+
+def _derived(seed: int, repeat: int) -> int:
+    """Not ``seed + repeat``, or studies with neighbouring seeds would share splits."""
+    return int(np.random.SeedSequence([seed, repeat]).generate_state(1)[0])
+
+
+def _given_split(sample: Sample, pair: Any, rows: int) -> Split:
+    sides = [np.asarray(side) for side in pair] if isinstance(pair, tuple | list) else []
+    if len(sides) != 2 or not all(
+        side.ndim == 1 and side.dtype.kind in "iu" and ((side >= 0) & (side < rows)).all()
+        for side in sides
+    ):
+        raise InputError(f"Each fold must be (train, test): row positions from 0 to {rows - 1}.")
+    train, test = (np.flatnonzero(np.isin(sample.row, side)) for side in sides)
+    if not len(train) or not len(test) or np.isin(test, train).any():
+        raise InputError("A fold needs training rows and test rows, with no row among both.")
+    if sample.groups is not None and set(sample.groups[train]) & set(sample.groups[test]):
+        raise InputError("A fold has rows of one group among both training and test rows.")
+    if sample.time is not None:
+        advice = "Give folds as a number, which splits forward in time"
+        refuse_future(sample.time[train], sample.time[test], "A fold's test set", advice)
+    return train, test
+
+
+def holdout(sample: Sample, fraction: float, repeats: int, seed: int) -> list[Split]:
+    """Test sets of about ``fraction`` of the rows: the latest, whole groups, or class shares."""
+    fraction = check_number("test_fraction", fraction, below=1.0)
+    structure = sample.structure()
+    units = int(structure.units().max()) + 1
+    share = Fraction(fraction).limit_denominator(max(2, min(units, 1000)))
+    if not 0 < share < 1:
+        raise InputError(f"test_fraction={fraction} leaves no test rows, or no training rows.")
+    splits = []
+    for repeat in range(repeats):
+        part = structure.parts(share.denominator, _derived(seed, repeat))
+        if sample.time is None:
+            # Evenly spaced parts, so that a small class is still divided in the right shares.
+            tested = part * share.numerator % share.denominator < share.numerator
+            usable = ~tested
+        else:
+            tested = part >= share.denominator - share.numerator
+            usable = ~tested & (sample.time < sample.time[tested].min())
+        splits.append((np.flatnonzero(usable), np.flatnonzero(tested)))
+    return splits
