@@ -57,7 +57,7 @@ def learning_curve(
     from predlearn.studies.comparison import compare
     from predlearn.studies.contenders import enlist
     from predlearn.studies.sample import gather
-    from predlearn.studies.splitting import cross_validation
+    from predlearn.studies.splitting import cross_validation, holdout
 
     data = (X, y, sample_weight, groups, time)
     sample, given = gather(data, None, enlist(models, seed, weighted=False)[1])
@@ -66,7 +66,7 @@ def learning_curve(
         kept = [train for train, _ in splits]
         if fraction != 1:
             share = check_number("A fraction other than 1", fraction, below=1.0)
-            kept = [t[rows.holdout(sample.take(t), share, 1, seed)[0][1]] for t in kept]
+            kept = [t[holdout(sample.take(t), share, 1, seed)[0][1]] for t in kept]
         pairs = [
             (sample.row[k], sample.row[test]) for k, (_, test) in zip(kept, splits, strict=True)
         ]
