@@ -82,6 +82,12 @@ def test_a_kernel_hinge_is_a_support_vector_machine():
     np.testing.assert_allclose(model.decision_function(X), expected, atol=1e-4)
 
 
+def test_weak_ridges_on_separable_rows_all_validate_as_the_hard_margin():
+    X, y = curved(150, 8, labels=True)
+    model = pr.ERM("kernel", "hinge", {"ridge": {"grid": np.geomspace(1e-2, 1e-12, 11)}}).fit(X, y)
+    np.testing.assert_allclose(model.path_.validation[5:], model.path_.validation[5], rtol=1e-2)
+
+
 @pytest.mark.parametrize("intercept", [True, False])
 @pytest.mark.parametrize("repeated", [True, False])
 def test_a_wide_ridge_solves_its_normal_equations(repeated, intercept):

@@ -54,7 +54,9 @@ class InteriorPoint(ExactSolver):
     ) -> Iterator[Estimates] | None:  # fmt: skip
         if problem.design.rows > 3 * _rows_in_doubt(problem):
             return None
-        if _suits_multipliers(problem.at(penalties[0])) and not problem.design.has_cheap_grams():
+        # On few columns, a stack's shared steps cost less than following the path.
+        narrow = problem.design.width <= 32 and problem.design.has_cheap_grams()
+        if not narrow and _suits_multipliers(problem.at(penalties[0])):
             return _by_multipliers(problem, penalties, weights, start)
         size = max(1, min(_stack_size(problem) // len(weights), 8))
         chunks = (penalties[at : at + size] for at in range(0, len(penalties), size))
