@@ -1,5 +1,7 @@
 """The ``predlearn`` command. Slow imports wait until a config is known to be well formed."""
 
+import atexit
+import gc
 import itertools
 import sys
 import warnings
@@ -11,6 +13,7 @@ import typer
 import predlearn
 from predlearn.errors import FitWarning, InputError, check_choice
 from predlearn.files import write_atomically
+from predlearn.importing import import_quickly
 from predlearn.studies.config import Config, holds_study, load_config
 from predlearn.terminal import printable
 
@@ -56,7 +59,8 @@ def run(
     settings = load_config(config, overrides or [])
     out = out or _default_folder(config.stem, settings)
 
-    from predlearn.studies.comparison import compare
+    compare = predlearn.compare
+
     from predlearn.studies.contenders import enlist
     from predlearn.studies.sources import study_arguments
 
@@ -118,11 +122,12 @@ def predict(
     if out is not None:
         _check_destination(out, [model, data], force)
 
+    fitted = predlearn.load(model)
+
     import pandas as pd
 
     from predlearn.studies import export
 
-    fitted = predlearn.load(model)
     columns: dict[str, Any] = {}
     if probabilities and not hasattr(fitted, "predict_proba"):
         raise InputError("This model gives no probabilities; 'logistic' and 'probit' losses do.")
@@ -159,6 +164,7 @@ def predict(
 @app.command("list")
 def list_components() -> None:
     """Show the names that a config may use, with their arguments."""
+    import_quickly("predlearn.hypotheses")
     from predlearn import datasets, hypotheses, losses, penalties, simulators, solvers
     from predlearn.components import signature_of
     from predlearn.studies import metrics
@@ -221,6 +227,9 @@ def _complain(message: object, kind: str = "Error") -> None:
 
 def main(arguments: list[str] | None = None) -> None:
     """Run the command. It exits with 2 for a mistake in the input, and 1 for a failure."""
+    if arguments is None:
+        # The process is about to end, so torch's objects need no last search for cycles.
+        atexit.register(gc.freeze)
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: _complain(message, "Warning")

@@ -16,6 +16,7 @@ from predlearn.data.numerals import mostly_numbers
 from predlearn.data.spellings import MISSING_LEVEL, MISSING_MARKERS
 from predlearn.data.written_dates import as_dates, row_name, written_order
 from predlearn.errors import InputError, InputTypeError
+from predlearn.linalg.moments import present_means
 
 _GAPS = MISSING_MARKERS | {MISSING_LEVEL}
 _TRUTH_VALUES = {"true": 1.0, "false": 0.0}
@@ -34,8 +35,10 @@ class Numeric:
 
     def features(self) -> list[Feature]:
         """The encoded columns."""
-        marker = Feature(f"{self.name}[{MISSING_LEVEL}]", self.name, indicator=True)
-        return [Feature(self.name, self.name), marker][: 1 + self.flag]
+        own = [Feature(self.name, self.name)]
+        if self.flag:
+            own.append(Feature(f"{self.name}[{MISSING_LEVEL}]", self.name, indicator=True))
+        return own
 
     def encode(self, values: pd.Series, out: np.ndarray) -> None:
         """Write the features of ``values`` to ``out`` (n, width)."""
@@ -104,13 +107,8 @@ def learn_column(
         dates, date_order = written_order(name, values, date_order)
     if name not in declared and (dates or _holds_numbers(values)):
         numbers = _as_floats(name, as_dates(name, values, date_order) if dates else values)
-        seen = ~np.isnan(numbers)
-        fill = 0.0
-        if seen.any():
-            # Averaged about a value of the column, a constant stays exactly constant.
-            origin = numbers[seen][0]
-            fill = float(origin + np.average(numbers[seen] - origin, weights=weight[seen]))
-        flag = coding == "codes" and not seen.all()
+        fill = float(present_means(numbers[:, None], weight)[0])
+        flag = coding == "codes" and bool(np.isnan(numbers).any())
         return Numeric(name, fill, flag, dates, date_order if dates else None)
     codes, distinct = _factorize(values)
     seen_levels = {spelling(value) for value in distinct}

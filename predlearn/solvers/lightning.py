@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from predlearn.errors import InputError, check_flag, check_integer, check_keys, check_number
+from predlearn.importing import import_quickly
 from predlearn.objective import Objective
 from predlearn.solvers.base import Result, Solver
 from predlearn.training.optimizers import OptimizerSpec, check_optimizer
@@ -86,7 +87,7 @@ class Lightning(Solver):
     def solve(self, objectives: Sequence[Objective], device: str) -> list[Result]:
         # Lightning takes seconds to import, and adds warning filters as it does.
         with warnings.catch_warnings():
-            from predlearn.training.fitting import train
+            train = import_quickly("predlearn.training.fitting").train
 
         return train(objectives, self, device)
 
