@@ -49,8 +49,12 @@ def read_dates(texts: pa.Array, order: str | None = None) -> dict[str, np.ndarra
     """
     texts = compute.utf8_lower(plain_forms(texts))
     readings = {name: np.full(len(texts), np.nan) for name in ("dmy", "mdy", "ymd")}
-    left, marks = np.arange(len(texts)), set()
+    # Every form has three digits or more, and compiling them all would be wasted on categories.
+    left = np.flatnonzero(as_array(compute.extract_regex(texts, r"\d\D*\d\D*\d").is_valid()))
+    marks: set[str] = set()
     for form in _FORMS:
+        if not len(left):
+            break
         found = compute.extract_regex(texts.take(left), f"^{_WEEKDAY}(?:{form}){_TIME}$")
         matched = as_array(found.is_valid())
         if matched.any():
@@ -60,8 +64,6 @@ def read_dates(texts: pa.Array, order: str | None = None) -> dict[str, np.ndarra
             for name, moments in _moments(parts).items():
                 readings[name][left[matched]] = moments
         left = left[~matched]
-        if not len(left):
-            break
     read = {name: np.isfinite(moments).sum() for name, moments in readings.items()}
     unusual = {"ymd"} if marks == {"/"} else {"mdy", "ymd"} if marks == {"."} else set()
     usual = max(count for name, count in read.items() if name not in unusual)

@@ -1,7 +1,6 @@
 """Dates in a data frame, which may hold them as text."""
 
 import datetime
-import re
 
 import numpy as np
 import pandas as pd
@@ -12,8 +11,6 @@ from predlearn.data.cells import Cells
 from predlearn.data.dates import as_moments
 from predlearn.data.guesses import Guess, guess
 from predlearn.errors import InputError
-
-_THREE_DIGITS = re.compile(r"\d\D*\d\D*\d")
 
 
 def row_name(values: pd.Series, row: int) -> str:
@@ -27,11 +24,7 @@ def written_order(name: str, values: pd.Series, order: str | None) -> tuple[bool
     """Whether text holds dates, and the order that it proves, or else ``order``."""
     if isinstance(values.dtype, pd.CategoricalDtype) or values.dtype.kind == "b":
         return False, None
-    head = values.dropna().iloc[:200]
-    # Every form of date has three digits or more, and most categories do not.
-    if not any(_THREE_DIGITS.search(value) for value in set(map(str, head.tolist()))):
-        return False, None
-    if _guess(name, head, None, order).kind != "date":
+    if _guess(name, values.dropna().iloc[:200], None, order).kind != "date":
         return False, None
     found = _guess(name, values, None, order)
     return found.kind == "date", found.vote or order

@@ -135,6 +135,15 @@ class SmoothZeroOne(MarginLoss):
         # Through the logarithm, so that the gradient keeps its digits in both tails.
         return F.logsigmoid(-margin / self.temperature).exp()
 
+    def value_and_slope(self, score: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        rate = y / self.temperature
+        value = torch.sigmoid(-rate * score)
+        return value, -rate * value * torch.sigmoid(rate * score)
+
+    def derivatives(self, score: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        rate, slope = y / self.temperature, self.value_and_slope(score, y)[1]
+        return slope, -rate * slope * torch.tanh(rate * score / 2)
+
     def for_classes(self, classes: int, strategy: str = "auto") -> ClassLoss:
         # Its scores grow to scales of their own, which votes ignore and an argmax does not.
         return super().for_classes(classes, "ovo" if strategy == "auto" else strategy)
