@@ -27,8 +27,8 @@ from timing import Finished, timed, timed_with_peak
 
 MODULES = ["linear", "curved", "tables", "statistics", "studies", "commands"]
 SIZES = ["small", "large"]
-#: Seconds that the repeats of one side may take.
-BUDGET = 0.08
+#: Seconds after which a run is not repeated at once.
+BUDGET = 0.06
 #: A peer that is this many times slower before it reaches our result is not waited for.
 PATIENCE = 3
 
@@ -46,7 +46,7 @@ class Run:
 
 def measured(name, work, pause, worth_repeating=lambda answer: True):
     answer, seconds, peak = timed_with_peak(work, pause)
-    if seconds < 5 * BUDGET and worth_repeating(answer):
+    if seconds < BUDGET and worth_repeating(answer):
         seconds = min(seconds, timed(work, BUDGET, rounds=20, pause=0)[1])
     return answer, Run(name, seconds, peak, work)
 
@@ -80,6 +80,8 @@ def contest(race, first):
         runs.append(climb(race, name, settings, answer, limit, pause))
     peer = min(runs, key=lambda run: run.seconds)
     if not isinstance(answer, Finished):
+        # A first run also pays for memory that the process has never touched.
+        ours.seconds = min(ours.seconds, timed(ours.work, BUDGET / 2, 20, pause / 2)[1])
         # Thread pools can get in each other's way, so the peer also has a go without them.
         with thread_pools().limit(limits=1):
             peer.seconds = min(peer.seconds, timed(peer.work, BUDGET / 2, 20, pause / 2)[1])
@@ -99,7 +101,7 @@ def row(name, shape, ours, peer):
         " x ".join(f"{size:,}" for size in shape),
         *(f"{1000 * run.seconds:,.{2 if run.seconds < 0.01 else 0}f}" for run in (ours, peer)),
         *("" if math.isnan(run.peak) else f"{run.peak / 1e6:,.0f}" for run in (ours, peer)),
-        peer.name + " (a better result)" * peer.better,
+        peer.name + " (better result)" * peer.better + " (worse result)" * (not peer.reached),
     ]
     return ratio, line(cells)
 
