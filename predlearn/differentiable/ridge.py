@@ -68,7 +68,7 @@ def tune_ridge(
     check_model(model)
     steps, settings = check_integer("steps", steps), model.settings()
     precision = 0.0 if spread is None else check_number("spread", spread) ** -2
-    if getattr(settings.hypothesis, "smoother", False):
+    if settings.hypothesis.linear_in_parameters and not settings.hypothesis.has_coefficients:
         raise InputError(
             "tune_ridge needs a linear, polynomial or basis hypothesis: the weights of "
             f"{type(settings.hypothesis).__name__} are not those of features."
