@@ -387,3 +387,46 @@ def test_dates_are_read_rightly_or_called_ambiguous(read, dates, form):
         assert "date_order" in str(error) and max(date.day for date in dates) <= 12
         table = read(content, date_order="dmy" if form[1] == "d" else "mdy")
     assert table["x"].dt.date.tolist() == dates
+
+
+@pytest.mark.parametrize("separator", [" ", "\t"])
+@pytest.mark.parametrize("numbers", [["7"], ["9", "2", "5"]])
+@pytest.mark.parametrize("names", [["site"], ["site", "dose"]])
+def test_rows_sampled_in_r_keep_their_columns(tmp_path, separator, numbers, names):
+    rows = [[f'"{number}"', '"Lyon, Est"', "1,5"][: len(names) + 1] for number in numbers]
+    path = tmp_path / "sample.txt"
+    path.write_text("\n".join(map(separator.join, [[f'"{name}"' for name in names], *rows])))
+    clean = pd.DataFrame({"site": ["Lyon, Est"] * len(numbers), "dose": 1.5})
+    pd.testing.assert_frame_equal(pr.read_table(path), clean[names])
+
+
+@pytest.mark.parametrize("last", ["Average,2", "Average,", "Average"])
+@pytest.mark.filterwarnings("ignore:.*cells are missing")
+def test_a_training_level_is_no_total_or_note(tmp_path, last):
+    train = pd.DataFrame({"rating": ["Good", "Poor", "Average"], "rooms": [1, 2, 3]})
+    path = tmp_path / "new.csv"
+    path.write_text(f"rating,rooms\nGood,1\nPoor,3\n{last}\n")
+    assert list(pr.read_table(path, like=train)["rating"]) == ["Good", "Poor", "Average"]
+
+
+def test_a_first_name_may_begin_with_a_number_sign(tmp_path):
+    path = tmp_path / "flats.csv"
+    path.write_text("# of rooms,y\n1,2\n3,4\n")
+    assert list(pr.read_table(path)) == ["# of rooms", "y"]
+    path.write_text("# rooms,y\n1,2\n3,4\n")
+    assert list(pr.read_table(path, target="# rooms")[1]) == [1, 3]
+
+
+def test_seasons_that_could_be_months_are_levels(tmp_path):
+    path = tmp_path / "league.csv"
+    path.write_text("season,month\n2009/10,2009/10\n2010/11,2009/11\n")
+    table = pr.read_table(path)
+    assert list(table["season"]) == ["2009/10", "2010/11"]
+    assert list(table["month"].dt.month) == [10, 11]
+
+
+def test_a_table_of_text_loses_no_row_in_silence(tmp_path):
+    path = tmp_path / "answers.csv"
+    path.write_text("site,,answer\nBern,old,yes\nLyon,new,no\nBern,new,no\n")
+    with pytest.warns(UserWarning, match="leaves out row 1"):
+        pr.read_table(path)

@@ -23,6 +23,8 @@ from predlearn.errors import InputError
 #: Stands for the separator of a table with one column.
 _NONE = "\x1f"
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x1a\x1c-\x1f]")
+#: How R's write.table begins: quoted names, and then a quoted row name.
+_R_TABLE = re.compile(r'(?:"[^"\n]*"[ \t])*"[^"\n]*"\n"[^"\n]*"([ \t])(?![ ,;|])')
 _WORD_FOR = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}
 
 
@@ -40,8 +42,10 @@ def read_delimited(content: bytes, source: str, wanted: Collection[str], reading
         head = head[declared.end() - 1 :]
     separator = reading.separator or (declared[1] if declared else _separator(head, wanted))
     numbers, rows = _sample(head, separator)
-    index = header_index(rows, numbers, wanted, reading.header_row, source)
-    names = _names(rows[index], rows[index + 1 :])
+    # A lone name above R's row numbers would pass for a title.
+    lone = 1 if re.match(r'"[^"\n]+"\n"\d+"[ \t]', head) and len(rows[-1]) == 2 else None
+    index = header_index(rows, numbers, wanted, reading.header_row or lone, source)
+    names = _names(rows[index], rows[index + 1 :], index == 0 and bool(_R_TABLE.match(head)))
     first = numbers[index] + 1 + "".join(rows[index]).count("\n")
     start = _after_lines(content, first - 1)
     body = Body(content, start, separator)
@@ -85,6 +89,8 @@ def _sample(head: str, separator: str) -> tuple[list[int], list[Row]]:
 
 def _separator(head: str, wanted: Collection[str]) -> str:
     """The separator that finds most ``wanted`` names, and then gives most rows of one length."""
+    if from_r := _R_TABLE.match(head):
+        return from_r[1]
     lines = [row[0] for row in _sample(head, _NONE)[1] if any(row)]
     later = [line for line in lines[1:] if line.casefold() not in MISSING_MARKERS]
     if later and not re.search(r"[,;\t|]", lines[0]) and not is_value(lines[0]):
@@ -115,7 +121,7 @@ def _separator(head: str, wanted: Collection[str]) -> str:
     return max(scores, key=scores.__getitem__)
 
 
-def _names(header: Row, below: list[Row]) -> list[str]:
+def _names(header: Row, below: list[Row], from_r: bool) -> list[str]:
     """One name for each cell of a data row."""
     names = names_of(header)
     longer = [row for row in below if len(row) == len(names) + 1]
@@ -126,7 +132,9 @@ def _names(header: Row, below: list[Row]) -> list[str]:
         firsts = [row[0] for row in longer]
         counted = all(name.isdigit() for name in firsts) and len(firsts) > 1
         counted = counted and sorted(firsts, key=lambda n: (len(n), n)) == firsts
-        if len(set(firsts)) == len(firsts) and (counted or not any(map(is_value, firsts))):
+        if len(set(firsts)) == len(firsts) and (
+            from_r or counted or not any(map(is_value, firsts))
+        ):
             return ["", *names]
     return names
 

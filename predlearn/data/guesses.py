@@ -173,8 +173,9 @@ def _are_dates(sample: pa.Array, dated: np.ndarray, counts: np.ndarray) -> bool:
     if any(text.isdigit() for text in texts):
         return bool(dated.all()) and len(dated) >= 5
     # Seasons such as 2011-12 and 2012-13 are levels.
-    if not dated.all() and all(re.fullmatch(r"\d{4}[-/]\d\d", text) for text in texts):
-        return False
+    if all(re.fullmatch(r"\d{4}[-/]\d\d", text) for text in texts):
+        seasons = len(texts) > 1 and all(int(t[2:4]) + 1 == int(t[5:]) for t in texts)
+        return bool(dated.all()) and not seasons
     return bool(2 * counts[dated].sum() > counts.sum())
 
 

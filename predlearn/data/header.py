@@ -70,7 +70,9 @@ def find_header(rows: Sequence[Row], wanted: Collection[str]) -> Header:
         score = (found, named, not row[0].startswith("#"), joined or not numeric)
         if score > top:
             best, top = index, score
-    wide = [i for i in range(best) if 2 * sizes[i] > len(used) and any(map(is_value, rows[i]))]
+    wide = [i for i in range(best) if 2 * sizes[i] > len(used)]
+    # Where all columns are text, nothing tells a row of names from a row of data.
+    wide = [i for i in wide if not numeric or any(map(is_value, rows[i]))]
     return Header(best, max(top[0], 0), [i for i in wide if not rows[i][0].startswith("#")])
 
 
@@ -107,9 +109,9 @@ def header_index(
 
 
 def names_of(row: Row) -> list[str]:
-    """The names in a header; NumPy begins its own with ``#``."""
+    """The names in a header; NumPy begins its own with ``#``, unlike ``# of rooms``."""
     names = list(map(tidy, row))
-    return [names[0].removeprefix("# "), *names[1:]]
+    return [re.sub(r"^# (?!of )", "", names[0]), *names[1:]]
 
 
 def _body(rows: list[Row]) -> tuple[list[int], list[int], int]:

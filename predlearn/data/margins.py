@@ -1,6 +1,7 @@
 """What surrounds the data below a header: an index, units, totals, notes and empty rows."""
 
 import re
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
@@ -19,12 +20,15 @@ _SUMMARY = re.compile(
 _UNIT = re.compile(r"[\[(].*[\])]|[^\d<>=~+-].{0,19}|1/.{1,10}")
 
 
-def without_margins(sheet: Sheet, every_row: bool) -> Sheet:
-    """The data alone. With ``every_row``, rows of empty cells between the others stay."""
+def without_margins(sheet: Sheet, every_row: bool, levels: Collection[str]) -> Sheet:
+    """The data alone. With ``every_row``, rows of empty cells between the others stay.
+
+    A row that begins with one of the training ``levels`` is no total and no note.
+    """
     sheet = replace(sheet, columns=[c for c in sheet.columns if c.name or _filled(c).any()])
     if sheet.columns and not sheet.typed:
         sheet = _without_empty_rows(sheet, every_row)
-        sheet = _without_units(_without_footer(sheet))
+        sheet = _without_units(_without_footer(sheet, levels))
         if every_row and sheet.separator is None and (np.diff(sheet.rows) > 1).any():
             before = sheet.rows[:-1][np.diff(sheet.rows) > 1]
             sheet.warn(f"the empty rows below {listed(before)} are left out.")
@@ -63,13 +67,19 @@ def _without_empty_rows(sheet: Sheet, every_row: bool) -> Sheet:
     return sheet.take(np.delete(np.arange(len(sheet.rows)), empty)) if len(empty) else sheet
 
 
-def _without_footer(sheet: Sheet) -> Sheet:
+def _without_footer(sheet: Sheet, levels: Collection[str]) -> Sheet:
     """Notes fill one cell, and stand apart or lack separators. Totals say so, and add up."""
     end = len(sheet.rows)
     if len(sheet.columns) < 2:
         return sheet
+
+    def words(row: int) -> str:
+        return next(filter(None, (cells.text(row) for cells in sheet.columns)), "")
+
     start = end
     while start > max(1, end - 20) and _is_note(sheet, start - 1):
+        if words(start - 1) in levels:
+            break
         start -= 1
     for row in range(start, end):
         if sheet.rows[row] in sheet.short or sheet.rows[row] > sheet.rows[row - 1] + 1:
@@ -77,13 +87,15 @@ def _without_footer(sheet: Sheet) -> Sheet:
             break
     start = end
     while start > max(2, end - 5) and _summary_label(sheet, start - 1) is not None:
+        if words(start - 1) in levels:
+            break
         start -= 1
     if start < end and _sums_up(sheet, start):
         end = start
     if end == len(sheet.rows):
         return sheet
-    words = next(filter(None, (cells.text(end) for cells in sheet.columns)))
-    sheet.warn(f"the totals or notes in {listed(sheet.rows[end:])} are left out: {words[:40]!r}.")
+    shown = words(end)[:40]
+    sheet.warn(f"the totals or notes in {listed(sheet.rows[end:])} are left out: {shown!r}.")
     return sheet.take(np.arange(end))
 
 

@@ -65,7 +65,7 @@ def match_names(wanted: Iterable[str], names: Sequence[str], source: str) -> dic
 
 def name_key(name: str) -> str:
     """What ``Body Mass``, ``body_mass`` and ``body.mass`` share."""
-    return _JOINERS.sub("", _folded(name))
+    return _JOINERS.sub("", _folded(name).removeprefix("# "))
 
 
 def level_key(level: str) -> str:

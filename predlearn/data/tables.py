@@ -98,7 +98,9 @@ def read_columns(path: FilePath, request: Request, reading: Reading) -> pd.DataF
         raise InputTypeError(f"read_table takes the path of a file, not {type(path).__name__}.")
     needed = [*request.roles, *(request.features or ())]
     named = [*needed, *request.drop, *reading.types]
-    sheet = without_margins(_read_sheet(Path(path).expanduser(), named, reading), request.every_row)
+    known = {level for levels in request.like.levels.values() for level in levels}
+    sheet = _read_sheet(Path(path).expanduser(), named, reading)
+    sheet = without_margins(sheet, request.every_row, known)
     sheet = _renamed(sheet, named, request)
     names = [cells.name for cells in sheet.columns]
     chosen = names if request.features is None else [*request.features, *request.roles]
