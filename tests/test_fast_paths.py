@@ -100,10 +100,12 @@ def test_a_wide_ridge_solves_its_normal_equations(repeated, intercept):
 
 @pytest.mark.parametrize("hypothesis", ["polynomial", "spline", "kernel"])
 def test_scores_in_blocks_are_those_of_the_module(hypothesis):
-    model = pr.ERM(hypothesis, penalty={"ridge": 0.01}).fit(*curved(200, 6))
-    X = curved(12_000, 6)[0]
-    expected = model.module_(torch.from_numpy(X)).detach()
-    np.testing.assert_allclose(model.predict(X), expected, rtol=1e-9, atol=1e-9)
+    X, y = curved(12_000, 6)
+    frame = pd.DataFrame(X).add_prefix("x").assign(text=np.where(X[:, 1] > 0, "a", "b"))
+    model = pr.ERM(hypothesis, "logistic", {"ridge": 0.01})
+    model.fit(frame[:200], np.digitize(y[:200], [-0.5, 0.5]))
+    expected = model.module_(model.transform_features(frame)).detach()
+    np.testing.assert_allclose(model.decision_function(frame), expected, rtol=1e-9, atol=1e-9)
 
 
 def test_gaps_in_a_wide_frame_get_their_columns_weighted_means():

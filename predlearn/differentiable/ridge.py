@@ -18,6 +18,7 @@ from predlearn.estimator import ERM
 from predlearn.estimator.rows import Rows
 from predlearn.estimator.settings import Settings
 from predlearn.hypotheses import FeatureMap
+from predlearn.linalg.threads import single_threaded
 from predlearn.objective import risk
 from predlearn.penalties import ColumnRidge, Ridge
 
@@ -101,10 +102,12 @@ def tune_ridge(
             total = evidence + precision / 2 * (logs - logs.mean()).square().sum()
             return total.item(), torch.autograd.grad(total, logs)[0].numpy()
 
-    best = minimize(
-        cost, np.zeros(count), jac=True, method="L-BFGS-B", bounds=[(-_REACH, _REACH)] * count,
-        callback=lambda _: validation.append(latest), options={"maxiter": steps, "gtol": 1e-3},
-    )  # fmt: skip
+    # SciPy's and torch's thread pools would fight over the many short steps.
+    with single_threaded():
+        best = minimize(
+            cost, np.zeros(count), jac=True, method="L-BFGS-B", bounds=[(-_REACH, _REACH)] * count,
+            callback=lambda _: validation.append(latest), options={"maxiter": steps, "gtol": 1e-3},
+        )  # fmt: skip
     strengths = {name: shared * math.exp(v) for name, v in zip(held_out.names, best.x, strict=True)}
     tuned = fitted_with(ColumnRidge(1.0, strengths))
     return RidgeTuning(tuned, pd.Series(strengths, name="ridge"), shared, validation)

@@ -119,7 +119,7 @@ class FeatureMap(Hypothesis):
         return self.scores_at(self.theta, x).squeeze(1)
 
     def scores(self, x: Tensor) -> Tensor:
-        size = max(64, _IN_CACHE // len(self.theta))
+        size = self._rows_at_a_time()
         if len(x) <= size:
             return super().scores(x)
         score = self._scorer()
@@ -130,6 +130,9 @@ class FeatureMap(Hypothesis):
 
         blocks = [slice(at, at + size) for at in range(0, len(x), size)]
         return torch.cat(map_blocks(visit, blocks, x))
+
+    def _rows_at_a_time(self) -> int:
+        return max(64, _IN_CACHE // len(self.theta))
 
     def _scorer(self) -> Callable[[Tensor], Tensor]:
         """``forward``, with whatever all rows share worked out once."""

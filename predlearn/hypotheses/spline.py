@@ -1,6 +1,6 @@
 """Additive smoothing splines."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from numbers import Real
 
 import torch
@@ -62,6 +62,24 @@ class Spline(FeatureMap):
             for j in range(len(self.columns))
         ]
         return torch.cat(parts, dim=1)
+
+    def _rows_at_a_time(self) -> int:
+        return 8192
+
+    def _scorer(self) -> Callable[[Tensor], Tensor]:
+        # A feature's curves add up to one for each output, so its basis need not be formed.
+        slopes = self.theta.detach()[1:] / self.scale.unsqueeze(1)
+        offset = self.theta.detach()[0] - self.center @ slopes
+        mixes = slopes.split([len(roughness) for roughness in self._roughness()])
+
+        def score(x: Tensor) -> Tensor:
+            x, total = x.to(slopes.dtype), offset.repeat(len(x), 1)
+            for j, mix in enumerate(mixes):
+                curved = str(j) in self.curves
+                total += self.curves[str(j)](x[:, j], mix) if curved else x[:, j : j + 1] * mix
+            return total.squeeze(1)
+
+        return score
 
     def terms(self) -> list[Feature]:
         return [
@@ -160,7 +178,7 @@ class _Curves(nn.Module):
             self.bends = nn.functional.pad(self.bends, (1, 0))
             self.roughness = nn.functional.pad(self.roughness, (1, 0))
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, mix: Tensor | None = None) -> Tensor:
         inside = x.clamp(self.knots[0], self.knots[-1]).contiguous()
         left = (torch.searchsorted(self.knots, inside) - 1).clamp_min(0)
         gap = self.knots[left + 1] - self.knots[left]
@@ -175,4 +193,5 @@ class _Curves(nn.Module):
         ]
         rows = torch.stack([left, left + 1, left + len(self.knots), left + len(self.knots) + 1], 1)
         table, weights = torch.cat([self.values, self.bends]), torch.stack(shares, dim=1)
+        table = table if mix is None else table @ mix
         return nn.functional.embedding_bag(rows, table, per_sample_weights=weights, mode="sum")
