@@ -51,7 +51,7 @@ def measured(name, work, pause, worth_repeating=lambda answer: True):
     return answer, Run(name, seconds, peak, work)
 
 
-def climb(race, name, settings, answer, limit, pause):
+def climb(race, name, settings, answer, limit):
     """The peer at its fastest setting that reaches our result, or the first past ``limit``."""
 
     def excess(theirs):
@@ -59,8 +59,8 @@ def climb(race, name, settings, answer, limit, pause):
 
     for setting, work in settings.items():
         label = f"{name}, {setting}" if setting else name
-        theirs, run = measured(label, work, pause, lambda theirs: excess(theirs) <= race.slack)
-        worse, pause = excess(theirs), 0
+        theirs, run = measured(label, work, 0, lambda theirs: excess(theirs) <= race.slack)
+        worse = excess(theirs)
         if worse <= race.slack or run.seconds > limit:
             break
     return replace(run, reached=worse <= race.slack, better=worse < -race.slack)
@@ -72,19 +72,24 @@ def contest(race, first):
     if first and race.warm_up:
         for work in (race.ours, *(next(iter(settings.values())) for settings in peers.values())):
             work()
-    pause = 0.02 if first else 0.08
+    # Idle BLAS threads spin for about this long, but only large inputs have woken them.
+    pause = 0.01 if first else 0.15
     answer, ours = measured("predlearn", race.ours, pause)
-    runs = []
-    for name, settings in peers.items():
-        limit = min([PATIENCE * ours.seconds, *(run.seconds for run in runs if run.reached)])
-        runs.append(climb(race, name, settings, answer, limit, pause))
-    peer = min(runs, key=lambda run: run.seconds)
-    if not isinstance(answer, Finished):
+    in_process = not isinstance(answer, Finished)
+    if in_process:
         # A first run also pays for memory that the process has never touched.
-        ours.seconds = min(ours.seconds, timed(ours.work, BUDGET / 2, 20, pause / 2)[1])
+        ours.seconds = min(ours.seconds, timed(ours.work, BUDGET / 2, 20, pause=0)[1])
+    runs, limit = {}, PATIENCE * ours.seconds
+    for name, settings in peers.items():
+        runs[name] = run = climb(race, name, settings, answer, limit)
+        limit = min(limit, run.seconds) if run.reached else limit
+    name, peer = min(runs.items(), key=lambda entry: entry[1].seconds)
+    if in_process:
         # Thread pools can get in each other's way, so the peer also has a go without them.
         with thread_pools().limit(limits=1):
-            peer.seconds = min(peer.seconds, timed(peer.work, BUDGET / 2, 20, pause / 2)[1])
+            peer.seconds = min(peer.seconds, timed(peer.work, BUDGET / 2, 20, pause=0)[1])
+            if not peer.reached and peer.seconds < limit:
+                peer = climb(race, name, peers[name], answer, limit)
     return ours, peer
 
 
@@ -96,7 +101,7 @@ def thread_pools():
 def row(name, shape, ours, peer):
     ratio = peer.seconds / ours.seconds
     cells = [
-        f"{'' if peer.reached else '>'}{ratio:.{2 if ratio < 1 else 1}f}",
+        f"{'' if peer.reached else '>'}{ratio:.{3 if ratio < 0.01 else 2 if ratio < 1 else 1}f}",
         name,
         " x ".join(f"{size:,}" for size in shape),
         *(f"{1000 * run.seconds:,.{2 if run.seconds < 0.01 else 0}f}" for run in (ours, peer)),
