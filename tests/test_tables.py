@@ -430,3 +430,12 @@ def test_a_table_of_text_loses_no_row_in_silence(tmp_path):
     path.write_text("site,,answer\nBern,old,yes\nLyon,new,no\nBern,new,no\n")
     with pytest.warns(UserWarning, match="leaves out row 1"):
         pr.read_table(path)
+
+
+def test_empty_cells_are_the_gaps_that_r_wrote_in_training(tmp_path):
+    path = tmp_path / "new.csv"
+    path.write_text("site,region,dose\n,,1\n")
+    train = pd.DataFrame({"site": ["Bern", "NA"], "region": ["EU", "NA"]})
+    with pytest.warns(UserWarning, match="'site' count as the training level 'NA'"):
+        new = pr.read_table(path, like=train)
+    assert new["site"][0] == "NA" and pd.isna(new["region"][0])

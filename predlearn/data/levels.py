@@ -1,5 +1,6 @@
 """A text column's levels, with the spellings of each made one."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -37,6 +38,9 @@ def as_levels(
         group[text] = group.get(text, 0) + count
     if known is not None:
         meant = _as_known(spelled, known, case)
+        if "" in spelled and _has_r_gaps(known):
+            sheet.warn(f"empty cells of column {cells.name!r} count as the training level 'NA'.")
+            meant[""] = "NA"
     else:
         meant = {}
         for group in groups.values():
@@ -53,6 +57,12 @@ def as_levels(
                     )
                 meant |= {text: _first_alike(text, ranked, case) for text in ranked}
     return pa.array([meant.get(t, t) or None for t in spelled], pa.large_string()).take(found.codes)
+
+
+def _has_r_gaps(known: Sequence[str]) -> bool:
+    """Whether training spelled its gaps NA, as R does. Beside a code such as EU, NA is one too."""
+    codes = [level for level in known if re.fullmatch("[A-Z]{2}", level)]
+    return codes == ["NA"] and MISSING_LEVEL not in known
 
 
 def _first_alike(text: str, ranked: Sequence[str], case: str | None) -> str:
