@@ -439,3 +439,12 @@ def test_empty_cells_are_the_gaps_that_r_wrote_in_training(tmp_path):
     with pytest.warns(UserWarning, match="'site' count as the training level 'NA'"):
         new = pr.read_table(path, like=train)
     assert new["site"][0] == "NA" and pd.isna(new["region"][0])
+
+
+def test_an_index_of_dates_and_empty_last_rows_are_not_left_out_silently(tmp_path):
+    (tmp_path / "t.csv").write_text(",a,b\n2020-01-01,1,2\n2020-01-02,3,5\n")
+    with pytest.warns(pr.DataWarning, match="To use its dates"):
+        table = pr.read_table(tmp_path / "t.csv")
+    (tmp_path / "new.csv").write_text("a,b\n1,2\n,\n")
+    with pytest.warns(pr.DataWarning, match="row 3 at the end"):
+        assert len(pr.read_table(tmp_path / "new.csv", like=table)) == 1

@@ -140,3 +140,15 @@ def test_dates_written_as_text_order_the_folds_by_time():
     written = [f"{day.month}/{day.day}/{day.year}" for day in days]
     curves = [pr.OLS("cv").fit(X, y, time=time).path_.validation for time in (days, written)]
     np.testing.assert_array_equal(*curves)
+
+
+@pytest.mark.parametrize("loss", ["hinge", "logistic"])
+def test_the_curve_holds_at_tiny_strengths_between_separated_classes(loss):
+    X, y = sparse(60, 25)
+    grid = np.geomspace(1e-2, 1e-10, 5)
+    model = pr.ERM("linear", loss, {"ridge": {"grid": grid}}, standardize=False).fit(X, y > 0)
+    folds = RowStructure(60, (y > 0).astype(int)).folds(5, 0)
+    for strength, found in zip(grid, model.path_.validation, strict=False):
+        alone = pr.ERM("linear", loss, {"ridge": strength}, standardize=False)
+        risks = [alone.fit(X[a], y[a] > 0).risk(X[b], y[b] > 0) for a, b in folds]
+        assert found == pytest.approx(np.mean(risks), rel=0.01)

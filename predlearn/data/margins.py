@@ -17,6 +17,7 @@ _INDEX_NAME = re.compile(r"|Unnamed: 0(\.\d+)*|\.\.\.1|rownames|row\.names")
 _SUMMARY = re.compile(
     r"((grand |sub)?totals?|sum|summe|gesamt|totale|average|mean|mittelwert)\s*:?", re.IGNORECASE
 )
+_DATE = re.compile(r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}")
 _UNIT = re.compile(r"[\[(].*[\])]|[^\d<>=~+-].{0,19}|1/.{1,10}")
 
 
@@ -36,6 +37,10 @@ def without_margins(sheet: Sheet, every_row: bool, levels: Collection[str]) -> S
             sheet.warn(f"cells are missing from the end of {listed(short)}; they count as gaps.")
     columns = list(sheet.columns)
     while len(columns) > 1 and _is_index(columns[0]):
+        if len(sheet.rows) and _DATE.match(columns[0].text(0)):
+            sheet.warn(
+                "the unnamed first column is left out as an index. To use its dates, name it."
+            )
         del columns[0]
     named = [c if c.name else replace(c, name=f"column {i + 1}") for i, c in enumerate(columns)]
     return replace(sheet, columns=named)
@@ -63,7 +68,8 @@ def _without_empty_rows(sheet: Sheet, every_row: bool) -> Sheet:
         inner = empty[empty + np.arange(len(empty), 0, -1) < len(sheet.rows)]
         if len(inner):
             sheet.warn(f"every cell is empty in {listed(sheet.rows[inner])}; they count as gaps.")
-        empty = empty[len(inner) :]
+        if len(empty := empty[len(inner) :]):
+            sheet.warn(f"the empty cells in {listed(sheet.rows[empty])} at the end are left out.")
     return sheet.take(np.delete(np.arange(len(sheet.rows)), empty)) if len(empty) else sheet
 
 

@@ -8,7 +8,8 @@ from torch import Tensor
 
 from predlearn.errors import InputError
 from predlearn.linalg.factors import Cholesky, triangular_factor
-from predlearn.linalg.threads import map_blocks, product, row_blocks, sum_blocks, sums_of_squares
+from predlearn.linalg.products import product, sums_of_squares
+from predlearn.linalg.threads import map_blocks, row_blocks, sum_blocks
 from predlearn.losses import MarginLoss
 from predlearn.objective import LinearObjective
 from predlearn.solvers.curvature import risk_hessian

@@ -27,7 +27,8 @@ from predlearn.inference.facts import (
 )
 from predlearn.inference.reliability import reliability
 from predlearn.limits import check_entries
-from predlearn.linalg.threads import is_even, single_threaded
+from predlearn.linalg.products import is_even
+from predlearn.linalg.threads import single_threaded
 from predlearn.losses import Loss
 from predlearn.objective import LinearObjective, risk
 from predlearn.objective.coordinates import reconditioned, unreduced_objective

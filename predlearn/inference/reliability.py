@@ -13,7 +13,8 @@ from torch import Tensor
 from predlearn.inference.facts import has_kink
 from predlearn.linalg.design import Design
 from predlearn.linalg.factors import Cholesky
-from predlearn.linalg.threads import product, row_blocks
+from predlearn.linalg.products import product
+from predlearn.linalg.threads import row_blocks
 from predlearn.losses import ClassLoss
 from predlearn.losses.margin import Reduction
 from predlearn.objective import LinearObjective

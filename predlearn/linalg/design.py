@@ -8,14 +8,8 @@ from functools import cached_property, reduce
 import torch
 from torch import Tensor
 
-from predlearn.linalg.threads import (
-    is_even,
-    map_blocks,
-    product,
-    row_blocks,
-    sum_blocks,
-    sums_of_squares,
-)
+from predlearn.linalg.products import is_even, product, sums_of_squares
+from predlearn.linalg.threads import map_blocks, row_blocks, sum_blocks
 
 Index = Tensor | slice
 
@@ -244,7 +238,7 @@ class StandardizedView(Design):
         return full if self.width == len(full) else full[self.columns][:, self.columns]
 
 
-class Sample(Design):
+class Subsample(Design):
     """Some ``rows`` of a design, in a ``dtype`` that may be coarser, gathered as they are used."""
 
     _copies = True

@@ -7,14 +7,8 @@ from scipy.linalg.lapack import dpstrf
 from torch import Tensor
 
 from predlearn.linalg.design import Design
-from predlearn.linalg.threads import (
-    cholesky,
-    map_blocks,
-    product,
-    row_blocks,
-    threads_for,
-    triangular_inverse,
-)
+from predlearn.linalg.products import cholesky, product, triangular_inverse
+from predlearn.linalg.threads import map_blocks, row_blocks, threads_for
 
 
 @dataclass(frozen=True)

@@ -4,14 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from predlearn.linalg.threads import (
-    is_even,
-    map_blocks,
-    product,
-    row_blocks,
-    sum_blocks,
-    sums_of_squares,
-)
+from predlearn.linalg.products import is_even, product, sums_of_squares
+from predlearn.linalg.threads import map_blocks, row_blocks, sum_blocks
 
 EPSILON = torch.finfo(torch.float64).eps
 

@@ -57,6 +57,17 @@ class Probit(MarginLoss):
     def log_probability(self, margin: Tensor) -> Tensor:
         return _LogNormalCdf.apply(margin)
 
+    def value_and_slope(self, score: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        margin = y * score
+        return -torch.special.log_ndtr(margin), -y * _Hazard.forward(margin)
+
+    def derivatives(self, score: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        margin = y * score
+        hazard = _Hazard.forward(margin)
+        # Waiting for a GPU to say so would cost more than the fraction itself.
+        plain = not margin.is_cuda and bool((margin >= -8).all())
+        return -y * hazard, hazard * (hazard + margin if plain else _lead(margin, hazard))
+
 
 class _Elementwise(torch.autograd.Function):
     """A function of the margin that keeps its input and output for the backward pass."""
@@ -90,11 +101,15 @@ class _Hazard(_Elementwise):
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> Tensor:
         margin, hazard = ctx.saved_tensors
-        # Far left, hazard + margin cancels; its continued fraction does not.
-        fraction = depth = -margin.clamp_max(-8)
-        for term in range(16, 1, -1):
-            fraction = depth + term / fraction
-        return -upstream * hazard * torch.where(margin < -8, 1 / fraction, hazard + margin)
+        return -upstream * hazard * _lead(margin, hazard)
+
+
+def _lead(margin: Tensor, hazard: Tensor) -> Tensor:
+    """``hazard + margin``. Far left that sum cancels, and its continued fraction does not."""
+    fraction = depth = -margin.clamp_max(-8)
+    for term in range(16, 1, -1):
+        fraction = depth + term / fraction
+    return torch.where(margin < -8, 1 / fraction, hazard + margin)
 
 
 class Hinge(MarginLoss):

@@ -18,7 +18,8 @@ from predlearn.linalg.factors import (
     triangular_factor,
 )
 from predlearn.linalg.moments import EPSILON
-from predlearn.linalg.threads import product, threads_for
+from predlearn.linalg.products import product
+from predlearn.linalg.threads import threads_for
 from predlearn.objective.linear import Coordinates, LinearObjective, shrinkage_of
 from predlearn.penalties import Form, Sum
 

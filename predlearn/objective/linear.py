@@ -7,7 +7,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from predlearn.linalg.design import Design, Sample
+from predlearn.linalg.design import Design, Subsample
 from predlearn.linalg.extended import Pair
 from predlearn.linalg.moments import largest
 from predlearn.losses import Loss
@@ -197,7 +197,7 @@ class LinearObjective:
     def take(self, rows: Tensor, copy: bool = True) -> "LinearObjective":
         """The problem on these rows; without a ``copy``, each pass gathers them anew."""
         design = (
-            Design(self.design.dense(rows)) if copy else Sample(self.design, rows, torch.float64)
+            Design(self.design.dense(rows)) if copy else Subsample(self.design, rows, torch.float64)
         )
         return replace(self.reweighted(self.weight[rows]), design=design, y=self.y[rows])
 

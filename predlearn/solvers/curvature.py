@@ -5,9 +5,10 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from predlearn.linalg.design import Design, Sample
+from predlearn.linalg.design import Design, Subsample
 from predlearn.linalg.factors import Cholesky, Pencil
-from predlearn.linalg.threads import product, sum_blocks
+from predlearn.linalg.products import product
+from predlearn.linalg.threads import sum_blocks
 from predlearn.losses import Loss
 from predlearn.objective import LinearObjective, Point
 
@@ -103,10 +104,10 @@ class Curvature:
             rows, chance = draw_rows(weight * strength * design.row_squares, self.sample)
             curvature, weight = curvature[rows], weight[rows] / chance
         if not self.single:
-            chosen = design if rows is None else Sample(design, rows, weight.dtype)
+            chosen = design if rows is None else Subsample(design, rows, weight.dtype)
             return hessian(chosen, curvature, weight)
         size = (float(curvature.max()) or 1.0) if curvature.ndim == 1 else 1.0
-        sample = Sample(design, rows, torch.float32)
+        sample = Subsample(design, rows, torch.float32)
         return hessian(sample, (curvature / size).float(), weight.float()).double().mul_(size)
 
     def inverse(self, point: Point, ridge: Tensor, renew: bool) -> Inverse:
@@ -146,7 +147,7 @@ class Curvature:
     def _inverse_by_class(self, point: Point, ridge: Tensor) -> Inverse:
         """Without the terms between classes, except that moving all together changes no risk."""
         problem, shares = self.problem, self._of_rows(point).T
-        sample = Sample(problem.design, None, torch.float32).dense()
+        sample = Subsample(problem.design, None, torch.float32).dense()
         blocks = Design(sample).grams((shares * (1 - shares) * problem.weight).float()).double()
         factor = Cholesky.nearest(blocks + ridge.diag(), 1e-5)
         together = (1 / ridge).masked_fill(ridge == 0, 0.0).unsqueeze(1)

@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from predlearn.linalg.factors import Cholesky, gram_rank
-from predlearn.linalg.threads import sums_of_squares
+from predlearn.linalg.products import sums_of_squares
 from predlearn.losses.margin import Reduction
 from predlearn.objective import LinearObjective
 from predlearn.solvers.curvature import hessian

@@ -11,7 +11,7 @@ import torch
 from scipy.linalg.lapack import dpotrf, dpotrs
 
 from predlearn.linalg.design import Design
-from predlearn.linalg.threads import product
+from predlearn.linalg.products import product
 from predlearn.solvers.piecewise import Piecewise, Scales, imbalance_cost
 
 #: The width of the rounded kink, in typical residuals: from cold, from warm, and at the least.

@@ -89,6 +89,8 @@ class Newton(ExactSolver):
         saturates = loss.convex is False and isinstance(loss, ClassLoss)
         slope_size = max(slope_size, 1.0) if loss.unbounded_margin or saturates else slope_size
         flat = slope_size * (10 * tolerance**0.5 if loss.smooth else 0.1 * tolerance**0.5)
+        # A rough fit under a weak ridge is still held to its own, tiny objective.
+        may_vanish = loss.unbounded_margin and (shrinkage.absent or tolerance != _ROUGH)
         history: deque[tuple[Tensor, Tensor, Tensor]] = deque(maxlen=20)
         inverse = curvature.inverse(point, ridge, curvature.cheap)
         age, before, iteration, stalls, converged = 0, torch.inf, 0, 0, False
@@ -96,7 +98,7 @@ class Newton(ExactSolver):
             step = -quasi_newton(inverse, history, gradient)
             decrement = -float((gradient * step).sum())
             scale = max(abs(value), first_value * (1e-8 if loss.convex else 1.0))
-            scale = max(scale, 0.1) if loss.unbounded_margin else scale
+            scale = max(scale, 0.1) if may_vanish else scale
             converged = decrement <= tolerance * scale and largest(gradient) <= flat
             # Where steps are cheap, one more brings the coefficients to full precision.
             if converged and not (curvature.cheap and tolerance < 1e-10):

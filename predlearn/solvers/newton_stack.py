@@ -36,6 +36,7 @@ def descend_together(
     steps = _RENEW_AFTER
     for penalty in penalties:
         ridge = 2 * problem.at(penalty).shrinkage.quadratic
+        may_vanish = problem.loss.unbounded_margin and not ridge.any()
         history: list[tuple[Tensor, Tensor, Tensor]] = []
         lengths, renew = torch.ones_like(risks), curvature.cheap or steps >= _RENEW_AFTER
         for steps in range(_MAX_STEPS):
@@ -46,7 +47,7 @@ def descend_together(
             values = risks + _dot(ridge * thetas, thetas) / 2
             direction = quasi_newton(inverse, history, slopes)
             decrement = _dot(slopes, direction)
-            scale = values.abs().clamp_min(0.1 if problem.loss.unbounded_margin else 0.0)
+            scale = values.abs().clamp_min(0.1 if may_vanish else 0.0)
             reached = decrement <= tolerance * scale
             if reached.all():
                 break

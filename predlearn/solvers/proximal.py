@@ -8,7 +8,7 @@ from torch import Tensor
 
 from predlearn.linalg.design import Design
 from predlearn.linalg.moments import largest
-from predlearn.linalg.threads import product
+from predlearn.linalg.products import product
 from predlearn.losses import Loss
 from predlearn.objective import LinearObjective, Point, Shrinkage
 from predlearn.penalties import Form, Sum
