@@ -51,7 +51,9 @@ class Newton(ExactSolver):
             return None
         if start is None:
             start = next(self.descend(problem, penalties[:1], None, rough=True)).theta
-        return descend_together(problem, penalties, weights, start, _ROUGH)
+        # One more step follows, but the weightings themselves differ by only parameters / rows.
+        tolerance = min(10 * _ROUGH, 0.003 * start.numel() / problem.design.rows)
+        return descend_together(problem, penalties, weights, start, tolerance)
 
     def run(
         self,
