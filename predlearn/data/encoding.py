@@ -42,11 +42,12 @@ class Encoder:
         cls, table: Table, weight: Tensor, *, categorical: Any, coding: Coding, standardize: bool
     ) -> tuple["Encoder", Features]:
         """The encoder for these training rows, and the rows encoded."""
-        names = _names(table) or _default_names(table.shape[1])
+        given = _names(table)
+        names = given or _default_names(table.shape[1])
         if len(set(names)) < len(names):
             raise InputError("Two columns of X have names that are spelled alike.")
         declared = declared_levels(categorical, names)
-        encoder = cls(named=bool(_names(table)))
+        encoder = cls(named=bool(given))
         encoder.conventions = checked_conventions(getattr(table, "attrs", {}).get(CONVENTIONS))
         dtypes = {table.dtype} if isinstance(table, np.ndarray) else set(table.dtypes)
         x = mean = deviation = None

@@ -14,7 +14,7 @@ from predlearn.linalg import extended
 from predlearn.linalg.design import standardized
 from predlearn.linalg.extended import Pair
 from predlearn.linalg.moments import column_moments
-from predlearn.linalg.threads import map_blocks, row_blocks
+from predlearn.linalg.threads import map_blocks, row_blocks, slices
 from predlearn.penalties import Layout
 
 #: Expanded entries that are scored at a time.
@@ -128,7 +128,7 @@ class FeatureMap(Hypothesis):
             with torch.no_grad():
                 return score(x[rows])
 
-        blocks = [slice(at, at + size) for at in range(0, len(x), size)]
+        blocks = slices(len(x), size)
         return torch.cat(map_blocks(visit, blocks, x))
 
     def _rows_at_a_time(self) -> int:

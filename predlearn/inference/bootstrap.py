@@ -6,7 +6,7 @@ from torch import Tensor
 
 from predlearn.inference.covariance import square_root
 from predlearn.inference.facts import has_kink
-from predlearn.linalg.threads import map_blocks
+from predlearn.linalg.threads import map_blocks, slices
 from predlearn.objective import LinearObjective
 from predlearn.solvers import InteriorPoint, LeastSquares, Newton
 
@@ -44,7 +44,7 @@ def bootstrap_root(
         return torch.stack([next(path).theta for path in paths])
 
     size = max(4, _STACK // rows)
-    blocks = [slice(first, first + size) for first in range(0, draws, size)]
+    blocks = slices(draws, size)
     thetas = torch.cat(map_blocks(refit, blocks, theta))
     if problem.loss.relative_scores:
         thetas = thetas - thetas[:, :, :1]

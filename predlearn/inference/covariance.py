@@ -31,10 +31,10 @@ def inverse_root(problem: LinearObjective, score: Tensor, expected: bool = False
     if curvature.ndim == 1 and curvature.min() == 0:
         # Where only rows without curvature decide a coefficient, its error is huge, not undefined.
         curvature = curvature + 1e-9 * (curvature @ weight)
-    identity = torch.eye(int(moving.sum()), dtype=weight.dtype)
     if problem.loss.quadratic and outputs == 1 and design.rows * design.width <= _SMALL:
         stacked = torch.cat([triangular_factor(design, weight * curvature), ridge.sqrt().diag()])
         upper = torch.linalg.qr(stacked, mode="r").R
+        identity = torch.eye(len(upper), dtype=weight.dtype)
         return torch.linalg.solve_triangular(upper, identity, upper=True).unsqueeze(1)
     matrix = risk_hessian(design, curvature, weight, problem.loss)
     factor = Cholesky.attempt((matrix + ridge.diag())[moving][:, moving])
@@ -43,8 +43,8 @@ def inverse_root(problem: LinearObjective, score: Tensor, expected: bool = False
             "The objective is flat or bends down along some direction at this fit, so its "
             "Hessian gives no errors. If the loss has a kink, declare its slopes."
         )
-    root = weight.new_zeros(len(moving), len(identity))
-    root[moving] = torch.linalg.solve_triangular(factor.lower.T, identity, upper=True) * factor.unit
+    root = weight.new_zeros(len(moving), len(factor.lower))
+    root[moving] = factor.whitener().T
     return root.view(design.width, outputs, -1)
 
 

@@ -67,9 +67,7 @@ def _of_output(
     design: Design, weight: Tensor, say: Tensor, groups: Tensor | None,
     to_terms: Callable[[Tensor], Tensor],
 ) -> Tensor:  # fmt: skip
-    factor = Cholesky.nearest(design.gram(weight * say))
-    identity = torch.eye(design.width, dtype=weight.dtype)
-    whitener = torch.linalg.solve_triangular(factor.lower.T, identity, upper=True) * factor.unit
+    whitener = Cholesky.nearest(design.gram(weight * say)).whitener().T
     terms = to_terms(whitener)
     terms = (terms / terms.abs().amax(1, keepdim=True)).nan_to_num(0.0).T
 

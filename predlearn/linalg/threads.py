@@ -85,7 +85,12 @@ def row_blocks(matrix: Tensor, least: int = 64, copied: bool = False) -> list[sl
     count = -(-rows // max(least, entries // max(columns, 8)))
     count += count % 2 if count > 1 else 0
     size = max(1, -(-rows // max(count, 1)))
-    return [slice(start, start + size) for start in range(0, max(rows, 1), size)]
+    return slices(max(rows, 1), size)
+
+
+def slices(count: int, size: int) -> list[slice]:
+    """Consecutive slices of this ``size`` that cover ``count`` items."""
+    return [slice(start, start + size) for start in range(0, count, size)]
 
 
 def map_blocks(visit: Callable[[slice], T], blocks: Sequence[slice], like: Tensor) -> list[T]:

@@ -8,7 +8,7 @@ from torch import Tensor
 from predlearn.linalg.design import Design, Subsample
 from predlearn.linalg.factors import Cholesky, Pencil
 from predlearn.linalg.products import product
-from predlearn.linalg.threads import sum_blocks
+from predlearn.linalg.threads import slices, sum_blocks
 from predlearn.losses import Loss
 from predlearn.objective import LinearObjective, Point
 
@@ -31,7 +31,7 @@ def hessian(design: Design, curvature: Tensor, weight: Tensor) -> Tensor:
         return product(spread.T, spread)
 
     size = max(512, 2 * width * classes) * (64 if weight.is_cuda else 1)
-    blocks = [slice(start, start + size) for start in range(0, design.rows, size)]
+    blocks = slices(design.rows, size)
     pairs = sum_blocks(visit, blocks, weight).neg_().view(classes, width, classes, width)
     # p * (1 - p) is the sum of p * q over the other classes, which cancels nothing.
     own = pairs.diagonal(dim1=0, dim2=2).zero_()

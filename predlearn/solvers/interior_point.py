@@ -6,7 +6,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from predlearn.linalg.threads import map_blocks
+from predlearn.linalg.threads import map_blocks, slices
 from predlearn.losses import Loss
 from predlearn.objective import LinearObjective
 from predlearn.penalties import Form, Sum
@@ -134,7 +134,7 @@ def _side_by_side(
         return found[0].unsqueeze(2), found[2]
 
     size = _stack_size(problem)
-    blocks = [slice(at, at + size) for at in range(0, len(weights), size)]
+    blocks = slices(len(weights), size)
     parts = zip(*map_blocks(solve, blocks, weights), strict=True)
     thetas, reached = (torch.cat(part).chunk(len(penalties)) for part in parts)
     return zip(thetas, reached, strict=True)

@@ -10,7 +10,7 @@ from predlearn.linalg import extended
 from predlearn.linalg.extended import Pair
 from predlearn.linalg.factors import Cholesky, Pencil, triangular_factor
 from predlearn.linalg.moments import largest
-from predlearn.linalg.threads import map_blocks
+from predlearn.linalg.threads import map_blocks, slices
 from predlearn.losses import Loss
 from predlearn.objective import LinearObjective, Point
 from predlearn.penalties import Form, Sum
@@ -112,7 +112,7 @@ def _in_extended_precision(problem: LinearObjective, theta: Pair) -> tuple[Point
         return torch.stack([*sums, (high @ error[0]).expand_as(sums[0])])
 
     size = max(16, 2**16 // max(1, design.width)) * (256 if problem.y.is_cuda else 1)
-    blocks = [slice(start, start + size) for start in range(0, design.rows, size)]
+    blocks = slices(design.rows, size)
     parts = torch.stack(map_blocks(visit, blocks, problem.y))
     high, low = extended.total((parts[:, 0, :, None], parts[:, 1, :, None]), dim=0)
     ridge = problem.shrinkage.quadratic

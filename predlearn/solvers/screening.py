@@ -47,31 +47,27 @@ class Search:
 
     def run(self, start: Tensor | None, max_iterations: int) -> Solution:
         rows, count = int(self.present.sum()), rows_in_doubt(self.problem)
-        theta, iterations = self.origin, 0
-        doubtful = self.present
+        doubtful, iterations, best = self.present, 0, None
         if 3 * count < rows:
             theta = self._smoothed(start, count)
-            doubtful = torch.zeros_like(self.present)
-        residual, best = self.residual(theta), None
+            residual, doubtful = self.residual(theta), torch.zeros_like(self.present)
         while True:
             if doubtful.equal(self.present):
                 # The last resort owes nothing to the estimates that failed.
                 theta, residual = self.origin, self.residual(self.origin)
             else:
                 doubtful = self.present & (doubtful | self._nearest(residual, count))
+            all_rows = doubtful.equal(self.present)
             side = torch.where(residual > 0, self.high, self.low)
-            budget = min(900 if doubtful.equal(self.present) else 50, max_iterations - iterations)
+            budget = min(900 if all_rows else 50, max_iterations - iterations)
             found, dual, pulls, steps = self._solve(doubtful, side, theta, residual, budget)
             solution, new_residual = self.certified(found, dual, pulls)
             iterations += steps
             crossed = self.present & ~doubtful & (new_residual * residual < 0)
             finished = self.is_done(solution)
-            best = (
-                solution
-                if finished or best is None or solution.objective < best.objective
-                else best
-            )
-            if finished or doubtful.equal(self.present) or iterations >= max_iterations:
+            if finished or best is None or solution.objective < best.objective:
+                best = solution
+            if finished or all_rows or iterations >= max_iterations:
                 return replace(
                     solution if solution.status == "optimal" else best, iterations=iterations
                 )
