@@ -304,3 +304,10 @@ def test_samples_follow_the_fitted_distribution():
         np.testing.assert_allclose(shares, model.predict_proba(X[:4]), atol=0.015)
     with pytest.raises(pr.InputError, match="no distribution"):
         pr.ERM(loss="hinge").fit(X, y > 0).sample(X)
+
+
+def test_the_training_rows_of_a_large_table_are_refused_for_calibration():
+    X = np.random.default_rng(0).normal(size=(31_000, 100))
+    model = pr.OLS(0.1).fit(X[1000:, 1:], X[1000:, 0]).calibrate(X[:1000, 1:], X[:1000, 0])
+    with pytest.raises(pr.InputError, match="training rows"):
+        model.calibrate(X[1000:, 1:], X[1000:, 0])

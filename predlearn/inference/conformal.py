@@ -38,15 +38,22 @@ def refuse_training_rows(marks: Tensor, x: Tensor, y: Tensor, purpose: str) -> N
         [_hashes(*block) for block in zip(x.split(size), y.split(size), strict=True)]
     )
     # By Good and Turing, a new row repeats a marked one as often as those repeat each other.
-    chance = 1 - float((marked.unique(return_counts=True)[1] == 1).sum()) / len(marked)
+    chance = _repeated_share(marked)
     excess = float(torch.isin(hashes, marked).double().mean()) - chance
     noise = math.sqrt((chance + 1 / len(marked)) * (1 / len(hashes) + 2 / len(marked)))
     share = len(marked) / float(marks[0])
-    if excess > max(_TOLERATED * share, 4 * noise, 3.5 / len(hashes)):
+    # Of a large table few rows are marked, so even a whole copy of it has little excess.
+    found = float(torch.isin(marked, hashes).double().mean())
+    copied = len(marked) >= 8 and found > _repeated_share(hashes) + 0.5
+    if copied or excess > max(_TOLERATED * share, 4 * noise, 3.5 / len(hashes)):
         raise InputError(
             f"Many of these rows are training rows, whose errors are too small. {purpose} needs "
             "rows that the fit did not see: hold some out before fitting."
         )
+
+
+def _repeated_share(hashes: Tensor) -> float:
+    return 1 - float((hashes.unique(return_counts=True)[1] == 1).sum()) / len(hashes)
 
 
 def _hashes(x: Tensor, y: Tensor) -> Tensor:
