@@ -39,7 +39,14 @@ for model, X in jobs:
         model.fit(X, np.arange(len(X)) % 900)
     except pr.InputError as error:
         print(error)
-print(len(jobs))
+many = {"ridge": pr.sweep(list(range(1, 1000))), "lasso": pr.tune(list(range(1, 1000)))}
+studies = [({"m": pr.ERM(penalty=many)}, {}), ({"m": pr.OLS()}, {"repeats": 10**9})]
+for models, options in studies:
+    try:
+        pr.compare(models, wide, wide[:, 0], **options)
+    except pr.InputError as error:
+        print(error)
+print(len(jobs) + len(studies))
 """
 
 
