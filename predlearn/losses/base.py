@@ -43,6 +43,26 @@ class Loss(Component, nn.Module):
         super().__init_subclass__()
         drop_inherited_claims(cls, ["forward", "of_residual", "of_margin"], _CLAIMS)
 
+    def inverse_link(self, score: Tensor) -> Tensor:
+        """The prediction that a regression score stands for; by default, the score itself.
+
+        Parameters
+        ----------
+        score : Tensor
+            Scores of any shape.
+
+        Returns
+        -------
+        Tensor
+            Predictions of the same shape, in the target's units. The function must be monotone.
+        """
+        return score
+
+    @property
+    def has_link(self) -> bool:
+        """Whether ``inverse_link`` is declared, so that scores are not predictions."""
+        return getattr(self.inverse_link, "__func__", None) is not Loss.inverse_link
+
     def value_and_slope(self, score: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         """Each row's loss (n,), and its derivative in the score, shaped like ``score``."""
         with _differentiating(score, y) as (score, y):
@@ -135,6 +155,13 @@ class SuppliedLoss(Loss):
         self.convex = getattr(module, "convex", None)
         self.smooth = getattr(module, "smooth", None)
         self.likelihood = getattr(module, "likelihood", False)
+
+    def inverse_link(self, score: Tensor) -> Tensor:
+        return getattr(self.module, "inverse_link", super().inverse_link)(score)
+
+    @property
+    def has_link(self) -> bool:
+        return hasattr(self.module, "inverse_link")
 
     def forward(self, score: Tensor, y: Tensor) -> Tensor:
         check_shapes(score, y)

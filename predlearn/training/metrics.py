@@ -33,7 +33,7 @@ class Scoreboard(Metric):
         if isinstance(loss, ClassLoss):
             outcome = (loss.targets(loss.decide(score)) == y).double()
         else:
-            outcome = (score - y).square()
+            outcome = (loss.inverse_link(score) - y).square()
         sums = [weight.sum(-1), total_loss(loss, score, y, weight), (outcome * weight).sum(-1)]
         self.sums += torch.stack(sums)
 

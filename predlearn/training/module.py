@@ -140,7 +140,7 @@ class ERMModule(LightningModule):
         score = self(batch if isinstance(batch, Tensor) else batch[0])
         if isinstance(self.loss, losses.ClassLoss):
             return self.classes[self.loss.decide(score)]
-        return score
+        return self.loss.inverse_link(score)
 
     def setup(self, stage: str) -> None:
         if stage == "fit" and not self.learned:
