@@ -1,6 +1,5 @@
 """What every hypothesis offers to objectives, solvers and storage."""
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from predlearn.components import Component
 from predlearn.data.encoding import Coding
 from predlearn.data.features import Feature, Features
 from predlearn.errors import InputError
+from predlearn.hypotheses.parameters import mark_normalizations, weights_in
 from predlearn.losses import Loss
 from predlearn.penalties import Layout, Penalty
 
@@ -73,6 +73,8 @@ class Hypothesis(Component, nn.Module):
             self.build(features, task)
             if not (self.converts_input or self.linear_in_parameters):
                 self._try_out(features.x[:2], task.loss.outputs)
+                mark_normalizations(self, lambda: self.eval().scores(features.x[:32]))
+                self.train()
         if task.penalized and not self.linear_in_parameters and not self.penalized().numel():
             raise InputError(
                 "The penalty has nothing to act on: the hypothesis has no trainable parameters "
@@ -116,17 +118,6 @@ class Hypothesis(Component, nn.Module):
         with torch.no_grad():
             size = max(1, min(4096, 2**21 // max(1, x.shape[1:].numel())))
             return torch.cat([self(block).double() for block in x.split(size)])
-
-
-def weights_in(module: nn.Module) -> list[nn.Parameter]:
-    """The trainable parameters that are not biases or the scales of a normalization."""
-    norms = [part for part in module.modules() if re.search("Norm(?![a-z])", type(part).__name__)]
-    scales = {id(scale) for norm in norms for scale in norm.parameters(recurse=False)}
-    return [
-        parameter
-        for name, parameter in module.named_parameters()
-        if parameter.requires_grad and "bias" not in name and id(parameter) not in scales
-    ]
 
 
 @contextmanager

@@ -8,7 +8,8 @@ from torch import Tensor, nn
 
 from predlearn.data.features import Feature, Features
 from predlearn.errors import InputError
-from predlearn.hypotheses.base import Task, seeded, weights_in
+from predlearn.hypotheses.base import Task, seeded
+from predlearn.hypotheses.parameters import mark_normalizations, weights_in
 from predlearn.hypotheses.recipe import Pace, Recipe
 from predlearn.hypotheses.trained import Trained, default_pace, input_moments
 
@@ -57,6 +58,8 @@ class Supplied(Trained):
             self.center, self.scale = input_moments(features)
         rows = slice(None, None, max(1, len(features.x) // _PROBE_ROWS))
         score, ends = self._probe(features.x[rows], task.seed)
+        with seeded(task.seed):
+            mark_normalizations(self.module, lambda: self.scores(features.x[rows][:32]))
         # One layer cannot overfit more than a linear model, so it trains on all rows.
         deep = sum(weight.ndim > 0 for weight in self.weights()) > 1
         self.settings = Recipe(validation=0.2) if deep else Recipe(schedule="cubic")
