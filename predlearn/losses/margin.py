@@ -164,9 +164,11 @@ class Softmax(ClassLoss):
         shifted -= shifted.amax(0)
         own = y.unsqueeze(0)
         own_score = shifted.gather(0, own)[0]
-        total = shifted.exp_().sum(0)
-        slope = shifted.mul_(1 / total).scatter_(0, own, -1.0, reduce="add")
-        return total.log_().sub_(own_score), slope.T
+        # Summing the other classes apart keeps the digits of a row that is all but certain.
+        others = shifted.exp_().scatter_(0, own, 0.0).sum(0)
+        excess = own_score.expm1().add_(others)
+        slope = shifted.scatter_(0, own, -others.unsqueeze(0)).mul_(1 / (1 + excess))
+        return excess.log1p_().sub_(own_score), slope.T
 
     def derivatives(self, score: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         """The slopes, and ``p`` (n, classes) for a row's curvature ``diag(p) - outer(p, p)``."""

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from predlearn.linalg.factors import Cholesky
-from predlearn.linalg.moments import largest
+from predlearn.linalg.moments import EPSILON, largest
 from predlearn.objective import Shrinkage
 
 
@@ -36,6 +36,9 @@ class GroupModel:
         theta = self.origin
         for round_ in range(60):
             theta = self._accelerated(theta, 10 + 10 * round_)
+            # The last digit of theta moves the gradient by about this much.
+            rounding = EPSILON * largest(self.hessian.abs() @ theta.abs().flatten())
+            tolerance = max(tolerance, rounding)
             for _ in range(12 + theta.numel()):
                 residual = self.kinks.residual(theta, self._gradient(theta))
                 if largest(residual) <= tolerance:

@@ -117,8 +117,9 @@ def _side_by_side(
     shrinkages = [problem.at(penalty).shrinkage for penalty in penalties]
     ridge = torch.cat([s.quadratic.T.expand(len(weights), -1) for s in shrinkages])
     absolute = torch.cat([s.absolute.T.expand(len(weights), -1) for s in shrinkages])
-    # An interior needs a width, so an absent row keeps a trace of its weight.
-    weights = weights.clamp_min(1e-12 / weights.shape[1]).repeat(len(penalties), 1)
+    # An interior needs a width, so an absent row keeps a trace of weight, too little for
+    # the weakest penalty to notice.
+    weights = weights.clamp_min(1e-30 / weights.shape[1]).repeat(len(penalties), 1)
     low, high = problem.loss.slopes(problem.y)  # type: ignore[misc]
     first = search.origin if start is None else start
     barrier = search.barrier(search.residual(first), search.high - search.low)

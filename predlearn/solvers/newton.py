@@ -91,8 +91,8 @@ class Newton(ExactSolver):
         saturates = loss.convex is False and isinstance(loss, ClassLoss)
         slope_size = max(slope_size, 1.0) if loss.unbounded_margin or saturates else slope_size
         flat = slope_size * (10 * tolerance**0.5 if loss.smooth else 0.1 * tolerance**0.5)
-        # A rough fit under a weak ridge is still held to its own, tiny objective.
-        may_vanish = loss.unbounded_margin and (shrinkage.absent or tolerance != _ROUGH)
+        # A fit under a weak ridge is still held to its own, tiny objective.
+        may_vanish = loss.unbounded_margin and shrinkage.absent
         history: deque[tuple[Tensor, Tensor, Tensor]] = deque(maxlen=20)
         inverse = curvature.inverse(point, ridge, curvature.cheap)
         age, before, iteration, stalls, converged = 0, torch.inf, 0, 0, False

@@ -1,13 +1,15 @@
 """Proximal Newton for smooth losses with lasso and group lasso penalties."""
 
+import math
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from predlearn.linalg.design import Design
-from predlearn.linalg.moments import largest
+from predlearn.linalg.moments import EPSILON, largest
 from predlearn.linalg.products import product
 from predlearn.losses import Loss
 from predlearn.objective import LinearObjective, Point, Shrinkage
@@ -17,6 +19,32 @@ from predlearn.solvers.curvature import Curvature
 from predlearn.solvers.exact import ExactSolver, Solution, status_of
 from predlearn.solvers.group_model import GroupModel
 from predlearn.solvers.line_search import backtrack
+
+
+@dataclass(frozen=True)
+class _Tolerance:
+    """How far the optimality conditions may be violated.
+
+    At a minimum the risk's gradient balances the penalty's. Under a weak penalty both are tiny,
+    so the violation must be small against that ``gradient`` too, and not only against the slopes.
+    """
+
+    absolute: float
+    relative: float
+    #: The violation that rounding alone causes.
+    rounding: float
+
+    def allowed(self, gradient: float) -> float:
+        """The violation to aim at."""
+        return min(self.absolute, max(self.rounding, self.relative * (gradient or math.inf)))
+
+    def certifies(self, violation: float, gradient: float, gain: float, value: float) -> bool:
+        """Whether a fit that rounding may have stopped short is a minimum all the same.
+
+        ``gain`` is what the objective's ``value`` could still fall by.
+        """
+        balanced = violation <= 1000 * self.relative * gradient or gain <= self.relative * value
+        return violation <= 100 * self.absolute and (balanced or self.relative == math.inf)
 
 
 class Proximal(ExactSolver):
@@ -35,23 +63,31 @@ class Proximal(ExactSolver):
     def descend(
         self, problem: LinearObjective, penalties: Sequence[Sum], start: Tensor | None, rough: bool
     ) -> Iterator[Solution]:
-        return self.run(problem, penalties, start, 1e-5 if rough else 1e-9)
+        return self.run(problem, penalties, start, *((1e-5, 3e-2) if rough else (1e-9, 1e-6)))
 
     def run(
         self,
         problem: LinearObjective,
         penalties: Sequence[Sum],
         start: Tensor | None,
-        tolerance: float,
+        of_slope: float,
+        of_gradient: float = math.inf,
     ) -> Iterator[Solution]:
-        """``descend``, until the certificate is ``tolerance`` times the typical slope."""
+        """``descend``, until the certificate is these shares of a slope and of the gradient."""
         design, alone = problem.design, len(penalties) == 1
         affordable = design.width <= min(design.rows, 500 if alone else 2000)
         by_gram = problem.loss.quadratic and (affordable or "gram" in problem.sums)
         point = problem.origin() if by_gram else problem.evaluate(problem.constant())
-        allowed, scale = tolerance * problem.slope_size(point), abs(point.risk)
+        slope_size, origin = problem.slope_size(point), point
+        # A residual has the rounding error of its score, which may be large beside it.
+        offset = largest(origin.theta) * slope_size / (abs(origin.risk) or 1.0)
+        tolerance = _Tolerance(
+            of_slope * slope_size,
+            math.inf if problem.at(penalties[0]).shrinkage.absent else of_gradient,
+            0.0 if problem.loss.unbounded_margin else 2 * EPSILON * slope_size * (1 + offset),
+        )
         if by_gram and not alone and problem.at(penalties[0]).shrinkage.group is None:
-            yield from _on_gram_matrix(problem, penalties, point, allowed)
+            yield from _on_gram_matrix(problem, penalties, point, tolerance)
             return
         if start is not None:
             point = problem.evaluate(start)
@@ -59,20 +95,25 @@ class Proximal(ExactSolver):
         for penalty in penalties:
             current, iteration, stalls = problem.at(penalty), 0, 0
             violation = largest(residual := current.residual(point))
-            while violation > allowed and iteration < self.max_iterations and stalls < 5:
+            while iteration < self.max_iterations and stalls < 5:
+                allowed = tolerance.allowed(largest(point.gradient))
+                if not violation > allowed:
+                    break
+                scale = max(abs(current.value(point)), 1e-8 * abs(origin.risk))
                 point, progressed = model.step(current, point, residual, allowed / 4, scale)
                 before, violation = violation, largest(residual := current.residual(point))
                 model.note(violation / before)
                 iteration += 1
                 stalls = 0 if progressed or violation < before / 2 else stalls + 1
             value = current.value(point)
-            # On badly scaled columns rounding can stop it a little short of the tolerance.
-            status = status_of(violation <= 100 * allowed, problem.loss, value)
+            gain = violation * float((point.theta - origin.theta).abs().sum())
+            certified = tolerance.certifies(violation, largest(point.gradient), gain, abs(value))
+            status = status_of(certified, problem.loss, value)
             yield Solution(point.theta, value, violation, status, iteration)
 
 
 def _on_gram_matrix(
-    problem: LinearObjective, penalties: Sequence[Sum], origin: Point, allowed: float
+    problem: LinearObjective, penalties: Sequence[Sum], origin: Point, tolerance: _Tolerance
 ) -> Iterator[Solution]:
     """A squared loss is its own model, so a lasso path never returns to the rows."""
     first = problem.at(penalties[0]).shrinkage
@@ -90,9 +131,12 @@ def _on_gram_matrix(
             base = origin.risk + (slope + gradient) @ (theta - start) / 2
             lasso.expand_at(theta, gradient, form.absolute * unit == 0)
         absolute = form.absolute * unit
-        violation = lasso.minimize(absolute, allowed)
+        strength = float(absolute.max()) or math.inf
+        violation = lasso.minimize(absolute, tolerance.allowed(strength))
         value = float(base + lasso.gain() + absolute @ np.abs(lasso.theta))
-        status = status_of(violation <= 100 * allowed, problem.loss, value)
+        gain = violation * np.abs(lasso.theta - start).sum()
+        certified = tolerance.certifies(violation, strength, gain, value)
+        status = status_of(certified, problem.loss, value)
         solved = torch.from_numpy(lasso.theta[:, None].copy()).to(origin.theta.device)
         yield Solution(solved, value, violation, status, 1)
 
@@ -144,11 +188,12 @@ class _Model:
         target = point.theta.index_copy(0, self.columns, self._minimize(shrinkage, point, allowed))
         step = target - point.theta
         if problem.loss.quadratic:
-            return problem.evaluate(target), grown
-        decrease = shrinkage.value(point.theta) - shrinkage.value(target)
-        decrease -= float((point.gradient * step).sum())
-        moved, length = backtrack(problem, point, step, max(decrease, 0.0), scale)
-        self.curvature.after_step(length)
+            moved = problem.evaluate(target)
+        else:
+            decrease = shrinkage.value(point.theta) - shrinkage.value(target)
+            decrease -= float((point.gradient * step).sum())
+            moved, length = backtrack(problem, point, step, max(decrease, 0.0), scale)
+            self.curvature.after_step(length)
         return moved, grown or problem.value(point) - problem.value(moved) > 1e-14 * scale
 
     def _admit(self, shrinkage: Shrinkage, point: Point, residual: Tensor) -> bool:

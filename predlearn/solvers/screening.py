@@ -1,5 +1,6 @@
 """One piecewise linear problem, solved on the rows near its kink and certified on all."""
 
+import math
 from dataclasses import replace
 from functools import cached_property
 
@@ -7,6 +8,7 @@ import torch
 from torch import Tensor
 
 from predlearn.linalg.design import Design
+from predlearn.linalg.moments import largest
 from predlearn.losses import Loss
 from predlearn.objective import LinearObjective
 from predlearn.solvers.curvature import draw_rows
@@ -38,14 +40,33 @@ class Search:
         self.origin = problem.zeros()
         if problem.coordinates.intercept:
             self.origin[0] = self.center
-        self.floor = 1e-3 * self.spread * float((high - low).sum())
-        if goal > 1e-8 and not self.shrinkage.absent:
-            # Between separated classes, a weak penalty is all of the objective.
-            self.floor *= 1e-6
+        self.size = self.spread * float((high - low).sum())
+        # Where the risk can vanish, a weak penalty is all of the objective.
+        self.floor = self.size * (1e-3 if self.shrinkage.absent else 1e-15 / goal)
+        #: A gap that counts as 0, whatever the objective.
+        self.negligible = self.size * (goal if self.shrinkage.absent else 1e-14)
+        self.negligible += 1e-14 * abs(self.center)
         self.scales = Scales(self.origin, self.spread, self.floor)
         self.lasso = self.shrinkage.sparse.nonzero()[:, 0]
 
     def run(self, start: Tensor | None, max_iterations: int) -> Solution:
+        """The best solution that these many steps find."""
+        best = self._screened(start, max_iterations)
+        # Under a weak penalty the duals are tiny beside their bounds, and lose their digits. Bounds
+        # that they do not reach can be drawn in without moving the solution.
+        for room in (1.0, 30.0, 1000.0):
+            cap, budget = room * best.objective / self.spread, max_iterations - best.iterations
+            if self.is_done(best) or budget <= 0 or not cap < largest(self.high - self.low):
+                break
+            residual = self.residual(self.origin)
+            *found, steps = self._solve(
+                self.present, 0 * residual, self.origin, residual, min(budget, 200), cap
+            )
+            better = min(best, self.certified(*found)[0], key=lambda s: s.certificate)
+            best = replace(better, iterations=best.iterations + steps)
+        return best
+
+    def _screened(self, start: Tensor | None, max_iterations: int) -> Solution:
         rows, count = int(self.present.sum()), rows_in_doubt(self.problem)
         doubtful, iterations, best = self.present, 0, None
         if 3 * count < rows:
@@ -137,7 +158,7 @@ class Search:
 
     def _stage(self, problem: LinearObjective, start: Tensor, width: float, goal: float) -> Tensor:
         # A rounded hinge never reaches 0, so without a trace of ridge a rare level would run away.
-        tether = 1e-6 * self.floor * width / self.spread**3
+        tether = 1e-9 * self.size * width / self.spread**3
         stage = replace(problem, loss=_Rounded(problem.loss, width), tether=tether)
         if self.shrinkage.smooth:
             [solution] = Newton(30).run(stage, [problem.penalty], start, goal)
@@ -146,14 +167,19 @@ class Search:
         return solution.theta if solution.theta.isfinite().all() else start
 
     def _solve(
-        self, doubtful: Tensor, side: Tensor, theta: Tensor, residual: Tensor, budget: int
-    ) -> tuple[Tensor, Tensor, Tensor, int]:
-        """Parameters, the duals of all rows and of the lasso's terms, and the number of steps."""
+        self, doubtful: Tensor, side: Tensor, theta: Tensor, residual: Tensor, budget: int,
+        cap: float = math.inf,
+    ) -> tuple[Tensor, Tensor, Tensor, int]:  # fmt: skip
+        """Parameters, the duals of all rows and of the lasso's terms, and the number of steps.
+
+        No row's dual exceeds ``cap`` in size.
+        """
         whole, rows = self.whole, doubtful.nonzero()[:, 0]
         design = whole.design if len(rows) == len(doubtful) else Design(whole.design.dense(rows))
-        part = Piecewise(
-            design, whole.y[rows], whole.low[:, rows], whole.high[:, rows], whole.ridge
-        )
+        low, high = whole.low[:, rows].clamp_min(-cap), whole.high[:, rows].clamp_max(cap)
+        part = Piecewise(design, whole.y[rows], low, high, whole.ridge)
+        # The gap is certified under the true bounds, where residuals cost that much more.
+        goal = self.goal * min(1.0, cap / largest(self.high - self.low))
         barrier = self.barrier(residual[rows], part.high - part.low)
         if len(rows) > 3 * rows_in_doubt(self.problem) and theta is self.origin:
             # Screening fails on hard problems, which go better from higher up the central path.
@@ -164,9 +190,7 @@ class Search:
         if merged:
             total, one = whole.correlate(settled[None]), side.new_ones(1, 1)
             part = part.with_rows(total, (settled @ whole.y).view(1), 0 * one, one)
-        found, [dual], _, steps = interior_point(
-            part, theta.T, barrier, self.scales, self.goal, budget
-        )
+        found, [dual], _, steps = interior_point(part, theta.T, barrier, self.scales, goal, budget)
         own, pulls = dual[: len(rows)], dual[len(rows) : len(rows) + len(self.lasso)]
         everywhere = (settled * dual[-1] if merged else settled).index_copy(0, rows, own)
         return found.T, everywhere, pulls, steps
@@ -189,8 +213,7 @@ class Search:
             reach = (candidate - self.origin).abs().T + self.spread
             gap += float(imbalance_cost(imbalance, whole.ridge, reach))
             gap = max(0.0, min(gap, value))
-            rounding = 1e-14 * abs(self.center)
-            if converged := gap <= 1000 * self.goal * max(value, self.floor) + rounding:
+            if converged := gap <= 1000 * self.goal * value + self.negligible:
                 break
         status = status_of(converged, self.problem.loss, value)
         return Solution(candidate, value, gap, status, 0), residual
