@@ -52,6 +52,48 @@ def test_a_photograph_is_turned_upright_and_reduced(tmp_path):
     assert image[:, :30].min() > 240 > 15 > image[:, 34:].max()
 
 
+RAMP = np.arange(256).reshape(8, 32)
+
+
+@pytest.mark.parametrize(
+    "pixels",
+    [
+        (RAMP / 255).astype(np.float32),
+        RAMP.astype(np.float32),
+        (RAMP / 128 - 1).astype(np.float32),
+        RAMP.astype(np.int32),
+        (RAMP << 23).astype(np.int32),
+        *((RAMP << shift).astype(np.uint16) for shift in (0, 2, 4, 6, 8)),
+    ],
+    ids=lambda pixels: f"{pixels.dtype} from {pixels.min():g} to {pixels.max():g}",
+)
+def test_a_deep_tiff_gives_its_picture(tmp_path, pixels):
+    write(tmp_path, "ramp.tif", Image.fromarray(pixels))
+    np.testing.assert_array_equal(pr.read_images(tmp_path)[0][0], [RAMP] * 3)
+
+
+def test_deep_images_keep_their_brightness_within_a_folder_and_at_prediction(tmp_path):
+    levels = np.arange(16, 4096, 320)
+    for level in levels:
+        image = Image.fromarray(np.full((2, 2), level, dtype=np.uint16))
+        for folder in ["all", "dark"][: 1 + (level < 1000)]:
+            write(tmp_path / folder, f"{level:04}.tif", image)
+    pr.ERM(penalty={"ridge": 1e-9}).fit(pr.read_images(tmp_path / "all")[0], levels).save(
+        tmp_path / "model"
+    )
+    model = pr.load(tmp_path / "model")
+    for dark in (pr.read_images(tmp_path / "dark")[0], [Image.new("I;16", (2, 2), 16)]):
+        np.testing.assert_allclose(model.predict(dark), levels[: len(dark)], atol=0.01)
+
+
+@pytest.mark.parametrize("compression", [None, "tiff_lzw"])
+@pytest.mark.parametrize(("orientation", "turns"), [(3, 2), (6, -1), (8, 1)])
+def test_a_tiff_is_turned_once(tmp_path, orientation, turns, compression):
+    image = Image.fromarray(RAMP.astype(np.uint8))
+    write(tmp_path, "turned.tif", image, tiffinfo={0x0112: orientation}, compression=compression)
+    np.testing.assert_array_equal(pr.read_images(tmp_path)[0][0, 0], np.rot90(RAMP, turns))
+
+
 def test_what_cannot_be_read_is_named(tmp_path):
     with pytest.raises(pr.InputError, match="holds no images"):
         pr.read_images(tmp_path)

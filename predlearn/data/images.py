@@ -2,9 +2,10 @@
 
 import math
 import os
+import threading
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -27,6 +28,7 @@ _SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", 
 _SUFFIXES |= {".pbm", ".pgm", ".ppm"}
 _LUMINANCE = np.array([0.299, 0.587, 0.114], dtype=np.float32)
 _ORIENTATION = 0x0112
+_PILLOW_LIMIT = threading.Lock()
 
 
 def read_images(
@@ -36,7 +38,8 @@ def read_images(
 
     An image's class is the name of its subfolder; unless all lie in one, there are no classes.
     All are resized to ``size``, a side or ``(height, width)``: by default the commonest size,
-    reduced to a longer side of 64 pixels.
+    reduced to a longer side of 64 pixels. Images of more than 8 bits share one scale, which
+    their darkest and brightest pixels set.
     """
     root = Path(folder).expanduser()
     names = _image_files(root)
@@ -45,10 +48,8 @@ def read_images(
     limits.check_entries(
         f"The images in {folder} would fill an array", len(names), 3 * math.prod(shape)
     )
-    images = np.empty((len(names), 3, *shape), dtype=np.uint8)
-    for place, name in enumerate(names):
-        with _opened(root / name) as image:
-            images[place] = conform(_pixels(image)[None], (3, *shape))[0]
+    pixels = (_file_pixels(root / name) for name in names)
+    images = _as_bytes(pixels, (len(names), 3, *shape))
     loose = [name for name in names if len(name.parts) == 1]
     if 0 < len(loose) < len(names):
         warnings.warn(
@@ -95,26 +96,34 @@ def _image_files(root: Path) -> list[Path]:
 def _opened(path: Path) -> Iterator[Image.Image]:
     if not path.is_file():
         raise InputError(f"Cannot read the image {path}: it is not a regular file.")
-    # Pillow's own limit would warn, or refuse, whatever ours is set to.
-    theirs, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
     try:
-        with Image.open(path, formats=_FORMATS) as image:
-            subject = f"The image {path} has {image.width:,} x {image.height:,} pixels"
-            limits.check("MAX_IMAGE_PIXELS", image.width * image.height, subject)
-            yield image
+        with _PILLOW_LIMIT:
+            # Pillow's own limit would warn, or refuse, whatever ours is set to.
+            theirs, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+            try:
+                with path.open("rb") as file, Image.open(file, formats=_FORMATS) as image:
+                    subject = f"The image {path} has {image.width:,} x {image.height:,} pixels"
+                    limits.check("MAX_IMAGE_PIXELS", image.width * image.height, subject)
+                    yield image
+            finally:
+                Image.MAX_IMAGE_PIXELS = theirs
     except InputError:
         raise
     except (OSError, ValueError, SyntaxError, EOFError) as error:
         raise InputError(f"Cannot read the image {path}: {error}") from error
-    finally:
-        Image.MAX_IMAGE_PIXELS = theirs
+
+
+def _file_pixels(path: Path) -> np.ndarray:
+    with _opened(path) as image:
+        return _pixels(image, f"The image {path}")
 
 
 def _commonest_size(paths: list[Path]) -> Size:
     sizes: Counter[Size] = Counter()
     for path in paths[:: -(-len(paths) // 1000)]:
         with _opened(path) as image:
-            turned = image.getexif().get(_ORIENTATION, 1) in (5, 6, 7, 8)
+            # Pillow gives a TIFF's size upright already.
+            turned = image.format != "TIFF" and image.getexif().get(_ORIENTATION) in (5, 6, 7, 8)
             sizes[image.size if turned else (image.height, image.width)] += 1
     height, width = sizes.most_common(1)[0][0]
     factor = min(1.0, LONGEST_SIDE / max(height, width))
@@ -128,14 +137,53 @@ def _checked(size: Any) -> Size:
     return check_integer("size", sides[0]), check_integer("size", sides[1])
 
 
-def _pixels(image: Image.Image) -> np.ndarray:
-    """An upright image's bytes (channels, h, w)."""
+def _pixels(image: Image.Image, subject: str = "An image") -> np.ndarray:
+    """An upright image (channels, h, w): bytes, or the numbers of a deeper grey one."""
     image = ImageOps.exif_transpose(image)
-    if image.mode.startswith("I"):
-        # Pillow's own conversion would clip 16 bits at 255, and leave a white image.
-        return (np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8)[None]
+    if image.mode.startswith(("I", "F")):
+        # Pillow's own conversion would clip them at 255.
+        if not np.isfinite(values := np.asarray(image)).all():
+            raise InputError(f"{subject} holds NaN or infinity.")
+        return values[None]
     mode = "RGBA" if image.has_transparency_data else "RGB"
     return np.asarray(image.convert(mode)).transpose(2, 0, 1)
+
+
+def _as_bytes(pictures: Iterable[np.ndarray], shape: tuple[int, ...]) -> np.ndarray:
+    """The ``pictures`` as bytes of this ``shape`` (n, c, h, w).
+
+    A file does not say how many of its 16 or 32 bits are used. All pictures of one type get one
+    scale, so that they keep their relative brightness, and the array's dtype remembers it.
+    """
+    images = np.empty(shape, dtype=np.uint8)
+    deep: dict[str, list[tuple[int, np.ndarray, float, float]]] = {}
+    for place, pixels in enumerate(pictures):
+        if pixels.dtype == np.uint8:
+            images[place] = conform(pixels[None], shape[1:])[0]
+        else:
+            small = conform(pixels[None], (1, *shape[2:]))
+            found = deep.setdefault(pixels.dtype.name, [])
+            found.append((place, small, pixels.min(), pixels.max()))
+    for kind, found in deep.items():
+        places, smalls, lows, highs = zip(*found, strict=True)
+        peak = max(float(max(highs)), -float(min(lows)))
+        if kind.startswith("float"):
+            white = 2.0 ** math.ceil(math.log2(max(peak, 1)))
+        else:
+            # Sensors have 8, 10, 12, 14 or 16 bits.
+            white = 2.0 ** min(31, max(8, 2 * math.ceil(math.log2(peak + 1) / 2)))
+        black = -white if min(lows) < 0 else 0.0
+        for place, small in zip(places, smalls, strict=True):
+            grey = ((small.astype(np.float64) - black) * 256 / (white - black)).clip(0, 255)
+            images[place] = conform(grey.astype(np.uint8), shape[1:])[0]
+    if len(deep) == 1:
+        return images.view(np.dtype(np.uint8, metadata={"scale": [black, white]}))
+    return images
+
+
+def scale_of(images: np.ndarray) -> list[float] | None:
+    """The values that became black and white, if ``images`` had more than 8 bits."""
+    return images.dtype.metadata.get("scale") if images.dtype.metadata else None
 
 
 def is_image_list(X: Any) -> bool:
@@ -147,17 +195,19 @@ def is_image_list(X: Any) -> bool:
 
 def stack_images(images: Any) -> np.ndarray:
     """One array for images of mixed sizes and colour modes, at their commonest size."""
+    pillow = [isinstance(image, Image.Image) for image in images]
     arrays = [
-        _pixels(image)[None]
-        if isinstance(image, Image.Image)
-        else as_images(np.asarray(image)[None])
-        for image in images
+        _pixels(image)[None] if opened else as_images(np.asarray(image)[None])
+        for image, opened in zip(images, pillow, strict=True)
     ]
-    if len({array.dtype == np.uint8 for array in arrays}) > 1:
+    in_bytes = {opened or a.dtype == np.uint8 for a, opened in zip(arrays, pillow, strict=True)}
+    if len(in_bytes) > 1:
         raise InputError("Some images are bytes and others are not; put them on one scale.")
     channels = {array.shape[1] for array in arrays}
     size = Counter(array.shape[2:] for array in arrays).most_common(1)[0][0]
     shape = (channels.pop() if len(channels) == 1 else 3, *size)
+    if any(pillow):
+        return _as_bytes((array[0] for array in arrays), (len(arrays), *shape))
     return np.concatenate([conform(array, shape) for array in arrays])
 
 

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from predlearn.data.encoding import Encoder
 from predlearn.data.features import Feature, Features
-from predlearn.data.images import check_image_shape, conform
+from predlearn.data.images import check_image_shape, conform, scale_of
 from predlearn.data.inputs import Table, view_as_tensor
 from predlearn.errors import DataWarning, InputError
 
@@ -26,6 +26,8 @@ class ImageEncoder(Encoder):
     shape: tuple[int, ...] = ()
     #: The largest training value, which shows whether white is 1 or 255.
     brightest: float = 0.0
+    #: The values that became black and white, if the training files had more than 8 bits.
+    scale: list[float] | None = None
 
     def __post_init__(self) -> None:
         check_image_shape(self.shape)
@@ -35,7 +37,7 @@ class ImageEncoder(Encoder):
         cls, images: np.ndarray, weight: Tensor, standardize: bool
     ) -> tuple["ImageEncoder", Features]:
         """The encoder for these training images. They keep their type: bytes stay bytes."""
-        encoder = cls(shape=images.shape[1:], brightest=float(images.max()))
+        encoder = cls(shape=images.shape[1:], brightest=float(images.max()), scale=scale_of(images))
         x = view_as_tensor(np.ascontiguousarray(images))
         origin, rows = x[0].flatten().double(), max(1, _BLOCK_ENTRIES // x[0].numel())
         mean, square = torch.zeros_like(origin), torch.zeros_like(origin)
@@ -54,6 +56,13 @@ class ImageEncoder(Encoder):
                 f"This model was fitted to images of shape {self.shape}, but X has the shape "
                 f"{table.shape}. For one image, pass [image]."
             )
+        ours, theirs = self.scale, scale_of(table)
+        # Fractions of 1 and counts have no common unit, so each stays the picture that it is.
+        if ours and theirs and ours != theirs and (ours[1] == 1) == (theirs[1] == 1):
+            # A darker or brighter set of files was given another scale than training had.
+            values = theirs[0] + table.astype(np.float32) * ((theirs[1] - theirs[0]) / 256)
+            table = np.floor((values - ours[0]) * (256 / (ours[1] - ours[0])))
+            return view_as_tensor(np.ascontiguousarray(conform(table, self.shape)))
         brightest = float(table.max(initial=0))
         in_units = table.dtype != np.uint8 and 0 < brightest <= 1 and self.brightest > 100
         if in_units or (self.brightest <= 1 and brightest > 100):
@@ -73,11 +82,13 @@ class ImageEncoder(Encoder):
         return [Feature(name, name) for name in self.names]
 
     def to_json(self) -> dict[str, Any]:
-        return {"shape": list(self.shape), "brightest": self.brightest}
+        return {"shape": list(self.shape), "brightest": self.brightest, "scale": self.scale}
 
 
 def encoder_from_json(stored: dict[str, Any]) -> Encoder:
     """The encoder, for a table or for images, that wrote ``stored``."""
     if "shape" not in stored:
         return Encoder.from_json(stored)
-    return ImageEncoder(shape=tuple(stored["shape"]), brightest=stored["brightest"])
+    # Format 1 took all 16 bits to be in use.
+    scale = stored.get("scale", [0.0, 65536.0])
+    return ImageEncoder(shape=tuple(stored["shape"]), brightest=stored["brightest"], scale=scale)
