@@ -114,6 +114,9 @@ def predict(
     separator: Annotated[str | None, typer.Option(help="What stands between cells.")] = None,
     header_row: Annotated[int | None, typer.Option(help="The row of names, from 1.")] = None,
     sheet: Annotated[str | None, typer.Option(help="A workbook's sheet.")] = None,
+    names: Annotated[
+        str | None, typer.Option(help="All columns, as a,b,c, if DATA has no header.")
+    ] = None,
 ) -> None:
     """Write CSV with one prediction for each row of DATA, in order.
 
@@ -149,6 +152,7 @@ def predict(
             separator=separator,
             header_row=header_row,
             sheet=sheet,
+            names=None if names is None else [name.strip() for name in names.split(",")],
         )
     columns["prediction"] = fitted.predict(X)
     if probabilities:

@@ -6,6 +6,7 @@ import gzip
 import io
 import lzma
 import warnings
+from pathlib import Path
 
 import numpy as np
 import openpyxl
@@ -59,6 +60,12 @@ def workbook(**sheets):
     return content.getvalue()
 
 
+def stata(frame, **options):
+    content = io.BytesIO()
+    frame.to_stata(content, **options)
+    return content.getvalue()
+
+
 @pytest.fixture(scope="module")
 def read(tmp_path_factory):
     file = tmp_path_factory.mktemp("tables") / "table"
@@ -77,6 +84,22 @@ EUROPEAN = {
     "count": ["1.200", "7", "35.000", "12"],
     "y": ["0,25", "1,5", "-3,125", "4"],
 }
+ARFF = """% A trial
+
+@RELATION trial
+@attribute day date "yyyy-MM-dd"
+@attribute site {Zürich, 'Lyon, Est', Bern}
+@attribute\t'drug'\tstring
+@attribute dose real
+@attribute count integer
+@attribute y NUMERIC
+@data
+2020-01-31,Zürich,None,1234.5,1200,0.25
+% A remark
+2020-04-03,'Lyon, Est',A,-2.25,7,1.5
+2021-12-01, Zürich, None, ?, 35000, -3.125
+?,Bern,B,1000000.75,12,4
+"""
 SAME = {
     "clean": TEXT,
     **{f"separator {mark!r}": written(mark) for mark in "\t;|"},
@@ -114,7 +137,13 @@ SAME = {
         site=[" Zürich", "Lyon, Est ", "Zu\u0308rich\xa0", "Bern"],
     ),
     "spaces after commas": written(";").replace("Lyon, Est", '"Lyon, Est"').replace(";", ", "),
-    "case of a level": written(site=["Zürich", "Lyon, Est", "zürich", "Bern"]),
+    "minus after a fraction": written(dose=["1234.5", "2.25-", "", "1000000.75"]),
+    "comma after the names": written(header=[*HEADER, ""]),
+    "stata": stata(CLEAN),
+    "stata 14": stata(CLEAN.astype({"drug": "category"}), version=118),
+    "arff": ARFF.encode(),
+    "arff from windows": ARFF.replace("\n", "\r\n").encode("cp1252"),
+    "xls": (Path(__file__).parent / "fixtures" / "trial.xls").read_bytes(),
     "pandas index": CLEAN.to_csv(),
     "pandas index twice": CLEAN.reset_index(names="Unnamed: 0").to_csv(),
     "R index": written(header=["", *HEADER], rows=[[f"car {i}", *r] for i, r in enumerate(ROWS)]),
@@ -132,8 +161,10 @@ SAME = {
 @pytest.mark.parametrize("form", SAME)
 def test_each_form_gives_the_clean_table(read, form):
     X, y = read(SAME[form], "y")
-    pd.testing.assert_frame_equal(X.assign(y=y), CLEAN)
-    pd.testing.assert_frame_equal(read(SAME[form]), CLEAN)
+    stored = {"stata": "int32", "arff": "float64"}
+    clean = CLEAN.astype({"count": stored.get(form.split()[0], "int64")})
+    pd.testing.assert_frame_equal(X.assign(y=y), clean)
+    pd.testing.assert_frame_equal(read(SAME[form]), clean)
 
 
 @pytest.mark.parametrize(
@@ -144,8 +175,9 @@ def test_each_form_gives_the_clean_table(read, form):
         (TEXT + "\nSource: the lab\n", "totals or notes in row 7"),
         (written(y=["0.25 kg", "1.5 kg", "-3.125 kg", "4 kg"]), "numbers of 'kg'"),
         (workbook(data=CELLS, copy=CELLS), "'copy' would fit too"),
+        (written(site=["Zürich", "Lyon, Est", "zürich", "Bern"]), "'zürich' counts as 'Zürich'"),
     ],
-    ids=["units", "totals", "note", "units in cells", "two sheets"],
+    ids=["units", "totals", "note", "units in cells", "two sheets", "case of a level"],
 )
 def test_what_is_left_out_is_reported(read, content, notice):
     with pytest.warns(pr.DataWarning, match=notice):
@@ -201,8 +233,6 @@ def test_other_columns_decide_what_one_leaves_open(read):
         (["0", "1", "2", "3+", "3+"], ["0", "1", "2", "3+", "3+"]),
         (["1.2.3", "1.2.10"], ["1.2.3", "1.2.10"]),
         (["2011-12", "2012-13", "2010-11"], ["2011-12", "2012-13", "2010-11"]),
-        (["Yes", "yes", "Yes", "NO", "no", "no."], ["Yes", "Yes", "Yes", "NO", "NO", "NO"]),
-        (["M", "m", "M", "F"], ["M", "M", "M", "F"]),
         (["1,5", "2,25", "3"], [1.5, 2.25, 3]),
         (
             ["2020-01-01T10:00:00+02:00", "1 Jan 2020 8:00 AM"],
@@ -296,6 +326,9 @@ def test_na_in_a_target_of_labels_is_a_gap_unless_it_is_a_code(read):
         (SAME["gzip"][:-20], "cut short"),
         (SAME["workbook"][:-200], "cut short"),
         (SAME["parquet"][:-20], "cut short"),
+        (SAME["xls"][:1500], "cut short"),
+        (SAME["stata"][:-20], "Stata file that cannot be read"),
+        (ARFF.replace("Bern,B", "Basel,B"), "ARFF file that cannot be read.*Basel"),
         (pd.DataFrame({"x": [[1]], "y": 1}).to_parquet(), "not numbers, dates or text"),
     ],
     ids=lambda value: value if isinstance(value, str) else "binary",
@@ -353,7 +386,7 @@ def test_any_cells_give_a_table_or_the_librarys_error(read, rows, separator, opt
 
 @settings(max_examples=100)
 @given(
-    st.sampled_from(["workbook", "parquet", "gzip", "utf-16"]),
+    st.sampled_from(["workbook", "parquet", "gzip", "utf-16", "stata", "stata 14", "arff"]),
     st.floats(0, 1),
     st.binary(max_size=4),
 )
@@ -427,7 +460,7 @@ def test_seasons_that_could_be_months_are_levels(tmp_path):
 
 def test_a_table_of_text_loses_no_row_in_silence(tmp_path):
     path = tmp_path / "answers.csv"
-    path.write_text("site,,answer\nBern,old,yes\nLyon,new,no\nBern,new,no\n")
+    path.write_text("site,,answer\nBern,old,yes\nLyon,new,no\nChur,new,no\n")
     with pytest.warns(UserWarning, match="leaves out row 1"):
         pr.read_table(path)
 
@@ -441,10 +474,7 @@ def test_empty_cells_are_the_gaps_that_r_wrote_in_training(tmp_path):
     assert new["site"][0] == "NA" and pd.isna(new["region"][0])
 
 
-def test_an_index_of_dates_and_empty_last_rows_are_not_left_out_silently(tmp_path):
+def test_an_index_of_dates_is_not_left_out_silently(tmp_path):
     (tmp_path / "t.csv").write_text(",a,b\n2020-01-01,1,2\n2020-01-02,3,5\n")
     with pytest.warns(pr.DataWarning, match="To use its dates"):
-        table = pr.read_table(tmp_path / "t.csv")
-    (tmp_path / "new.csv").write_text("a,b\n1,2\n,\n")
-    with pytest.warns(pr.DataWarning, match="row 3 at the end"):
-        assert len(pr.read_table(tmp_path / "new.csv", like=table)) == 1
+        assert list(pr.read_table(tmp_path / "t.csv")) == ["a", "b"]

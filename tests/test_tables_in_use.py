@@ -62,7 +62,7 @@ def test_what_decided_the_training_file_decides_a_later_one(command):
         "t.csv", sep=";", decimal=",", date_format="%d/%m/%Y", encoding="cp1252"
     )
     command("run", "s.yaml")
-    new = "Dose;DAY;gene;smoker;note\n1,234;02/01/2020;Aa;yes;?\n2;02/01/2020;AA;No;?\n"
+    new = "Dose;DAY;gene;smoker;note\n1,234;02/01/2020;Aa;Yes;?\n2;02/01/2020;AA;No;?\n"
     assert predicted(command, new) == (pytest.approx([1 + 10 + 5 + 1.234, 3]), "")
     assert predicted(command, new, "--date-order", "mdy")[0][1] == pytest.approx(33)
     plain = "dose,day,gene,smoker\n1.234,2020-01-02,AA,No\n"
@@ -91,6 +91,37 @@ def test_options_of_predict_say_where_the_table_is(command):
     assert float(printed.split()[1]) == pytest.approx(6)
 
 
+def test_names_serve_the_training_test_and_prediction_files(command):
+    table = TABLE.assign(y=Y)
+    table[:30].to_csv("t.csv", index=False, header=False)
+    table[30:].to_csv("test.csv", index=False, header=False)
+    assert "no header" in command("run", "s.yaml", status=2).err
+    names = "data.names=[day, gene, smoker, dose, y]"
+    printed = command("run", "s.yaml", names, "split={test_path: test.csv}").out
+    assert "30 training and 10 test rows" in printed
+    new = "2,2020-01-02,AA,No\n3,2020-01-02,Aa,No\n"
+    assert predicted(command, new, "--names", "dose,day,gene,smoker")[0] == pytest.approx([3, 14])
+    assert "--names" in command("predict", MODEL, "new.csv", status=2).err
+
+
+@pytest.mark.parametrize("hypothesis", ["linear", {"basis": {"terms": ["size"]}}])
+def test_an_ordered_categorical_sets_the_reference_level(hypothesis):
+    size = pd.Categorical(["low", "mid", "high"] * 2, ["none", "low", "mid", "high"], ordered=True)
+    model = pr.ERM(hypothesis, penalty=None).fit(pd.DataFrame({"size": size}), [1, 3, 7] * 2)
+    assert list(model.terms_) == ["size[mid]", "size[high]"]
+    np.testing.assert_allclose([model.intercept_, *model.coef_], [1, 2, 6])
+    listed = pr.OLS(categorical={"size": ["mid", "low", "high"]})
+    assert listed.fit(pd.DataFrame({"size": size}), [1, 3, 7] * 2).intercept_ == pytest.approx(3)
+
+
+def test_a_frame_in_another_spelling_is_not_matched_in_silence():
+    model = pr.OLS().fit(pd.DataFrame({"g": ["Shh", "north"] * 2}), [0, 4] * 2)
+    with pytest.warns(pr.DataWarning, match="'North' counts as 'north'"):
+        assert model.predict(pd.DataFrame({"g": ["North"]})) == pytest.approx(4)
+    with pytest.warns(pr.DataWarning, match="did not see: 'SHH'"):
+        assert model.predict(pd.DataFrame({"g": ["SHH"]})) == pytest.approx(2)
+
+
 def test_version_and_jobs(command, monkeypatch):
     asked, run_locally = [], execution.run_locally
 
@@ -116,7 +147,7 @@ def test_merged_levels_and_gap_markers_carry_over(command):
 def test_each_row_gets_a_prediction(command):
     pr.OLS().fit(pd.DataFrame({"a": [0, 1, 2, 1], "b": [0, 1, 0, 3]}), [0, 11, 2, 31]).save("two")
     values, notices = predicted(command, "a,b\n1,0\n,\n\nNA,0\n2,?\n,\n", model="two")
-    assert values == pytest.approx([1, 11, 1, 12]) and "empty in row 3" in notices
+    assert values == pytest.approx([1, 11, 1, 12, 11]) and "empty in rows 3, 7" in notices
     pr.OLS().fit(pd.DataFrame({"a": [0, 1, 2]}), [0, 2, 4]).save("one")
     assert predicted(command, 'a\n3\n\n5\n""\n', model="one")[0] == pytest.approx([6, 2, 10, 2])
     Path("new.csv").write_text("a\nx\n")

@@ -9,7 +9,7 @@ import pyarrow as pa
 from pyarrow import compute
 
 from predlearn.data.spellings import INVISIBLE
-from predlearn.errors import DataWarning
+from predlearn.errors import DataWarning, InputError
 
 
 @dataclass(frozen=True)
@@ -73,6 +73,14 @@ class Sheet:
         warnings.warn(f"{self.source}: {message}", DataWarning, stacklevel=4)
 
 
+def second_header(source: str, number: int, names: list[str]) -> InputError:
+    """The refusal of a file in which another table begins."""
+    return InputError(
+        f"{source}: row {number} is a second header ({', '.join(filter(None, names))[:80]}). Save "
+        "each table as a file of its own, or delete that row if the rows are of one table."
+    )
+
+
 def trimmed(values: pa.ChunkedArray) -> pa.ChunkedArray:
     """Text without padding; a null is empty."""
     bare = compute.utf8_trim_whitespace(values.fill_null("") if values.null_count else values)
@@ -82,6 +90,11 @@ def trimmed(values: pa.ChunkedArray) -> pa.ChunkedArray:
 def as_array(values: pa.Array | pa.ChunkedArray) -> np.ndarray:
     """``values`` as NumPy has them."""
     return values.to_numpy(zero_copy_only=False)
+
+
+def matching(texts: pa.Array, pattern: str) -> np.ndarray:
+    """A mask of the ``texts`` in which ``pattern`` is found."""
+    return as_array(compute.match_substring_regex(texts, pattern))
 
 
 def listed(numbers: np.ndarray | list[int]) -> str:

@@ -13,7 +13,7 @@ from predlearn import limits
 from predlearn.data.features import Feature
 from predlearn.data.labels import as_number, in_order, positions, spelling
 from predlearn.data.numerals import mostly_numbers
-from predlearn.data.spellings import MISSING_LEVEL, MISSING_MARKERS
+from predlearn.data.spellings import MISSING_LEVEL, MISSING_MARKERS, merged_spellings
 from predlearn.data.written_dates import as_dates, row_name, written_order
 from predlearn.errors import InputError, InputTypeError
 from predlearn.linalg.moments import present_means
@@ -68,8 +68,8 @@ class Categorical:
         marked = self.levels[0] if self.coding == "marked" else None
         return [Feature(f"{self.name}[{v}]", self.name, True, reference=v == marked) for v in coded]
 
-    def encode(self, values: pd.Series, out: np.ndarray) -> str | None:
-        """Write the features of ``values`` to ``out``; the result tells of unseen levels."""
+    def encode(self, values: pd.Series, out: np.ndarray) -> str:
+        """Write the features of ``values`` to ``out``; the result tells of unseen spellings."""
         codes, distinct = _factorize(values)
         found = positions(distinct, self.levels)
         level = found[codes]
@@ -82,12 +82,16 @@ class Categorical:
             out[rows, level[rows] - first] = 1.0
             out[level < 0] = self.shares[first:]
         unseen = [spelling(distinct[index]) for index in np.flatnonzero(found < 0)]
-        if not unseen:
-            return None
-        return (
-            f"Column {self.name!r} has levels that training did not see: "
-            f"{', '.join(map(repr, unseen[:10]))}. They get the column's average effect."
-        )
+        notices = []
+        if unseen:
+            notices.append(
+                f"Column {self.name!r} has levels that training did not see: "
+                f"{', '.join(map(repr, unseen[:10]))}. They get the column's average effect."
+            )
+        meant = {spelling(distinct[j]): self.levels[found[j]] for j in np.flatnonzero(found >= 0)}
+        if merged := merged_spellings(meant):
+            notices.append(f"In column {self.name!r}, {merged}.")
+        return " ".join(notices)
 
 
 Column = Numeric | Categorical
@@ -113,6 +117,8 @@ def learn_column(
     codes, distinct = _factorize(values)
     seen_levels = {spelling(value) for value in distinct}
     levels = in_order(seen_levels - {MISSING_LEVEL})
+    if isinstance(values.dtype, pd.CategoricalDtype) and values.dtype.ordered:
+        levels = _declared_order(name, levels, list(values.dtype.categories))
     if name not in declared:
         _refuse_false_categories(name, values, codes, distinct)
     elif (listed := declared[name]) is not None:

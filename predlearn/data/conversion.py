@@ -9,9 +9,10 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import compute
 
-from predlearn.data.cells import Cells, Sheet, trimmed
+from predlearn.data.cells import Cells, Sheet, matching, second_header, trimmed
 from predlearn.data.dates import PIVOT, as_moments
 from predlearn.data.guesses import Guess, guess, guess_quickly
+from predlearn.data.header import is_value, is_word
 from predlearn.data.levels import as_levels
 from predlearn.data.reading import Reading, Schema, as_text_advice, setting
 from predlearn.data.spellings import MISSING_LEVEL
@@ -40,6 +41,7 @@ class Conversion:
             self.conventions["date_order"] = reading.date_order
         self.columns = [_without(cells, gaps) for cells in sheet.columns]
         self.guesses = [self._guess(cells, quickly=True) for cells in self.columns]
+        self.lists = self._possible_lists()
         if self._doubts_points():
             for index, (cells, found) in enumerate(zip(self.columns, self.guesses, strict=True)):
                 if found.kind == "number" and getattr(found.values, "type", None) == pa.float64():
@@ -53,6 +55,10 @@ class Conversion:
             return self._stored(cells)
         if found.values is not None:
             return found.values
+        if found.kind == "number" and (doubt := self._may_be_text(index)):
+            if self.types.get(cells.name) != LEVELS:
+                raise InputError(doubt)
+            found = guess(cells, "text")
         if found.kind != "text":
             convention = (
                 self._decimal(cells, found) if found.kind == "number" else self._order(cells, found)
@@ -76,8 +82,39 @@ class Conversion:
             return guess(cells, "text")
         return found
 
+    def _may_be_text(self, index: int) -> str | None:
+        """Why a column that reads as numbers could as well hold grades, or lists of choices."""
+        cells, found = self.columns[index], self.guesses[index]
+        assert found.texts is not None
+        if self.types.get(cells.name) == "number":
+            return None
+        signed = matching(found.texts, r"\d[-\x{2010}-\x{2013}\x{2212}\x{ff0d}]$")
+        if signed.any() and matching(found.texts.filter(signed), r"^\d+.$").all():
+            row, meanings = found.first_row(signed), "a negative number or a grade"
+        elif index in self.lists:
+            row = found.first_row(matching(found.texts, ","))
+            meanings = f"a list, or a number with {setting('decimal', ',')}"
+        else:
+            return None
+        return (
+            f"{self.sheet.quote(cells, row or 0)}, which could be {meanings}. Set "
+            f"types={{{cells.name!r}: 'text'}} or 'number' (data.types in a config)."
+        )
+
+    def _possible_lists(self) -> set[int]:
+        """The columns with cells such as 1,2, where nothing else speaks for a decimal comma."""
+        pointed = any(found.vote == "." for found in self.guesses)
+        expected = "," in (self.reading.decimal, self._earlier_decimal())
+        if expected or (self.sheet.separator == ";" and not pointed):
+            return set()
+        small = set(map(str, range(20))) if pointed or self.sheet.separator == "," else set()
+        commas = {index for index, found in enumerate(self.guesses) if found.vote == ","}
+        lists = {index for index in commas if _holds_choices(self.guesses[index], small)}
+        return lists if pointed or lists == commas else set()
+
     def _votes(self, kind: str) -> set[str]:
-        return {found.vote for found in self.guesses if found.kind == kind and found.vote}
+        sure = (found for index, found in enumerate(self.guesses) if index not in self.lists)
+        return {found.vote for found in sure if found.kind == kind and found.vote}
 
     def _doubts_points(self) -> bool:
         """Whether 1.234 could be a thousand in this file."""
@@ -183,6 +220,15 @@ class Conversion:
         return cells.values.cast(pa.string()) if kind == "text" else cells.values
 
     def _stray(self, cells: Cells, found: Guess, row: int) -> InputError:
+        for near in range(row, min(row + 3, len(self.sheet.rows) - 1)):
+            # A title may stand above the names.
+            texts = [other.text(near) for other in self.columns]
+            pairs = zip(texts, self.guesses, strict=True)
+            strays = sum(is_word(text) and other.kind != "text" for text, other in pairs)
+            apart = row > 0 and (near > row or self.sheet.rows[row] > self.sheet.rows[row - 1] + 1)
+            named = len(set(filter(is_word, texts))) > 1 and not any(map(is_value, texts))
+            if named and strays + apart > 1:
+                return second_header(self.sheet.source, self.sheet.rows[near], texts)
         name = "decimal" if found.kind == "number" else "date_order"
         under = f" with {name}={value!r}" if (value := getattr(self.reading, name)) else ""
         reason = "in training it held" if cells.name in self.like.types else "it holds mostly"
@@ -196,6 +242,13 @@ class Conversion:
             + f"Correct the cell, or mark it as a gap: gaps=[{cells.text(row)[:80]!r}] "
             f"(data.gaps in a config, --gap for predict).{advice}"
         )
+
+
+def _holds_choices(found: Guess, small: set[str]) -> bool:
+    """Whether all that stands between commas is a ``small`` number, or stands alone elsewhere."""
+    assert found.texts is not None
+    texts = set(found.texts.filter(~found.gaps)[:1000].to_pylist())
+    return {part for text in texts for part in text.split(",")} <= texts | small
 
 
 def _spell_values(levels: Collection[str]) -> bool:

@@ -7,14 +7,15 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
 import pyarrow as pa
 
 from predlearn import limits
-from predlearn.data.cells import Cells, Sheet
-from predlearn.data.header import HEAD_ROWS, Row, find_header, header_index, is_value, names_of
+from predlearn.data.cells import Cells, Sheet, second_header
+from predlearn.data.header import HEAD_ROWS, Row, find_header, is_value, is_word, read_header
 from predlearn.data.reading import Reading, setting
 from predlearn.data.regular import Body
 from predlearn.data.spellings import MISSING_MARKERS
@@ -40,18 +41,20 @@ def read_delimited(content: bytes, source: str, wanted: Collection[str], reading
     declared = re.match(r'"?sep=([,;\t|])"?[,;]*\n', head, re.IGNORECASE)
     if declared:
         head = head[declared.end() - 1 :]
-    separator = reading.separator or (declared[1] if declared else _separator(head, wanted))
+    separator = reading.separator or (declared and declared[1])
+    separator = separator or _separator(head, wanted, len(reading.names))
     numbers, rows = _sample(head, separator)
     # A lone name above R's row numbers would pass for a title.
-    lone = 1 if re.match(r'"[^"\n]+"\n"\d+"[ \t]', head) and len(rows[-1]) == 2 else None
-    index = header_index(rows, numbers, wanted, reading.header_row or lone, source)
-    names = _names(rows[index], rows[index + 1 :], index == 0 and bool(_R_TABLE.match(head)))
-    first = numbers[index] + 1 + "".join(rows[index]).count("\n")
+    if re.match(r'"[^"\n]+"\n"\d+"[ \t]', head) and len(rows[-1]) == 2:
+        reading = replace(reading, header_row=reading.header_row or 1)
+    names, index = read_header(rows, numbers[:-1], wanted, reading, source)
+    names = _fitted(names, rows[index:], index == 1 and bool(_R_TABLE.match(head)), reading)
+    first = numbers[index]
     start = _after_lines(content, first - 1)
     body = Body(content, start, separator)
     limits.check_entries(f"{source} would fill a table", body.most_rows, len(names))
     short: frozenset[int] = frozenset()
-    if (columns := body.columns(names, rows[index + 1 :])) is None:
+    if (columns := body.columns(names, rows[index:])) is None:
         values, places, short = _split_with_care(
             _text(content[start:]), separator, len(names), first, source
         )
@@ -76,7 +79,10 @@ def _text(content: bytes) -> str:
 
 
 def _sample(head: str, separator: str) -> tuple[list[int], list[Row]]:
-    """The first rows, and the line on which each begins."""
+    """The first rows, and the line on which each begins, and the next one would."""
+    if separator == " ":
+        # NumPy's header is free text, which people also write with commas.
+        head = _with_spaces(re.sub(r"(?m)^# .*", lambda line: line[0].replace(",", " "), head))
     reader = csv.reader(io.StringIO(head), delimiter=separator, skipinitialspace=True)
     numbers, rows = [1], list[Row]()
     # With a wrong separator, a line may pass the limit on the size of a cell.
@@ -84,13 +90,25 @@ def _sample(head: str, separator: str) -> tuple[list[int], list[Row]]:
         for row in reader:
             rows.append([cell.strip(" \t\xa0\ufeff") for cell in row])
             numbers.append(reader.line_num + 1)
-    return numbers[:-1], rows
+    if separator == " ":
+        # The mark that begins a comment, or NumPy's header, is no cell.
+        rows = [[f"# {r[1]}", *r[2:]] if len(r) > 1 and r[0] == "#" else r for r in rows]
+    return numbers, rows
 
 
-def _separator(head: str, wanted: Collection[str]) -> str:
-    """The separator that finds most ``wanted`` names, and then gives most rows of one length."""
+def _with_spaces(text: str) -> str:
+    """Where spaces separate cells, tabs do too, and neither ends a line with an empty cell."""
+    return "\n".join(line.rstrip(" ") for line in text.replace("\t", " ").split("\n"))
+
+
+def _separator(head: str, wanted: Collection[str], width: int) -> str:
+    """The separator that gives the ``width``, if known, or most ``wanted`` names and even rows."""
     if from_r := _R_TABLE.match(head):
         return from_r[1]
+    for separator in "\t;|, " + _NONE if width else "":
+        sizes = [len(row) for row in _sample(head, separator)[1] if any(row)]
+        if 2 * sizes.count(width) > len(sizes) and (width > 1 or separator == _NONE):
+            return separator
     lines = [row[0] for row in _sample(head, _NONE)[1] if any(row)]
     later = [line for line in lines[1:] if line.casefold() not in MISSING_MARKERS]
     if later and not re.search(r"[,;\t|]", lines[0]) and not is_value(lines[0]):
@@ -109,21 +127,38 @@ def _separator(head: str, wanted: Collection[str]) -> str:
         header, usual = find_header(rows, wanted), Counter(widths).most_common(1)[0][0]
         if separator == " " and header.matches <= scores[_NONE][0]:
             # Spaces stand in names and text too, so they must separate numbers or quotes.
-            numbers = 2 * sum(map(is_value, rows[-1])) > len(rows[-1]) or '" ' in head
-            if (
-                header.matches < scores[_NONE][0]
-                or not numbers
-                or any(map(is_value, rows[header.index]))
-            ):
+            last = next((row for row in rows[::-1] if not row[0].startswith("#")), [])
+            values = sum(map(is_value, last))
+            aligned = values and usual > 2 and {len(row) for row in rows} == {usual}
+            numbers = 2 * values > len(last) or '" ' in head
+            numbers = numbers and not any(map(is_value, rows[header.index]))
+            if header.matches < scores[_NONE][0] or not (aligned or numbers):
                 continue
         even = sum(len(row) == usual for row in rows) + (len(rows[0]) > 1) / 2
         scores[separator] = (header.matches, even)
-    return max(scores, key=scores.__getitem__)
+    best = max(scores, key=scores.__getitem__)
+    return " " if best in ("\t", _NONE) and _mixes_tabs_and_spaces(head, wanted) else best
 
 
-def _names(header: Row, below: list[Row], from_r: bool) -> list[str]:
+def _mixes_tabs_and_spaces(head: str, wanted: Collection[str]) -> bool:
+    """Whether all rows fit the header once spaces separate too, and no phrase is cut by that."""
+    if "\t" not in head or " " not in head:
+        return False
+    tabbed, spaced = (_sample(head, separator)[1] for separator in "\t ")
+    pairs = list(zip(tabbed, spaced, strict=False))[find_header(spaced, wanted).index :]
+    pairs = [(tabs, spaces) for tabs, spaces in pairs if spaces]
+    if len({len(spaces) for _, spaces in pairs}) != 1:
+        return False
+    if any(sum(map(is_word, spaces)) > sum(map(is_word, tabs)) for tabs, spaces in pairs[1:]):
+        return False
+    uneven = len({len(tabs) - tabs.count("") for tabs, _ in pairs}) > 1
+    return uneven or any(re.search(r"\d  +-?\d", cell) for tabs, _ in pairs for cell in tabs)
+
+
+def _fitted(names: list[str], below: list[Row], from_r: bool, reading: Reading) -> list[str]:
     """One name for each cell of a data row."""
-    names = names_of(header)
+    while len(names) > max([1, *map(len, below)]) and not names[-1]:
+        names = names[:-1]
     longer = [row for row in below if len(row) == len(names) + 1]
     if longer and len(longer) >= sum(map(any, below)) - 1:
         if not any(row[-1] for row in longer):
@@ -132,9 +167,8 @@ def _names(header: Row, below: list[Row], from_r: bool) -> list[str]:
         firsts = [row[0] for row in longer]
         counted = all(name.isdigit() for name in firsts) and len(firsts) > 1
         counted = counted and sorted(firsts, key=lambda n: (len(n), n)) == firsts
-        if len(set(firsts)) == len(firsts) and (
-            from_r or counted or not any(map(is_value, firsts))
-        ):
+        labels = not reading.names and (counted or not any(map(is_value, firsts)))
+        if len(set(firsts)) == len(firsts) and (from_r or labels):
             return ["", *names]
     return names
 
@@ -143,16 +177,22 @@ def _split_with_care(
     text: str, separator: str, width: int, first: int, source: str
 ) -> tuple[list[pa.ChunkedArray], np.ndarray, frozenset[int]]:
     """The columns, the line of each row, and the lines of the rows that were short."""
-    places, short = [], set()
+    places, short = list[int](), set()
+    text = _with_spaces(text) if separator == " " else text
 
     def padded() -> Iterator[list[str]]:
         for line, row in _records(text.rstrip("\n"), separator, first, source):
+            if separator == " " and row[:1] == ["#"]:
+                continue
             if len(row) != width:
                 if width > 1 and len(row) < 2 and "".join(row).strip()[:1] in ("", "#"):
                     continue
                 if any(cell.strip() for cell in row[width:]):
+                    apart = places and (line > places[-1] + 1 or places[-1] in short)
+                    if apart and all(map(is_word, row)):
+                        raise second_header(source, line, row)
                     raise InputError(
-                        f"{source}: row {line} has {len(row)} cells, but the header has {width}: "
+                        f"{source}: row {line} has {len(row)} cells, but there are {width} names: "
                         f"{separator.join(row)[:80]!r}. Put quotes around a value that holds "
                         f"{_WORD_FOR.get(separator, 'the separator')}, or set "
                         f"{setting('separator', ';')} if the separator is another."
@@ -167,6 +207,12 @@ def _split_with_care(
     while batch := list(islice(rows, max(200, 2**16 // width))):
         for chunk, column in zip(chunks, zip(*batch, strict=True), strict=True):
             chunk.append(pa.array(column, pa.string()))
+    if short and len(short) == len(places):
+        raise InputError(
+            f"{source}: every row has fewer cells than the {width} names, so it is unclear which "
+            f"column is missing. Correct the names, or set {setting('separator', ';')} if the "
+            "separator is another."
+        )
     columns = [pa.chunked_array(chunk, pa.string()) for chunk in chunks]
     return columns, np.array(places, dtype=np.int64), frozenset(short)
 

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import compute
 
-from predlearn.data.cells import Cells, as_array, trimmed
+from predlearn.data.cells import Cells, as_array, matching, trimmed
 from predlearn.data.dates import read_dates
 from predlearn.data.numerals import common_unit, mostly_numbers, read_numerals, without_unit
 from predlearn.data.spellings import MISSING_MARKERS, USUAL_GAPS
@@ -80,10 +80,7 @@ def guess_quickly(cells: Cells, kind: str | None) -> Guess | None:
         if arrow_type == "i8" and kind is None and _may_be_codes(values, cast):
             return None
         proof = arrow_type == "f8" and cells.stored is None
-        proof = (
-            proof
-            and compute.any(compute.match_substring_regex(head, _SURELY_POINT.pattern)).as_py()
-        )
+        proof = proof and bool(matching(head.drop_null(), _SURELY_POINT.pattern).any())
         return Guess(name, cast, vote="." if proof else None)
     return None
 
@@ -160,12 +157,8 @@ def _may_be_codes(texts: pa.ChunkedArray, numbers: pa.ChunkedArray) -> bool:
 
 def _are_codes(texts: pa.Array) -> bool:
     """Postcodes such as 01234, and labels such as (1), are no quantities."""
-
-    def found(pattern: str) -> np.ndarray:
-        return as_array(compute.match_substring_regex(texts, pattern))
-
-    padded = found(r"^0(\d\d|[xX])").any() and not found(r"[-+.,]").any()
-    return bool(padded or found(r"^\(\d\d?\)$").all())
+    padded = matching(texts, r"^0(\d\d|[xX])").any() and not matching(texts, r"[-+.,]").any()
+    return bool(padded or matching(texts, r"^\(\d\d?\)$").all())
 
 
 def _are_dates(sample: pa.Array, dated: np.ndarray, counts: np.ndarray) -> bool:

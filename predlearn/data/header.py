@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from predlearn.data.cells import listed
-from predlearn.data.reading import setting
+from predlearn.data.reading import NAMES_ADVICE, Reading, setting
 from predlearn.data.spellings import MISSING_MARKERS, name_key, tidy
 from predlearn.errors import DataWarning, InputError
 
@@ -21,6 +21,11 @@ _VALUE = re.compile(r"[-+\u2212($€£.,]*\d[-+\d.,:/'\seET]*[%)Z€]?")
 def is_value(cell: str) -> bool:
     """Whether ``cell`` looks like a number or a date, rather than a name."""
     return _VALUE.fullmatch(cell) is not None
+
+
+def is_word(cell: str) -> bool:
+    """Whether ``cell`` is neither a value nor a gap."""
+    return not is_value(cell) and cell.casefold() not in MISSING_MARKERS
 
 
 @dataclass(frozen=True)
@@ -58,7 +63,7 @@ def find_header(rows: Sequence[Row], wanted: Collection[str]) -> Header:
         below = (row for row in rows[index : index + 30] if not any(map(is_value, row)))
         return top[0] > 0 or not any(map(matches, below))
 
-    best, top = 0, (-1, 0, False, False)
+    best, top = 0, (-1, 0, False, False, False)
     for index, row in enumerate(rows):
         if not sizes[index]:
             continue
@@ -67,7 +72,8 @@ def find_header(rows: Sequence[Row], wanted: Collection[str]) -> Header:
         named = min(len(used), len(set(row) - {""}) + has_index(row))
         joined = index + 1 == len(rows) or sizes[index + 1] > 0
         found = matches(row) if 2 * named > len(used) else 0
-        score = (found, named, not row[0].startswith("#"), joined or not numeric)
+        fits = sizes[index] <= width
+        score = (found, named, not row[0].startswith("#"), fits, joined or not numeric)
         if score > top:
             best, top = index, score
     wide = [i for i in range(best) if 2 * sizes[i] > len(used)]
@@ -76,27 +82,33 @@ def find_header(rows: Sequence[Row], wanted: Collection[str]) -> Header:
     return Header(best, max(top[0], 0), [i for i in wide if not rows[i][0].startswith("#")])
 
 
-def header_index(
+def read_header(
     rows: Sequence[Row],
     numbers: Sequence[int],
     wanted: Collection[str],
-    given: int | None,
+    reading: Reading,
     source: str,
-) -> int:
-    """The header's place among ``rows``, whose ``numbers`` are those of the file."""
+) -> tuple[list[str], int]:
+    """The names, and the data's first place among ``rows``, whose ``numbers`` are the file's."""
     if not any(map(any, rows)):
         raise InputError(f"{source} is empty.")
-    if given is not None:
-        if given not in numbers or not any(rows[numbers.index(given)]):
+    if (given := reading.header_row) is not None:
+        if given not in numbers or not (reading.names or any(rows[numbers.index(given)])):
             raise InputError(f"header_row is {given}, but {source} has no names in that row.")
-        return numbers.index(given)
-    header = find_header(rows, wanted)
-    number, names = numbers[header.index], [cell for cell in rows[header.index] if cell]
+        index = numbers.index(given)
+        return list(reading.names) or _names(rows[index]), index + 1
+    header = find_header(rows, reading.names or wanted)
+    # One config may serve a file without a header and a file that has these very names.
+    if header.matches < len(reading.names):
+        data = (i for i, row in enumerate(rows) if any(row) and not row[0].startswith("# "))
+        return list(reading.names), next(data, len(rows))
+    number, row = numbers[header.index], rows[header.index]
     advice = setting("header_row", "N").replace("'", "")
-    if not header.matches and 2 * sum(map(is_value, names)) > len(names) and not _counts(names):
+    if not header.matches and (cell := _data_cell(row, rows[header.index + 1 :])):
         raise InputError(
-            f"{source} seems to have no header: row {number} begins with {names[0][:40]!r}. Add a "
-            f"row of column names, or give its number as {advice}."
+            f"{source} seems to have no header: row {number} has {cell[:40]!r}, which looks like "
+            f"data. Add a header, or {NAMES_ADVICE}. If some row does hold the names, give its "
+            f"number as {advice}."
         )
     if header.doubtful and not header.matches:
         warnings.warn(
@@ -105,13 +117,29 @@ def header_index(
             DataWarning,
             stacklevel=5,
         )
-    return header.index
+    return _names(row), header.index + 1
 
 
-def names_of(row: Row) -> list[str]:
+def _names(row: Row) -> list[str]:
     """The names in a header; NumPy begins its own with ``#``, unlike ``# of rooms``."""
     names = list(map(tidy, row))
     return [re.sub(r"^# (?!of )", "", names[0]), *names[1:]]
+
+
+def _data_cell(row: Row, below: Sequence[Row]) -> str | None:
+    """A cell that shows ``row`` to be data: a value, or a level of the column below it."""
+    values = list(filter(is_value, row))
+    counted = _counts(values, alone=len(values) == len(row) - row.count(""))
+    if 2 * len(values) > len(row) - row.count("") and not counted:
+        return values[0]
+    below = [other for other in below if any(other) and other != row]
+    numeric = [row[column] for column in _body(below)[1] if column < len(row)]
+    if any(map(is_word, numeric)):
+        return None
+    levels = (a for other in below for a, b in zip(row, other, strict=False) if a == b)
+    return next(filter(None, [] if counted else numeric), None) or next(
+        filter(is_word, levels), None
+    )
 
 
 def _body(rows: list[Row]) -> tuple[list[int], list[int], int]:
@@ -130,9 +158,9 @@ def _body(rows: list[Row]) -> tuple[list[int], list[int], int]:
     return sorted(filled) or [0], numeric, max(widths, key=lambda w: widths[w] * w, default=0)
 
 
-def _counts(names: list[str]) -> bool:
-    """Whether the names run 0, 1, 2, as pandas writes them, or 2019, 2020, 2021."""
-    numbers = [int(name) for name in names if name.isascii() and name.isdigit() and len(name) < 9]
-    start = numbers[0] if numbers else -1
-    likely = start == 0 or len(numbers) > (1 if 1900 <= start <= 2100 else 2)
-    return likely and numbers == list(range(start, start + len(numbers)))
+def _counts(values: list[str], alone: bool) -> bool:
+    """Whether the values run 0, 1, 2, as pandas names columns, or 2019, 2020, 2021."""
+    if len(values) < 2 - alone or not re.fullmatch(r"0|(19|20)\d\d", values[0]):
+        return False
+    start = int(values[0])
+    return values == [str(start + i) for i in range(len(values))] and (len(values) > 1 or not start)

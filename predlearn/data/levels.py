@@ -13,8 +13,8 @@ from predlearn.data.reading import setting
 from predlearn.data.spellings import (
     MISSING_LEVEL,
     MISSING_MARKERS,
-    differ_in_case,
     level_key,
+    merged_spellings,
     plainly_one,
     tidy,
 )
@@ -36,26 +36,23 @@ def as_levels(
     for text, count in zip(spelled, np.bincount(found.codes, minlength=len(spelled)), strict=True):
         group = groups.setdefault(level_key(text), {})
         group[text] = group.get(text, 0) + count
-    if known is not None:
-        meant = _as_known(spelled, known, case)
-        if "" in spelled and _has_r_gaps(known):
-            sheet.warn(f"empty cells of column {cells.name!r} count as the training level 'NA'.")
-            meant[""] = "NA"
-    else:
-        meant = {}
-        for group in groups.values():
-            if len(group) > 1:
-                ranked = sorted(group, key=lambda text: (-group[text], text))
-                if case is None and not plainly_one(ranked, groups):
-                    if len(groups) > 50 and 2 * len(groups) > len(found.codes):
-                        continue
-                    rare = np.array([text == ranked[-1] for text in spelled])
-                    raise InputError(
-                        f"{sheet.quote(cells, found.first_row(rare) or 0)}, and {ranked[0]!r} "
-                        "elsewhere. They differ only by case, as genotypes do. For two levels or "
-                        f"for one, set {setting('case', 'keep', 'merge')}."
-                    )
-                meant |= {text: _first_alike(text, ranked, case) for text in ranked}
+    advice = f"For two levels or for one, set {setting('case', 'keep', 'merge')}."
+    meant = {} if known is None else _as_known(spelled, known, case)
+    for group in groups.values() if known is None and case != "keep" else ():
+        usual, *others = sorted(group, key=lambda text: (-group[text], text))
+        if case == "merge" or not others or plainly_one(group, groups):
+            meant |= dict.fromkeys(others, usual)
+        elif len(groups) <= max(50, len(found.codes) / 2):
+            row = found.first_row(np.array([text == others[-1] for text in spelled]))
+            raise InputError(
+                f"{sheet.quote(cells, row or 0)}, and {usual!r} elsewhere. They differ only by "
+                f"case, as genes and genotypes do. {advice}"
+            )
+    if case is None and (merged := merged_spellings(meant)):
+        sheet.warn(f"in column {cells.name!r}, {merged}. {advice}")
+    if known is not None and "" in spelled and _has_r_gaps(known):
+        sheet.warn(f"empty cells of column {cells.name!r} count as the training level 'NA'.")
+        meant[""] = "NA"
     return pa.array([meant.get(t, t) or None for t in spelled], pa.large_string()).take(found.codes)
 
 
@@ -65,11 +62,6 @@ def _has_r_gaps(known: Sequence[str]) -> bool:
     return codes == ["NA"] and MISSING_LEVEL not in known
 
 
-def _first_alike(text: str, ranked: Sequence[str], case: str | None) -> str:
-    alike = (other for other in ranked if case != "keep" or not differ_in_case([text, other]))
-    return next(alike, text)
-
-
 def _as_known(spelled: list[str], known: Sequence[str], case: str | None) -> dict[str, str]:
     groups: dict[str, list[str]] = {}
     for level in known:
@@ -77,12 +69,10 @@ def _as_known(spelled: list[str], known: Sequence[str], case: str | None) -> dic
     # R writes a gap as NA, where other programs leave the cell empty.
     had_gaps = MISSING_LEVEL in known
     meant = {}
-    for text in set(spelled) - set(known):
+    for text in sorted(set(spelled) - set(known)):
         alike = groups.get(level_key(text), [])
         if len(alike) == 1 and case != "keep" and (case or plainly_one([text, *alike], groups)):
             meant[text] = alike[0]
-        elif alike:
-            meant[text] = _first_alike(text, alike, "keep")
-        elif had_gaps and text.casefold() in MISSING_MARKERS - {"none"}:
+        elif not alike and had_gaps and text.casefold() in MISSING_MARKERS - {"none"}:
             meant[text] = ""
     return meant

@@ -3,15 +3,17 @@
 import re
 from collections.abc import Collection
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
 from pyarrow import compute
 
-from predlearn.data.cells import Cells, Sheet, as_array, listed, trimmed
+from predlearn.data.cells import Cells, Sheet, as_array, listed, second_header, trimmed
 from predlearn.data.header import is_value
 from predlearn.data.numerals import read_numerals
 from predlearn.data.spellings import MISSING_MARKERS
+from predlearn.errors import InputError
 
 _INDEX_NAME = re.compile(r"|Unnamed: 0(\.\d+)*|\.\.\.1|rownames|row\.names")
 _SUMMARY = re.compile(
@@ -22,21 +24,27 @@ _UNIT = re.compile(r"[\[(].*[\])]|[^\d<>=~+-].{0,19}|1/.{1,10}")
 
 
 def without_margins(sheet: Sheet, every_row: bool, levels: Collection[str]) -> Sheet:
-    """The data alone. With ``every_row``, rows of empty cells between the others stay.
+    """The data alone. With ``every_row``, rows of empty cells stay.
 
     A row that begins with one of the training ``levels`` is no total and no note.
     """
     sheet = replace(sheet, columns=[c for c in sheet.columns if c.name or _filled(c).any()])
     if sheet.columns and not sheet.typed:
+        _refuse_repeated_header(sheet)
         sheet = _without_empty_rows(sheet, every_row)
         sheet = _without_units(_without_footer(sheet, levels))
         if every_row and sheet.separator is None and (np.diff(sheet.rows) > 1).any():
             before = sheet.rows[:-1][np.diff(sheet.rows) > 1]
             sheet.warn(f"the empty rows below {listed(before)} are left out.")
         if short := sorted(sheet.short.intersection(sheet.rows.tolist())) if sheet.short else []:
+            if sheet.separator == " ":
+                raise InputError(
+                    f"{sheet.source}: cells are missing from {listed(short)}, and spaces do not "
+                    "show which. Write NA for each."
+                )
             sheet.warn(f"cells are missing from the end of {listed(short)}; they count as gaps.")
     columns = list(sheet.columns)
-    while len(columns) > 1 and _is_index(columns[0]):
+    while len(columns) > 1 and _is_index(sheet, columns[0]):
         if len(sheet.rows) and _DATE.match(columns[0].text(0)):
             sheet.warn(
                 "the unnamed first column is left out as an index. To use its dates, name it."
@@ -52,6 +60,18 @@ def _filled(cells: Cells) -> np.ndarray:
     return as_array(compute.not_equal(trimmed(cells.values), ""))
 
 
+def _refuse_repeated_header(sheet: Sheet) -> None:
+    named, rows = [cells for cells in sheet.columns if cells.name], None
+    if len(named) < 2 or not all(cells.is_text for cells in named) or is_value(named[-1].name):
+        return
+    for cells in named:
+        values = cells.values if rows is None else cells.values.take(rows)
+        same = np.flatnonzero(as_array(compute.equal(trimmed(values), cells.name)))
+        rows = same if rows is None else rows[same]
+    if rows is not None and len(rows):
+        raise second_header(sheet.source, sheet.rows[rows[0]], [cells.name for cells in named])
+
+
 def _without_empty_rows(sheet: Sheet, every_row: bool) -> Sheet:
     if len(sheet.columns) == 1 and sheet.separator is None:
         return sheet
@@ -65,11 +85,8 @@ def _without_empty_rows(sheet: Sheet, every_row: bool) -> Sheet:
             some = cells.take(empty)
             empty = empty[~_filled(some if index < len(rest) else some.as_written())]
     if every_row and len(empty):
-        inner = empty[empty + np.arange(len(empty), 0, -1) < len(sheet.rows)]
-        if len(inner):
-            sheet.warn(f"every cell is empty in {listed(sheet.rows[inner])}; they count as gaps.")
-        if len(empty := empty[len(inner) :]):
-            sheet.warn(f"the empty cells in {listed(sheet.rows[empty])} at the end are left out.")
+        sheet.warn(f"every cell is empty in {listed(sheet.rows[empty])}; they count as gaps.")
+        return sheet
     return sheet.take(np.delete(np.arange(len(sheet.rows)), empty)) if len(empty) else sheet
 
 
@@ -172,19 +189,27 @@ def _without_units(sheet: Sheet) -> Sheet:
     return sheet.take(np.arange(1, len(sheet.rows)))
 
 
-def _is_index(cells: Cells) -> bool:
-    """Row numbers or row names, which pandas and R write under an empty name."""
+def _is_index(sheet: Sheet, cells: Cells) -> bool:
+    """Row numbers or row names, which pandas and R write under an empty name. None repeats."""
     if not _INDEX_NAME.fullmatch(cells.name):
         return False
-    if pa.types.is_integer(cells.values.type):
-        return True
-    cells = cells.as_written()
-    if not cells.is_text:
+    whole = pa.types.is_integer(cells.values.type)
+    cells = cells if whole else cells.as_written()
+    if not whole and not cells.is_text:
         return False
-    head = trimmed(cells.values[:1000]).to_pylist()
-    if all(text.isdigit() for text in head):
+    head = [cells.text(row) for row in range(min(1000, len(sheet.rows)))]
+    filled = cells.values.filter(_filled(cells))
+    if len(filled.unique()) < len(filled):
+        steps = sum(a.isdecimal() and b == str(int(a[:18]) + 1) for a, b in pairwise(head))
+        if 2 * steps >= len(head):
+            sheet.warn(
+                "the unnamed first column has repeats, so it is kept. If it only numbers the rows, "
+                f"set drop=[{cells.name or 'column 1'!r}] (data.drop in a config)."
+            )
+        return False
+    if whole:
         return True
-    measured = all(re.fullmatch(r"[-+]?\d*[.,]?\d*([eE][-+]?\d+)?", text) for text in head)
     # R numbers the copies of a row 7, 7.1, 7.2.
-    measured &= not all(re.fullmatch(r"\d+(\.\d)?", t) and t.split(".")[0] in head for t in head)
-    return len(set(head)) == len(head) and not measured
+    numbered = all(re.fullmatch(r"\d+(\.\d)?", t) and t.split(".")[0] in head for t in head if t)
+    measured = all(re.fullmatch(r"[-+]?\d*[.,]?\d*([eE][-+]?\d+)?", text) for text in head)
+    return numbered or not measured

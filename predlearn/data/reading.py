@@ -15,6 +15,7 @@ CHOICES = {
     "separator": [",", ";", "\t", "|", " "],
 }
 TYPES = ["number", "date", "text"]
+NAMES_ADVICE = "name its columns with names=[...] (data.names in a config, --names for predict)"
 
 
 @dataclass
@@ -29,6 +30,7 @@ class Reading:
     separator: str | None = None
     header_row: int | None = None
     sheet: str | int | None = None
+    names: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         if self.separator in ("tab", "\\t"):
@@ -44,7 +46,9 @@ class Reading:
         if not isinstance(self.types, Mapping):
             raise InputError(f"types must map columns to {', '.join(TYPES)}, not {self.types!r}.")
         self.types = {str(n): check_choice("type", kind, TYPES) for n, kind in self.types.items()}
-        self.gaps = as_names(self.gaps)
+        self.gaps, self.names = as_names(self.gaps), as_names(self.names)
+        if "" in self.names or len(set(self.names)) < len(self.names):
+            raise InputError(f"names must give each column a name of its own, not {self.names}.")
 
 
 SETTINGS = [setting.name for setting in fields(Reading)]

@@ -2,8 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
-from itertools import combinations
+from collections.abc import Iterable, Mapping, Sequence
 
 from predlearn.errors import InputError
 
@@ -21,7 +20,7 @@ INVISIBLE = "\x00\u200b\u200e\u200f\ufeff\x1a"
 
 _JOINERS = re.compile(r"(?<=[^\W\d_])[\s_.-]+(?=[^\W_])|(?<=\d)[\s_.-]+(?=[^\W\d_])")
 _GENOTYPE = re.compile(r"(?:([^\W\d_])\1+)+")
-_SHORT_WORDS = {"no", "ok", "on", "up", "ja", "si", "sí", "да"}
+_ANSWERS = {"yes", "no", "true", "false", "male", "ok", "on", "off", "up", "ja", "si", "sí", "да"}
 _INITIALS = [{"y", "n"}, {"m", "f"}, {"t", "f"}]
 
 
@@ -74,31 +73,35 @@ def level_key(level: str) -> str:
 
 
 def plainly_one(spellings: Iterable[str], keys: Iterable[str] = ()) -> bool:
-    """Whether spellings with one key differ like ``Yes`` and ``yes``, not ``AA`` and ``Aa``.
+    """Whether spellings with one key differ like ``Yes`` and ``yes``, and not like symbols.
 
     ``keys`` are those of all the column's levels.
     """
     evened = set(map(_evened, spellings))
     if len(next(iter(evened))) == 1 and set(keys) - MISSING_MARKERS - {MISSING_LEVEL} in _INITIALS:
         return True
-    return all(_differ_as_words(*pair) for pair in combinations(evened, 2))
+    words = zip(*(re.findall(r"[^\W_]+", text) for text in evened), strict=False)
+    return all(_is_one_word(set(cases)) for cases in words if len(set(cases)) > 1)
 
 
-def differ_in_case(spellings: Iterable[str]) -> bool:
-    """Whether spellings with one key differ by more than spaces, widths and a full stop."""
-    return len(set(map(_evened, spellings))) > 1
+def merged_spellings(meant: Mapping[str, str]) -> str:
+    """Which texts count as another spelling. Each program writes true and false in its own case."""
+    return ", ".join(
+        [
+            f"{text!r} counts as {level!r}"
+            for text, level in meant.items()
+            if text != level and level_key(text) == level_key(level) not in ("true", "false")
+        ][:5]
+    )
 
 
-def _differ_as_words(first: str, second: str) -> bool:
-    pairs = zip(*(re.findall(r"[^\W\d_]+", text) for text in (first, second)), strict=False)
-    return any(_is_word(a) and _is_word(b) for a, b in pairs if a != b)
-
-
-def _is_word(letters: str) -> bool:
-    usual = letters in (letters.lower(), letters.upper(), letters.capitalize())
-    folded = letters.casefold()
-    long = len(folded) > 2 or folded in _SHORT_WORDS
-    return (usual or len(folded) > 4) and long and not _GENOTYPE.fullmatch(folded)
+def _is_one_word(cases: set[str]) -> bool:
+    """Case tells genes (``SHH``, ``Shh``, ``Abc1``), genotypes (``AaBb``) and units apart."""
+    word = next(iter(cases)).lower()
+    if not word.isalpha() or _GENOTYPE.fullmatch(word):
+        return False
+    usual = word in cases and cases <= {word, word.upper(), word.capitalize()}
+    return word in _ANSWERS or len(word) > (2 if usual else 5)
 
 
 def _folded(name: str) -> str:

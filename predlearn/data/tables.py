@@ -1,4 +1,4 @@
-"""Reading a table from a file: delimited text, a workbook or Parquet."""
+"""Reading a table from a file: delimited text, a workbook, Parquet, Stata or ARFF."""
 
 import os
 import warnings
@@ -12,13 +12,13 @@ import pandas as pd
 import pyarrow as pa
 from pandas.api import types as dtypes
 
-from predlearn.data import parquet, workbooks
+from predlearn.data import typed_files, workbooks
 from predlearn.data.cells import Sheet
 from predlearn.data.conversion import LEVELS, Conversion
 from predlearn.data.delimited import read_delimited
 from predlearn.data.labels import spelling
 from predlearn.data.margins import without_margins
-from predlearn.data.reading import CONVENTIONS, SETTINGS, Reading, Schema, as_names
+from predlearn.data.reading import CONVENTIONS, NAMES_ADVICE, SETTINGS, Reading, Schema, as_names
 from predlearn.data.spellings import MISSING_LEVEL, match_names
 from predlearn.data.unpacking import as_utf8, expanded, read_bytes
 from predlearn.errors import DataWarning, InputError, InputTypeError, check_keys, unknown
@@ -39,7 +39,7 @@ class Request:
     levels: Collection[str] = ()
     #: The training table, if this is a later one.
     like: Schema = field(default_factory=Schema)
-    #: Whether a row of empty cells between others is a row.
+    #: Whether a row of empty cells is a row.
     every_row: bool = False
 
 
@@ -56,7 +56,7 @@ def read_table(
     like: Any = None,
     **settings: Any,
 ) -> pd.DataFrame | tuple[pd.DataFrame, pd.Series]:
-    """Read CSV, TSV, compressed text, Excel or Parquet: the table, or features and ``target``.
+    """Read delimited text, Excel, Parquet, Stata or ARFF: the table, or features and ``target``.
 
     Each column becomes numbers, dates or text. Titles, units, totals, empty rows and an index
     column are left out. ``features`` and ``drop`` choose columns, and ``like``, a fitted model or
@@ -65,10 +65,11 @@ def read_table(
 
     - ``decimal``: ``"."`` or ``","``
     - ``date_order``: ``"dmy"``, ``"mdy"`` or ``"ymd"``
-    - ``case``: ``"keep"`` or ``"merge"``, for levels that differ only by case
+    - ``case``: ``"keep"`` or ``"merge"``, for levels that differ only in case or spacing
     - ``types``: ``{column: "number" | "date" | "text"}``
     - ``gaps``: further texts or numbers that stand for a missing value
     - ``separator``, ``header_row`` (from 1) and ``sheet`` (a name, or a number from 1)
+    - ``names``: the names of all columns, for a file with no header
 
     >>> import predlearn as pr
     >>> X, y = pr.read_table(pr.datasets.path("penguins"), target="species", drop=["island"])
@@ -85,29 +86,35 @@ def read_table(
     request = Request(
         roles, chosen, as_names(drop), like=schema, every_row=like is not None and not roles
     )
-    table = read_columns(path, request, reading)
+    table = read_columns(read_sheet(path, request, reading), request, reading)
     if target is None:
         return table
     labels = without_missing_labels(table.pop(roles[0]), reading, str(path))
     return table, labels
 
 
-def read_columns(path: FilePath, request: Request, reading: Reading) -> pd.DataFrame:
-    """The requested columns, each under the name by which it was requested."""
+def read_sheet(path: FilePath, request: Request, reading: Reading) -> Sheet:
+    """The cells of the data, with each column under the name by which it was requested."""
     if not isinstance(path, str | os.PathLike):
         raise InputTypeError(f"read_table takes the path of a file, not {type(path).__name__}.")
     needed = [*request.roles, *(request.features or ())]
     named = [*needed, *request.drop, *reading.types]
     known = {level for levels in request.like.levels.values() for level in levels}
-    sheet = _read_sheet(Path(path).expanduser(), named, reading)
+    sheet = _read_cells(Path(path).expanduser(), named, reading)
     sheet = without_margins(sheet, request.every_row, known)
-    sheet = _renamed(sheet, named, request)
+    return _renamed(sheet, named, request)
+
+
+def read_columns(sheet: Sheet, request: Request, reading: Reading) -> pd.DataFrame:
+    """The requested columns, as numbers, dates or text."""
     names = [cells.name for cells in sheet.columns]
     chosen = names if request.features is None else [*request.features, *request.roles]
     chosen = [n for n in chosen if n in request.roles or n not in request.drop]
     counts, places = Counter(names), {name: index for index, name in enumerate(names)}
     if repeated := [name for name in chosen if counts[name] > 1]:
-        raise InputError(f"{sheet.source} has more than one column named {repeated[0]!r}.")
+        raise InputError(
+            f"{sheet.source} has more than one column named {repeated[0]!r}.{_if_no_header(sheet)}"
+        )
     if not len(sheet.rows):
         raise InputError(f"{sheet.source} has a header, but no rows of data.")
     levels = match_names(request.levels, names, sheet.source).values()
@@ -154,17 +161,24 @@ def without_missing_labels(labels: pd.Series, reading: Reading, source: str) -> 
     return labels.mask(marked)
 
 
-def _read_sheet(path: Path, wanted: Collection[str], reading: Reading) -> Sheet:
+def _read_cells(path: Path, wanted: Collection[str], reading: Reading) -> Sheet:
     """The content decides the format, as exports often carry the wrong extension."""
     source = str(path)
     raw = expanded(read_bytes(path), source)
     if raw.startswith((workbooks.ZIP, workbooks.OLD_EXCEL)):
         return workbooks.read_workbook(raw, source, wanted, reading)
-    # A first column may be named PAR1.
-    if raw.startswith(parquet.MAGIC) and not b" " <= raw[4:5] <= b"~" and raw[4:5] not in b"\t\r\n":
-        return parquet.read_parquet(raw, source)
+    if typed_files.PARQUET.match(raw):
+        return typed_files.read_parquet(raw, source)
+    if typed_files.STATA.match(raw):
+        return typed_files.read_stata(raw, source)
     raw = as_utf8(raw, source)
+    if typed_files.ARFF.match(raw):
+        return typed_files.read_arff(raw, source)
     return read_delimited(raw, source, wanted, reading)
+
+
+def _if_no_header(sheet: Sheet) -> str:
+    return "" if sheet.typed else f" If it has no header, {NAMES_ADVICE}."
 
 
 def _renamed(sheet: Sheet, named: Sequence[str], request: Request) -> Sheet:
@@ -179,6 +193,7 @@ def _renamed(sheet: Sheet, named: Sequence[str], request: Request) -> Sheet:
                 raise InputError(f"{name!r} and {other!r} name one column of {sheet.source}.")
         kind = "target column" if name in request.roles[:1] else "column"
         hint = str(unknown(kind, name, names)).removeprefix(f"Unknown {kind} {name!r}.")
+        hint += "" if matched else _if_no_header(sheet)
         used = ", which was used in training" * (name in request.like.types)
         raise InputError(f"{sheet.source} has no {kind} {name!r}{used}.{hint}")
     asked: Mapping[str, str] = {found: name for name, found in matched.items()}

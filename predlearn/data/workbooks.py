@@ -16,7 +16,7 @@ from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, Shee
 
 from predlearn import limits
 from predlearn.data.cells import Cells, Sheet
-from predlearn.data.header import HEAD_ROWS, find_header, header_index, names_of
+from predlearn.data.header import HEAD_ROWS, find_header, read_header
 from predlearn.data.reading import Reading, setting
 from predlearn.data.spellings import find_name
 from predlearn.errors import InputError, unknown
@@ -34,24 +34,45 @@ def read_workbook(raw: bytes, source: str, wanted: Collection[str], reading: Rea
             _check_sizes(raw, source)
         book = CalamineWorkbook.from_filelike(io.BytesIO(raw))
         name, *rivals = _sheet_names(book, source, wanted, reading.sheet)
-        found = book.get_sheet_by_name(name, load_merged_cells=False)
-        rows, top = found.to_python(), (found.start or (0, 0))[0] + 1
+        found = book.get_sheet_by_name(name, load_merged_cells=True)
+        rows, corner = found.to_python(), found.start or (0, 0)
+        merged = np.array(found.merged_cell_ranges, dtype=np.int64).reshape(-1, 2, 2) - corner
     head = _as_text(rows[: HEAD_ROWS + (reading.header_row or 0)])
     source = f"{source}, sheet {name!r}" if len(book.sheet_names) > 1 else source
-    index = header_index(head, range(top, top + len(head)), wanted, reading.header_row, source)
-    places = [i for i in range(index + 1, len(rows)) if rows[i].count("") < len(rows[i])]
-    if places and sum(map(any, zip(*head[index:], strict=True))) == 1:
+    top = corner[0] + 1
+    names, start = read_header(head, range(top, top + len(head)), wanted, reading, source)
+    if len(names) != len(rows[0]):
+        raise InputError(f"{source} has {len(rows[0])} columns, but names has {len(names)}.")
+    places = [i for i in range(start, len(rows)) if rows[i].count("") < len(rows[i])]
+    if places and sum(map(any, zip(names, *head[start:], strict=True))) == 1:
         # In a table of one column, an empty row is a row with a gap.
-        places = list(range(index + 1, places[-1] + 1))
-    columns = [
-        _column(label, [rows[i][column] for i in places])
-        for column, label in enumerate(names_of(head[index]))
-    ]
+        places = list(range(start, places[-1] + 1))
+    _unmerge(rows, merged, names, start, source)
+    columns = [_column(label, [rows[i][j] for i in places]) for j, label in enumerate(names)]
     sheet = Sheet(source, columns, np.array(places, dtype=np.int64) + top)
     if rivals:
         advice = setting("sheet", rivals[0])
         sheet.warn(f"the sheet {rivals[0]!r} would fit too. To read that one, set {advice}.")
     return sheet
+
+
+def _unmerge(
+    rows: list[list[Any]], merged: np.ndarray, names: list[str], start: int, source: str
+) -> None:
+    """Give a merged cell's value to all that it covers. The data begin at the row ``start``."""
+    size = len(rows), len(names)
+    inside = ((merged[:, 0] >= 0) & (merged[:, 0] < size)).all(1)
+    merged = np.minimum(merged[inside] + [[0], [1]], size)
+    cells = int(np.diff(merged, axis=1).clip(0).prod(2).sum())
+    limits.check("MAX_SHEET_CELLS", cells, f"{source} has merged cells that cover {cells:,} cells")
+    for (top, left), (bottom, right) in merged.tolist():
+        value = rows[top][left]
+        if top < start <= bottom:
+            names[left] = names[left] or _text(value).strip()
+        # A note that is merged across an otherwise empty row stays one cell.
+        elif top >= start and (right == left + 1 or rows[top].count("") < len(names) - 1):
+            for row in rows[top:bottom]:
+                row[left:right] = [value] * (right - left)
 
 
 def _sheet_names(book: Any, source: str, wanted: Collection[str], given: Any) -> list[str]:

@@ -166,7 +166,7 @@ def _data(given: Config, folder: Path) -> Config:
     if "target" not in data and not images:
         raise InputError("data needs a target, the column to predict, unless path is a folder.")
     for key, value in data.items():
-        if key in ("features", "drop", "gaps"):
+        if key in ("features", "drop", "gaps", "names"):
             names = value if isinstance(value, list) else [value]
             data[key] = [_text(f"Each of data.{key}", name) for name in names]
         elif key == "size":

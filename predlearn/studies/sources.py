@@ -10,8 +10,15 @@ import pandas as pd
 from pandas.api import types
 
 from predlearn import datasets, simulators
+from predlearn.data.cells import Sheet, trimmed
 from predlearn.data.reading import SETTINGS, Reading, as_names
-from predlearn.data.tables import Request, read_columns, schema_of, without_missing_labels
+from predlearn.data.tables import (
+    Request,
+    read_columns,
+    read_sheet,
+    schema_of,
+    without_missing_labels,
+)
 from predlearn.errors import DataWarning, InputError, check_keys
 from predlearn.studies.config import Config
 
@@ -62,7 +69,8 @@ def _tables(config: Config, paths: list[Path], classify: bool) -> list[tuple]:
         reading.types = {split["groups"]: "text", **reading.types}
     levels = [*_declared(config["models"]), *[target] * classify]
     request = Request(list(filter(None, roles)), chosen, data.get("drop", []), levels)
-    train = read_columns(paths[0], request, reading)
+    sheets = [read_sheet(paths[0], request, reading)]
+    train = read_columns(sheets[0], request, reading)
     features = [name for name in train if name in (chosen or ()) or name not in roles]
     if empty := [name for name in features if not chosen and train[name].isna().all()]:
         message = f"{paths[0]}: the column {empty[0]!r} is empty, and is left out."
@@ -72,15 +80,17 @@ def _tables(config: Config, paths: list[Path], classify: bool) -> list[tuple]:
         features = [name for name in features if name not in empty]
     if not features:
         raise InputError(f"{paths[0]} has no column left to learn from.")
-    reads = [(paths[0], request, reading)]
+    tables = [train]
     for path in paths[1:]:
         later = replace(request, features=features, drop=[], like=schema_of(train))
-        reads.append((path, later, Reading(sheet=split.get("test_sheet"))))
-    tables = [train, *(read_columns(*read) for read in reads[1:])]
+        header_row = reading.header_row if reading.names else None
+        again = Reading(sheet=split.get("test_sheet"), names=reading.names, header_row=header_row)
+        sheets.append(read_sheet(path, later, again))
+        tables.append(read_columns(sheets[-1], later, again))
     for table, path in zip(tables, paths, strict=True):
         table[target] = without_missing_labels(table[target], reading, str(path))
     if classify and types.is_numeric_dtype(train[target]):
-        _keep_spelling(tables, reads, target)
+        _keep_spelling(tables, sheets, target)
     return [(t[features], *(None if n is None else t[n] for n in roles)) for t in tables]
 
 
@@ -90,14 +100,12 @@ def _declared(models: Mapping[str, Any]) -> list[str]:
     return [name for names in given if names is not None for name in as_names(names)]
 
 
-def _keep_spelling(tables: list[pd.DataFrame], reads: list[tuple], target: str) -> None:
+def _keep_spelling(tables: list[pd.DataFrame], sheets: list[Sheet], target: str) -> None:
     """Labels such as +1 stay as they are written, unless one class has two spellings."""
     written = []
-    for table, (path, request, reading) in zip(tables, reads, strict=True):
-        # The same names must be asked for, to find the same sheet and header.
-        alone = Request([target], [], [*request.roles, *(request.features or ()), *request.drop])
-        with warnings.catch_warnings(action="ignore", category=DataWarning):
-            labels = read_columns(path, alone, replace(reading, types={target: "text"}))[target]
+    for table, sheet in zip(tables, sheets, strict=True):
+        cells = next(cells for cells in sheet.columns if cells.name == target)
+        labels = trimmed(cells.as_written().values.cast("string")).to_pandas()
         written.append(labels.where(table[target].notna()))
     spellings = pd.concat(written).dropna().unique()
     classes = pd.concat([table[target] for table in tables]).nunique()
