@@ -6,7 +6,7 @@ from typing import Any
 from torch import nn
 
 from predlearn.components import Family
-from predlearn.losses.base import Loss, ResidualLoss, SuppliedLoss
+from predlearn.losses.base import Loss, ResidualLoss
 from predlearn.losses.classification import (
     Hinge,
     Logistic,
@@ -17,6 +17,7 @@ from predlearn.losses.classification import (
 )
 from predlearn.losses.margin import ClassLoss, MarginLoss
 from predlearn.losses.regression import Absolute, Huber, Quantile, Squared
+from predlearn.losses.torch_losses import from_module, is_logistic
 
 __all__ = [
     "Absolute",
@@ -35,7 +36,14 @@ __all__ = [
     "ZeroOne",
 ]
 
-FAMILY: Family[Loss] = Family(
+
+class _Losses(Family[Loss]):
+    def describe(self, component: object) -> dict[str, Any] | None:
+        # By its name, a model that was given torch's module loads without it.
+        return super().describe(Logistic() if is_logistic(component) else component)
+
+
+FAMILY: Family[Loss] = _Losses(
     "loss",
     {
         "squared": Squared,
@@ -58,4 +66,4 @@ def resolve(spec: Any) -> Loss:
     if not isinstance(spec, nn.Module):
         return FAMILY.create(spec)
     module = copy.deepcopy(spec)
-    return module if isinstance(module, Loss) else SuppliedLoss(module)
+    return module if isinstance(module, Loss) else from_module(module)
