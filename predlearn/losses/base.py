@@ -1,7 +1,7 @@
 """What every loss offers to objectives and solvers."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import torch
 from torch import Tensor, nn
@@ -9,7 +9,10 @@ from torch import Tensor, nn
 from predlearn.components import Component, drop_inherited_claims
 from predlearn.errors import InputError
 from predlearn.linalg.moments import robust_deviation, weighted_median
+from predlearn.losses.links import linked_units
 
+#: Rows on which a loss is tried for an undeclared link.
+_CHECKED_ROWS = 500
 _CLAIMS = [
     "convex", "smooth", "quadratic", "likelihood", "trainable", "unbounded_margin", "slopes",
     "value_and_slope", "derivatives", "warm_up", "log_probability", "multiclass", "for_classes",
@@ -63,6 +66,11 @@ class Loss(Component, nn.Module):
         """Whether ``inverse_link`` is declared, so that scores are not predictions."""
         return getattr(self.inverse_link, "__func__", None) is not Loss.inverse_link
 
+    @property
+    def can_separate(self) -> bool:
+        """Whether some data leave it without a minimizer, as coefficients run away."""
+        return self.unbounded_margin or self.has_link
+
     def value_and_slope(self, score: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         """Each row's loss (n,), and its derivative in the score, shaped like ``score``."""
         with _differentiating(score, y) as (score, y):
@@ -93,15 +101,36 @@ class Loss(Component, nn.Module):
         """A typical score, and the typical distance of scores from it."""
         mean = float(y @ weight)
         deviation = float((y - mean).square() @ weight) ** 0.5 or abs(mean) or 1.0
-        step = 1e-3 * deviation
-        at, below, above = (self(y + shift, y) for shift in (0.0, -step, step))
-        if not ((below < at) | (above < at) | at.isposinf()).any():
-            return mean, deviation
-        # The best score is not the target itself: the loss has a link, such as a logarithm.
-        constants = [mean, *torch.linspace(-30, 30, 61).tolist()]
-        risks = torch.stack([self(torch.full_like(y, c), y) @ weight for c in constants])
-        best = int(risks.nan_to_num(torch.inf, torch.inf).argmin())
-        return constants[best], 1.0 if best else deviation
+        if self.has_link:
+            return linked_units(self.inverse_link, mean, deviation, y)
+        return mean, deviation
+
+    def check_link(self, y: Tensor, weight: Tensor) -> None:
+        """Refuse a loss whose best score is not the target, unless it declares what that is."""
+        if self.has_link or self.quadratic:
+            return
+        rows = slice(None, None, 1 + len(y) // _CHECKED_ROWS)
+        y, weight = y[rows], weight[rows] / weight[rows].sum()
+        at = self(y, y)
+        if at.shape != y.shape:
+            return  # ``risk`` says so.
+        center = weighted_median(y, weight)
+        spread = robust_deviation(y - center, weight) or abs(float(center)) or 1.0
+        # An overflow hides the slope, as in exp(score) at a count of 1,000.
+        overflow = ~at.isfinite() & (y != 0)
+        better = overflow.any() and (self(0 * y, y).isfinite() & overflow).any()
+        # Steps are not tiny, as smoothing an asymmetric kink moves its minimum a little.
+        for step in (0.2 * spread, spread, max(5 * spread, 1.0)):
+            for score in (y - step, y + step):
+                # torch's distributions raise for a score outside their domain.
+                with suppress(ValueError):
+                    better = better or (self(score, y) < at - 1e-6 * at.abs()).any()
+        if better:
+            raise InputError(
+                f"The loss {self} is not smallest at score = y, so its scores are not predictions. "
+                "Give it a method inverse_link(score) that turns them into predictions, such as "
+                "score.exp() for a log link. For class labels, subclass pr.losses.MarginLoss."
+            )
 
 
 @contextmanager
@@ -140,6 +169,8 @@ class ResidualLoss(Loss):
         return self.of_residual(y - score)
 
     def score_units(self, y: Tensor, weight: Tensor) -> tuple[float, float]:
+        if self.has_link:
+            return super().score_units(y, weight)
         center = float(weighted_median(y, weight))
         return center, robust_deviation(y - center, weight) or abs(center) or 1.0
 

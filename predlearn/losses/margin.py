@@ -40,6 +40,9 @@ class ClassLoss(Loss):
     def score_units(self, y: Tensor, weight: Tensor) -> tuple[float, float]:
         return 0.0, 1.0
 
+    def check_link(self, y: Tensor, weight: Tensor) -> None:
+        """``decide`` says what its scores predict."""
+
 
 class MarginLoss(ClassLoss):
     """A classification loss written in ``margin = y * score``, for labels -1 and +1.

@@ -21,7 +21,8 @@ class Result:
 
     - ``optimal``: the ``certificate`` shows a global minimum;
     - ``stationary``: it shows a zero gradient, of a loss that is not declared convex;
-    - ``separation``: the classes are separated, so no finite minimizer exists;
+    - ``separation``: no finite minimizer exists, as for separated classes, or under a log link
+      for a level whose counts are all 0;
     - ``not_converged``: an exact solver fell short;
     - ``uncertified``: a hypothesis that is linear in its parameters was trained, not solved;
     - ``early_stopped`` or ``budget``: how a network's training ended;

@@ -105,7 +105,7 @@ class ExactSolver(Solver):
         solutions = self._through_stages(
             inner, penalties, rough, start if inner is problem else None
         )
-        separated = None if problem.loss.unbounded_margin and not rough else False
+        separated = None if problem.loss.can_separate and not rough else False
         if inner is problem and separated is False:
             yield from solutions
             return

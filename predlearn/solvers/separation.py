@@ -1,4 +1,4 @@
-"""Whether the classes are separated, so that the risk falls forever along some direction."""
+"""Whether the risk falls forever along some direction, as it does between separated classes."""
 
 import numpy as np
 import torch
@@ -6,6 +6,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from predlearn.linalg.design import Design
+from predlearn.losses.links import unattainable
 from predlearn.objective import LinearObjective
 from predlearn.solvers.curvature import MAX_ORDER, hessian
 
@@ -20,14 +21,18 @@ def is_separated(problem: LinearObjective, theta: Tensor) -> bool:
     direction at all; otherwise a small linear program searches what they leave.
     """
     free = problem.shrinkage.free.nonzero()[:, 0]
-    if len(free) <= int(problem.coordinates.intercept):
+    if len(free) <= int(problem.coordinates.intercept and not problem.loss.has_link):
         return False
     present, y = problem.weight > 0, problem.y
     score = problem.design.scores(theta).squeeze(1)
     pull = problem.loss.value_and_slope(score, y)[1].abs()
-    if pull[present].min() > _SATURATED:
+    if problem.loss.has_link:
+        y, pulling = _as_labels(problem, score, pull)
+    else:
+        pulling = pull > _SATURATED
+    if pulling[present].all():
         return False
-    design, pulling = problem.design.keep(free), pull > _SATURATED
+    design = problem.design.keep(free)
     if (_margins(design.scores(theta[free]).squeeze(1), y)[present] > 0).all():
         return True
     if len(free) * theta.shape[1] > MAX_ORDER:
@@ -51,6 +56,21 @@ def is_separated(problem: LinearObjective, theta: Tensor) -> bool:
     if len(run) and run.max() > 1 and run.min() >= -1e-9 * run.max():
         return True
     return _can_raise_all(torch.stack([gains(d) for d in open_directions], dim=1))
+
+
+def _as_labels(problem: LinearObjective, score: Tensor, pull: Tensor) -> tuple[Tensor, Tensor]:
+    """Under a link: the sign of the infinite score that each row wants, and the rows that pull.
+
+    A count of 0 is then like a class, while any other count holds its score in place.
+    """
+    loss, y = problem.loss, problem.y
+    label = unattainable(loss.inverse_link, y)
+    if not label.any():
+        return label, label == 0
+    center, spread = loss.score_units(y, problem.weight)
+    label = label.masked_fill(loss(score + spread * label, y) > loss(score, y) + 1e-9, 0.0)
+    typical = loss.value_and_slope(torch.full_like(y, center), y)[1].abs() @ problem.weight
+    return label, (label == 0) | (pull > 1e-3 * typical)
 
 
 def _margins(score: Tensor, y: Tensor) -> Tensor:

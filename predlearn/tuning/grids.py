@@ -5,8 +5,10 @@ import math
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from predlearn.linalg.moments import largest
+from predlearn.losses import Loss
 from predlearn.objective import LinearObjective, Objective, risk
 from predlearn.penalties import Penalty, Sum
 from predlearn.solvers import Solver
@@ -37,8 +39,11 @@ def _grid(objective: Objective, term: Penalty, few: bool, device: str) -> list[f
         constant = torch.full_like(objective.weight, objective.task.units[0])
         outputs = objective.loss.outputs
         score = constant.unsqueeze(1).expand(-1, outputs).squeeze(1)
-        size = abs(float(risk(objective.loss, score, objective.y, objective.weight))) or 1.0
-        return (size * np.geomspace(1e-2, 1e-6, 5)).tolist()
+        size = abs(float(risk(objective.loss, score, objective.y, objective.weight)))
+        if objective.loss.has_link:
+            bend = _half_curvature(objective.loss, score, objective.y, objective.weight)
+            size = bend * objective.task.units[1] ** 2 or size
+        return ((size or 1.0) * np.geomspace(1e-2, 1e-6, 5)).tolist()
     problem = problem_on(objective, device).at(alone)
     if problem.shrinkage.smooth:
         top, bottom = _quadratic_range(problem)
@@ -63,12 +68,19 @@ def all_zero_strength(problem: LinearObjective) -> float:
     return largest(pull) or 1.0
 
 
+def _half_curvature(loss: Loss, score: Tensor, y: Tensor, weight: Tensor) -> float:
+    """The scale of a loss such as ``exp(score) - y * score``, whose value has no natural zero."""
+    return float(loss.derivatives(score, y)[1].abs() @ weight) / 2
+
+
 def _quadratic_range(problem: LinearObjective) -> tuple[float, float]:
     """Strengths well above and below those at which columns are shrunk by half."""
     ridge = problem.shrinkage.quadratic[:, 0]
     halving = (problem.design.column_squares(problem.weight) / ridge)[ridge > 0]
     point = problem.evaluate(problem.constant())
     bend = (problem.slope_size(point) ** 2 / (4 * abs(point.risk)) if point.risk else 0.0) or 1.0
+    if problem.loss.has_link and point.score is not None:
+        bend = _half_curvature(problem.loss, point.score, problem.y, problem.weight) or bend
     if not halving.any():
         return bend, bend / 10
     top = 100 * bend * float(halving.sum())
