@@ -120,3 +120,19 @@ def test_hubers_threshold_follows_the_noise_about_a_smoother():
     x = random.uniform(0, 5, 400)
     y = 10 * np.sin(3 * x) + 0.1 * random.normal(size=400) + 8 * (random.random(400) < 0.05)
     assert 0.1 < pr.ERM("spline", "huber").fit(np.c_[x], y).loss_.delta < 0.3
+
+
+class Linex(pr.losses.ResidualLoss):
+    def of_residual(self, residual):
+        return residual.expm1() - residual
+
+
+@pytest.mark.parametrize("convex", [None, True])
+@pytest.mark.parametrize("noise", [0, 1])
+def test_a_loss_that_is_huge_at_the_start_is_followed_to_its_minimum(convex, noise):
+    random = np.random.default_rng(0)
+    x, loss = random.normal(size=(100, 1)), Linex()
+    error, loss.convex = noise * random.normal(size=100), convex
+    steep, level = (pr.ERM(loss=loss).fit(x, slope * x[:, 0] + error) for slope in (40, 0))
+    assert steep.result_.status == ("optimal" if convex else "stationary")
+    assert steep.coef_ - level.coef_ == pytest.approx(40, abs=1e-6)

@@ -275,6 +275,9 @@ class Poisson(nn.Module):
     def forward(self, score, y):
         return score.exp() - y * score
 
+    def inverse_link(self, score):
+        return score.exp()
+
 
 class Exponential(pr.losses.MarginLoss):
     convex = smooth = True

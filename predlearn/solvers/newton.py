@@ -3,6 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -68,8 +69,24 @@ class Newton(ExactSolver):
             start = self._start(problem.at(penalties[0]), curvature)
         point = problem.evaluate(start)
         for penalty in penalties:
-            point, solution = self._minimize(problem.at(penalty), point, curvature, tolerance)
-            yield solution
+            current, steps, earlier = problem.at(penalty), 0, None
+            while True:
+                first = abs(current.value(point))
+                point, solution = self._minimize(current, point, curvature, tolerance)
+                steps += solution.iterations
+                if earlier is not None and solution.status == "not_converged":
+                    # Short of the step limit, only the rounding of a perfect fit stops it here.
+                    stalled = solution.iterations < self.max_iterations
+                    solution = replace(solution, status=earlier) if stalled else solution
+                    break
+                # Tolerances come from the start, where a steep loss such as exp(residual) can be
+                # so large that they mean nothing at the end.
+                far = abs(solution.objective) < 1e-3 * first * _floor(problem.loss)
+                settled = solution.status in ("optimal", "stationary")
+                if isinstance(problem.loss, ClassLoss) or not (far and settled):
+                    break
+                earlier = solution.status
+            yield replace(solution, iterations=steps)
 
     def _start(self, problem: LinearObjective, curvature: Curvature) -> Tensor:
         """The early steps, which no row count makes exact, are taken on a sample."""
@@ -99,7 +116,7 @@ class Newton(ExactSolver):
         while iteration < self.max_iterations and math.isfinite(gradient.sum()):
             step = -quasi_newton(inverse, history, gradient)
             decrement = -float((gradient * step).sum())
-            scale = max(abs(value), first_value * (1e-8 if loss.convex else 1.0))
+            scale = max(abs(value), first_value * _floor(loss))
             scale = max(scale, 0.1) if may_vanish else scale
             converged = decrement <= tolerance * scale and largest(gradient) <= flat
             # Where steps are cheap, one more brings the coefficients to full precision.
@@ -136,6 +153,11 @@ class Newton(ExactSolver):
         value = problem.value(point)
         status = status_of(converged, loss, value)
         return point, Solution(point.theta, value, largest(gradient), status, iteration)
+
+
+def _floor(loss: Loss) -> float:
+    """The share of its first value below which an objective is not resolved any further."""
+    return 1e-8 if loss.convex else 1.0
 
 
 def _steps_saved(rate: float, goal: float, decrement: float) -> float:
