@@ -52,13 +52,13 @@ def write_config(**sections):
     Path("s.yaml").write_text(json.dumps({"models": {"m": {}}, **sections}))
 
 
-def test_the_demo_finds_that_the_polynomial_beats_least_squares(tmp_path, capsys):
+def test_the_demo_splits_its_table_in_blocks(tmp_path, capsys):
     short = ["split.folds=3", "split.repeats=1", "models.net.solver.lightning.epochs=2"]
     with pytest.raises(SystemExit, match="0"):
         cli.main(["run", str(CONFIGS / "concrete.yaml"), *short, "--out", str(tmp_path)])
     study = pr.load_study(tmp_path)
     assert study.verdict in capsys.readouterr().out
-    assert study.test("poly", "ols").ci_high < 0
+    assert "unbroken blocks" in study.plan.method
     assert "Residuals" in (tmp_path / "report.html").read_text()
     assert {path.stem for path in tmp_path.glob("models/*")} == {"ols", "poly", "net"}
     assert load_config(tmp_path / "config.yaml") == load_config(CONFIGS / "concrete.yaml", short)

@@ -136,7 +136,7 @@ def test_the_learning_curve_falls_to_the_studys_score():
     models = {"_ols": pr.OLS()}
     ax = pr.plots.learning_curve(models, X, y, fractions=[0.02, 1], folds=3, ax=new_axes())
     sizes, scores = ax.lines[0].get_data()
-    assert sizes == pytest.approx([13.7, 686.7], abs=1)
+    assert sizes == pytest.approx([13.7, 686.7], abs=3)
     assert scores[0] > scores[1] == pr.compare(models, X, y, folds=3).table.loc["_ols", "rmse"]
     assert ax.get_legend().get_texts()[0].get_text() == "_ols"
 

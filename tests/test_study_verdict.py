@@ -62,7 +62,9 @@ def test_holm_on_a_worked_example():
 def test_folds_get_nadeau_and_bengios_correction():
     study = pr.compare({"ols": pr.OLS(), "ridge": pr.OLS(0.3)}, *linear_rows(), folds=5, repeats=2)
     rmse = study.scores.pivot(index=["repeat", "fold"], columns="model", values="rmse")
-    plain = stats.ttest_rel(rmse["ols"], rmse["ridge"])
+    # The test is on squared errors, scaled so that they differ as the two rmse do.
+    squares = rmse**2 / np.sqrt((rmse[["ols", "ridge"]] ** 2).mean()).sum()
+    plain = stats.ttest_rel(squares["ols"], squares["ridge"])
     widening = np.sqrt((1 / 10 + 1 / 4) / (1 / 10))
     test, reverse = study.test("ols", "ridge"), study.test("ridge", "ols")
     assert test.p == pytest.approx(2 * stats.t.sf(abs(plain.statistic) / widening, 9))
@@ -122,7 +124,7 @@ def test_one_model_solved_two_ways_is_not_told_from_itself():
 
 def test_models_that_differ_are_not_called_alike_for_sharing_a_tie_with_the_best():
     study = pr.compare({name: pr.OLS() for name in "abc"}, *linear_rows())
-    scores = {"a": [0.1, 0.9, 0.1, 0.9, 0.4], "b": [0.5] * 5, "c": [0.6, 0.61, 0.6, 0.61, 0.6]}
+    scores = {"a": [0.1, 0.7, 0.1, 0.7, 0.4], "b": [0.5] * 5, "c": [0.6, 0.61, 0.6, 0.61, 0.6]}
     records = [
         replace(record, scores={**record.scores, "rmse": scores[model][split]})
         for (model, split), record in study.records.items()

@@ -76,7 +76,8 @@ def test_smoothers_tune_themselves_in_any_units(hypothesis, loss, unit):
 def test_groups_keep_duplicates_from_favouring_interpolation():
     X, y = sparse(40, 30)
     X, y, groups = X.repeat(5, 0), y.repeat(5), np.arange(40).repeat(5)
-    leaky, honest = (pr.OLS("cv").fit(X, y, groups=g).strengths_["ridge"] for g in (None, groups))
+    leaky = pr.OLS("cv").fit(X, y, independent=True).strengths_["ridge"]
+    honest = pr.OLS("cv").fit(X, y, groups=groups).strengths_["ridge"]
     assert honest > 10 * leaky
 
 

@@ -95,6 +95,17 @@ def as_column(values: Any, name: str, table: Table) -> np.ndarray:
     return np.asarray(column)
 
 
+def as_target(y: Any, table: Table) -> Any:
+    """``as_column`` for ``y``. An ordered categorical stays one, as it orders the classes."""
+    column, given = as_column(y, "y", table), _plain(y) if hasattr(y, "to_pandas") else y
+    dtype = (
+        given.dtypes.iloc[0] if isinstance(given, pd.DataFrame) else getattr(given, "dtype", None)
+    )
+    if isinstance(dtype, pd.CategoricalDtype) and dtype.ordered:
+        return pd.Categorical(column, dtype=dtype)
+    return column
+
+
 def _check_alignment(ours: pd.Index, theirs: pd.Index, name: str) -> None:
     """Rows are matched by position, unless the indexes suggest that this would mix them up."""
     if ours.equals(theirs):
@@ -140,6 +151,7 @@ def as_moments(time: np.ndarray) -> np.ndarray:
 
 def as_numbers(column: np.ndarray, name: str, advice: str = "") -> np.ndarray:
     """``column`` as finite float64 values."""
+    column = np.asarray(column)
     if column.dtype.kind in "cmM":
         raise InputError(f"{name} must hold real numbers, not {column.dtype}.")
     try:

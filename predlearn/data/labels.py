@@ -66,6 +66,8 @@ def positions(values: Iterable[Any], known: Sequence[Any]) -> np.ndarray:
 
 def learn_classes(y: np.ndarray) -> np.ndarray:
     """The distinct labels of ``y``, in order; the last is the positive class."""
+    declared = y.remove_unused_categories().categories if isinstance(y, pd.Categorical) else None
+    y = np.asarray(y)
     distinct = pd.unique(y)
     if len(distinct) < 2:
         raise InputError(
@@ -83,6 +85,8 @@ def learn_classes(y: np.ndarray) -> np.ndarray:
         )
     if y.dtype.kind == "f" and not np.isfinite(distinct).all():
         raise InputError("y contains infinity, which is no class label.")
+    if declared is not None:
+        return np.array(declared, dtype=y.dtype)
     named = {spelling(label): label for label in distinct}
     return np.array(in_order(named.values()), dtype=y.dtype)
 

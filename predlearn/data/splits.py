@@ -1,28 +1,47 @@
-"""Dividing rows into folds that respect classes, groups and time."""
+"""Dividing rows into folds that respect classes, groups, time and dependence between rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 
+from predlearn.data.dependence import Dependence
 from predlearn.errors import InputError
 
 Split = tuple[np.ndarray, np.ndarray]
 
+#: Alike neighbours are cut into blocks this many times as long as their resemblance lasts,
+#: with at most so many blocks to a part.
+BLOCK_SPANS, MOST_BLOCKS = 2, 4
+
+GROUPS_OVERLAP = (
+    "The groups overlap in time, so no split can keep each group whole and also put training rows "
+    "before test rows. For repeated measurements of the same groups, time alone is the usual "
+    "split; groups alone asks how well new groups are predicted."
+)
+
 
 @dataclass(frozen=True)
 class RowStructure:
-    """What ties ``count`` rows together: their classes, groups and times, where they have any."""
+    """What ties ``count`` rows together: classes, groups and times, or else what was found."""
 
     count: int
     classes: np.ndarray | None = None
     groups: np.ndarray | None = None
     time: np.ndarray | None = None
+    dependence: Dependence = field(default_factory=Dependence)
+
+    @property
+    def independent(self) -> bool:
+        """Whether nothing ties one row to another."""
+        return self.groups is None and self.time is None and not self.dependence.findings()
 
     def take(self, rows: np.ndarray) -> "RowStructure":
         """The structure of these rows."""
-        parts = [None if a is None else a[rows] for a in (self.classes, self.groups, self.time)]
-        return RowStructure(len(rows), *parts)
+        classes, groups, time = (
+            None if a is None else a[rows] for a in (self.classes, self.groups, self.time)
+        )
+        return RowStructure(len(rows), classes, groups, time, self.dependence.take(rows))
 
     def units(self) -> np.ndarray:
         """For each row, the index of the set of rows that no split may separate.
@@ -30,18 +49,21 @@ class RowStructure:
         With time, units are numbered in time order; a group then stands at its first moment.
         """
         if self.time is None:
-            return np.arange(self.count) if self.groups is None else pd.factorize(self.groups)[0]
+            ties = self.dependence.copies if self.groups is None else self.groups
+            return np.arange(self.count) if ties is None else pd.factorize(ties)[0]
         moment = pd.Series(pd.factorize(self.time, sort=True)[0])
         if self.groups is not None:
             moment = moment.groupby(pd.factorize(self.groups)[0]).transform("min")
         return pd.factorize(moment, sort=True)[0]
 
     def parts(self, count: int, seed: int) -> np.ndarray:
-        """Each row's part among ``count``: unbroken periods, whole groups, or classes in shares."""
+        """Each row's part among ``count``: periods, whole groups, blocks, or classes in shares."""
         unit = self.units()
         sizes = np.bincount(unit)
         if len(sizes) < count:
-            kind = "rows" if self.groups is None else "groups"
+            self._refuse_overlap()
+            kind = "rows" if len(sizes) == self.count else "distinct rows"
+            kind = kind if self.groups is None else "groups"
             kind = kind if self.time is None else "distinct times"
             raise InputError(f"Cannot make {count} parts of n_samples={len(sizes)} {kind}.")
         if self.time is not None:
@@ -50,11 +72,34 @@ class RowStructure:
         order = random.permutation(len(sizes))
         if self.groups is not None:
             return _balanced(unit, order, count, self.classes)[unit]
-        if self.classes is not None:
-            order = order[np.argsort(self.classes[order], kind="stable")]
-        part = np.empty(self.count, dtype=np.int64)
-        part[order] = np.arange(self.count) % count
-        return part
+        first = np.arange(self.count) if len(sizes) == self.count else np.unique(unit, True)[1]
+        label = np.zeros_like(first) if self.classes is None else self.classes[first]
+        if self.dependence.jumps is not None:
+            each = self.blocks(count) // count
+            return _blocked(self.dependence.jumps[first], label, count, each, random)[unit]
+        if self.classes is not None or len(sizes) < self.count:
+            # Dealt in turn, each part gets its share of every class and of the larger sets.
+            order = order[np.lexsort((-sizes[order], label[order]))]
+        part = np.empty(len(sizes), dtype=np.int64)
+        part[order] = np.arange(len(sizes)) % count
+        return part[unit]
+
+    def blocks(self, parts: int) -> int:
+        """Into how many blocks alike neighbours are cut for so many ``parts``."""
+        length = BLOCK_SPANS * self.dependence.span
+        return parts * int(np.clip((self.units().max() + 1) / (parts * length), 1, MOST_BLOCKS))
+
+    def inner_folds(self, wanted: int, seed: int) -> list[Split]:
+        """Folds for tuning: fewer than ``wanted`` where the rows allow no more."""
+        count = min(wanted, int(self.units().max()) + (self.time is None))
+        folds = [fold for fold in self.folds(count, seed) if len(fold[0])] if count >= 2 else []
+        if not folds:
+            self._refuse_overlap()
+            raise InputError(
+                "Tuning needs at least two folds, but there are too few rows, groups or times "
+                f"(n_samples={self.count}). Give a number in place of 'cv' or tune."
+            )
+        return folds
 
     def folds(self, count: int, seed: int) -> list[Split]:
         """Training and test rows for cross-validation; with time, training precedes testing."""
@@ -69,6 +114,52 @@ class RowStructure:
             # A group that began earlier may run on into the test period.
             splits.append((np.flatnonzero((part < period) & (moment < moment[test].min())), test))
         return splits
+
+    def _refuse_overlap(self) -> None:
+        """Raise if some group begins before an earlier one has ended."""
+        if self.groups is not None and self.time is not None:
+            moment = pd.Series(pd.factorize(self.time, sort=True)[0])
+            spans = moment.groupby(pd.factorize(self.groups)[0]).agg(["min", "max"])
+            spans = spans.sort_values(["min", "max"]).to_numpy()
+            if (spans[1:, 0] < spans[:-1, 1]).any():
+                raise InputError(GROUPS_OVERLAP)
+
+
+def _blocked(
+    jumps: np.ndarray, label: np.ndarray, count: int, each: int, random: np.random.Generator
+) -> np.ndarray:
+    """Each row's part, where a part has ``each`` unbroken blocks from all along the table."""
+    part = _dealt_blocks(jumps, count, each, random)
+    shares = np.zeros((label.max() + 1, count))
+    np.add.at(shares, (label, part), 1.0)
+    # A class that lies in one stretch is cut on its own, or some fold could not learn it.
+    crowded = shares.max(1) > shares.sum(1) * (1 + 1 / count) / 2
+    in_one_run = np.bincount(label[np.flatnonzero(np.diff(label, prepend=-1))]) == 1
+    if len(shares) == 1 or not (crowded | in_one_run).any():
+        return part
+    apart = part.copy()
+    for rows in (np.flatnonzero(label == own) for own in np.flatnonzero(crowded | in_one_run)):
+        apart[rows] = _dealt_blocks(
+            jumps[rows], count, max(1, each * len(rows) // len(part)), random
+        )
+    return apart if len(np.unique(apart)) == count else part
+
+
+def _dealt_blocks(
+    jumps: np.ndarray, count: int, each: int, random: np.random.Generator
+) -> np.ndarray:
+    """Blocks from a random start, cut at the largest jump nearby, so that clusters stay whole."""
+    rows, blocks = len(jumps), count * each
+    # The last block runs on into the first rows.
+    circle = np.roll(np.arange(rows), -random.integers(rows))
+    around = np.where(circle == 0, np.inf, jumps[circle])
+    reach, cuts = rows // (4 * blocks), np.arange(blocks) * rows // blocks
+    nearby = cuts[:, None] + np.arange(2 * reach + 1)
+    cuts = cuts + around[nearby % rows].argmax(1)
+    dealt = random.permuted(np.tile(np.arange(count), (each, 1)), axis=1).ravel()
+    part = np.empty(rows, dtype=np.int64)
+    part[circle] = dealt[np.searchsorted(cuts, np.arange(rows), side="right") - 1]
+    return part
 
 
 def _periods(sizes: np.ndarray, count: int) -> np.ndarray:

@@ -10,7 +10,7 @@ import torch
 from scipy.optimize import minimize
 from torch import Tensor
 
-from predlearn.data.splits import RowStructure
+from predlearn.data.dependence import Dependence
 from predlearn.differentiable.models import check_model
 from predlearn.differentiable.tensors import solve_linear
 from predlearn.errors import InputError, check_integer, check_number
@@ -19,6 +19,7 @@ from predlearn.estimator.rows import Rows
 from predlearn.estimator.settings import Settings
 from predlearn.hypotheses import FeatureMap
 from predlearn.linalg.threads import single_threaded
+from predlearn.losses import ClassLoss
 from predlearn.objective import risk
 from predlearn.penalties import ColumnRidge, Ridge
 
@@ -54,12 +55,14 @@ def tune_ridge(
     folds: int = 5,
     spread: float | None = 3.0,
     steps: int = 30,
+    independent: bool = False,
 ) -> RidgeTuning:
     """Give each column of ``X`` (n, d) its own ridge strength, for predicting ``y`` (n,).
 
     Up to ``steps`` steps of L-BFGS lower the risk on ``folds`` folds. Many strengths can overfit
     the folds, so their logarithms have a normal prior of SD ``spread`` about their mean; None
     removes it. A column's dummies share one strength. ``model`` itself stays as it is.
+    The folds follow ``groups``, ``time`` and ``independent`` as in ``fit``.
 
     >>> import predlearn as pr
     >>> X, y = pr.simulators.Sparse(features=4, active=1).sample(200)
@@ -80,11 +83,13 @@ def tune_ridge(
     def fitted_with(penalty: ColumnRidge) -> ERM:
         arguments = {name: getattr(model, name) for name in Settings.ARGUMENTS}
         arguments["penalty"] = penalty
-        return ERM(**arguments).fit(X, y, sample_weight, groups, time)
+        return ERM(**arguments).fit(X, y, sample_weight, groups, time, independent=independent)
 
     start = fitted_with(ColumnRidge("cv", folds=folds))
     [shared] = start.strengths_.values()
-    rows = Rows.of(X, y, sample_weight, groups, time, settings.missing == "drop")
+    complete, dependence = settings.missing == "drop", Dependence.declared(independent)
+    rows = Rows.of(X, y, sample_weight, groups, time, complete, dependence)
+    rows = rows.examined(isinstance(settings.loss, ClassLoss))
     held_out = _HeldOut(start, rows, folds, settings.seed)
     count = len(held_out.names)
     with torch.no_grad():
@@ -127,8 +132,7 @@ class _HeldOut:
         layout = hypothesis.layout()
         self.names, self.block = list(layout.names), layout.block
         strata = None if classes is None else self.y.long().clamp_min(0).numpy()
-        structure = RowStructure(len(self.y), strata, rows.groups, rows.time)
-        self.folds = [fold for fold in structure.folds(folds, seed) if len(fold[0])]
+        self.folds = rows.structure(strata).inner_folds(folds, seed)
 
     def __call__(self, strengths: Tensor) -> Tensor:
         ridge, x, y, weight, risks = strengths[self.block], self.x, self.y, self.weight, []

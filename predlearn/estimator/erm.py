@@ -13,6 +13,7 @@ from sklearn.utils.metaestimators import available_if
 from torch import Tensor, nn
 
 from predlearn import hypotheses, losses
+from predlearn.data.dependence import Dependence
 from predlearn.data.pixels import ImageEncoder
 from predlearn.data.reading import Schema
 from predlearn.errors import InputError
@@ -157,7 +158,7 @@ class ERM(Statistics, BaseEstimator):
         missing: str = "impute",
         multiclass: str = "auto",
         device: str = "auto",
-        random_state: int | None = 0,
+        random_state: int | str | None = "auto",
     ) -> None:
         self.hypothesis = hypothesis
         self.loss = loss
@@ -179,20 +180,24 @@ class ERM(Statistics, BaseEstimator):
         self.settings()
 
     def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, time: Any = None
-    ) -> Self:
+        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, time: Any = None,
+        *, independent: bool = False,
+    ) -> Self:  # fmt: skip
         """Fit to ``X`` (n, d) and ``y`` (n,); the other arguments are (n,) too.
 
-        Any validation keeps ``groups`` whole and ``time`` in order.
+        Any validation keeps ``groups`` whole and ``time`` in order. Without them it keeps
+        copies of a row together, and cuts rows whose neighbours are alike in unbroken blocks,
+        unless you declare the rows ``independent``.
         """
-        [error] = fit_together([Fit(self, X, y, sample_weight, groups, time)])
+        dependence = Dependence.declared(independent)
+        [error] = fit_together([Fit(self, X, y, sample_weight, groups, time, dependence)])
         if error is not None:
             raise error
         return self
 
     def path(self, X: Any, y: Any, sample_weight: Any = None) -> Path:
         """Exact fits to ``X`` (n, d) at every strength of ``"cv"``. The model stays as it is."""
-        return fit_path(Fit(self, X, y, sample_weight))
+        return fit_path(Fit(self, X, y, sample_weight, dependence=Dependence()))
 
     def transform_features(self, X: Any) -> Tensor:
         """``X`` as ``module_`` takes it: numbers (n, features), with text coded and gaps filled."""
@@ -301,7 +306,7 @@ class OLS(ERM):
         categorical: Any = None,
         missing: str = "impute",
         device: str = "auto",
-        random_state: int | None = 0,
+        random_state: int | str | None = "auto",
     ) -> None:
         self.ridge = ridge
         self.intercept = intercept

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from predlearn import solvers
+from predlearn.data.dependence import Dependence
 from predlearn.errors import DivergenceError, FitWarning
 from predlearn.estimator.fitted import Fitted
 from predlearn.estimator.rows import Rows, build_objective
@@ -35,6 +36,8 @@ class Fit:
     sample_weight: Any = None
     groups: Any = None
     time: Any = None
+    #: What splits of these rows must follow, if that has been decided.
+    dependence: Dependence | None = None
 
 
 def fit_together(fits: Sequence[Fit]) -> list[Exception | None]:
@@ -106,7 +109,9 @@ class _Job:
         self.model, self.settings = fit.model, fit.model.settings()
         self.device, complete = self.settings.device, self.settings.missing == "drop"
         with single_threaded():
-            rows = Rows.of(fit.X, fit.y, fit.sample_weight, fit.groups, fit.time, complete)
+            rows = Rows.of(
+                fit.X, fit.y, fit.sample_weight, fit.groups, fit.time, complete, fit.dependence
+            )
             self.objective, self.encoder, self.classes = build_objective(self.settings, rows)
         self.weight_total = rows.weight_total
         self.solver = solvers.choose(self.settings.solver, self.objective)

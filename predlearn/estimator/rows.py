@@ -1,7 +1,7 @@
 """From the arguments of ``fit`` to an objective."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,8 +10,10 @@ import torch
 from torch import Tensor
 
 from predlearn.data import inputs
+from predlearn.data.dependence import Dependence
 from predlearn.data.encoding import Encoder
 from predlearn.data.features import Features
+from predlearn.data.identifiers import refuse_identifiers
 from predlearn.data.inputs import Table
 from predlearn.data.labels import class_indices, learn_classes
 from predlearn.data.pixels import ImageEncoder
@@ -37,18 +39,20 @@ class Rows:
     weight_total: float
     groups: np.ndarray | None = None
     time: np.ndarray | None = None
+    #: None until the rows have been examined.
+    dependence: Dependence | None = None
 
     @classmethod
     def of(
         cls, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, time: Any = None,
-        complete: bool = False,
+        complete: bool = False, dependence: Dependence | None = None,
     ) -> "Rows":  # fmt: skip
         """Checked rows whose weights sum to 1; if ``complete``, only those without gaps."""
         table = inputs.as_table(X)
         if y is None:
             raise InputError("ERM requires y to be passed, but the target y is None.")
         weight = inputs.as_weights(sample_weight, table)
-        target = inputs.as_column(y, "y", table)
+        target = inputs.as_target(y, table)
         ties = [
             None if values is None else inputs.as_complete_column(values, name, table)
             for name, values in (("groups", groups), ("time", time))
@@ -68,9 +72,23 @@ class Rows:
             rows = np.flatnonzero(keep)
             table, target, weight = inputs.take_rows(table, rows), target[rows], weight[rows]
             ties = [None if values is None else values[rows] for values in ties]
+            dependence = dependence and dependence.take(rows)
         shares, heaviest = weight / weight.max(), float(weight.max())
         total = float(shares.sum())
-        return cls(table, target, torch.from_numpy(shares / total), total * heaviest, *ties)
+        shared = torch.from_numpy(shares / total)
+        return cls(table, target, shared, total * heaviest, ties[0], ties[1], dependence)
+
+    def examined(self, classify: bool) -> "Rows":
+        """The same rows, with the dependence that splits of them must follow."""
+        if self.dependence is not None or self.groups is not None or self.time is not None:
+            return self
+        y = pd.factorize(self.y)[0] if classify else inputs.as_numbers(self.y, "y", _FOR_LABELS)
+        return replace(self, dependence=Dependence.find(self.table, y, classify))
+
+    def structure(self, classes: np.ndarray | None) -> RowStructure:
+        """What a split must respect, given each row's class position, if it has one."""
+        dependence = self.dependence or Dependence()
+        return RowStructure(len(self.y), classes, self.groups, self.time, dependence)
 
     def targets(self, loss: Loss, classes: np.ndarray | None) -> Tensor:
         """``y`` as ``loss`` takes it."""
@@ -84,6 +102,7 @@ def _encoded(settings: Settings, rows: Rows) -> tuple[Encoder, Features]:
         if settings.categorical:
             raise InputError("categorical names columns of a table, but X holds images.")
         return ImageEncoder.of(rows.table, rows.weight, settings.standardize)
+    refuse_identifiers(rows.table, settings.categorical)
     return Encoder.learn(
         rows.table,
         rows.weight,
@@ -108,7 +127,10 @@ def build_objective(settings: Settings, rows: Rows) -> tuple[Objective, Encoder,
         )
     encoder, features = _encoded(settings, rows)
     indices = None if classes is None else y.long().clamp_min(0).numpy()
-    structure = RowStructure(len(y), indices, rows.groups, rows.time)
+    # A fit that holds no rows out is spared the examination.
+    if penalty.is_tuned() or loss.needs_residual_scale or not hypothesis.linear_in_parameters:
+        rows = rows.examined(classes is not None)
+    structure = rows.structure(indices)
     if loss.needs_residual_scale:
         loss.set_residual_scale(residual_deviation(hypothesis, features, y, structure))
     objective = Objective(hypothesis, loss, penalty, features, y, structure, settings.seed)

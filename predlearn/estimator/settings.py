@@ -69,6 +69,8 @@ class Settings:
 
 
 def _seed(random_state: Any) -> int:
+    if isinstance(random_state, str) and random_state == "auto":
+        return 0
     if random_state is None:
         return secrets.randbits(31)
     if isinstance(random_state, np.random.RandomState):

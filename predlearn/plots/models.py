@@ -60,7 +60,8 @@ def learning_curve(
     from predlearn.studies.splitting import cross_validation, holdout
 
     data = (X, y, sample_weight, groups, time)
-    sample, given = gather(data, None, enlist(models, seed, weighted=False)[1])
+    classify = enlist(models, seed, weighted=False)[1]
+    sample, given = gather(data, None, classify, options.get("independent", False))
     splits, studies = cross_validation(sample, folds, 1, seed, given), []
     for fraction in sorted(fractions):
         kept = [train for train, _ in splits]

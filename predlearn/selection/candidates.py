@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from predlearn import solvers
+from predlearn.data.dependence import Dependence
 from predlearn.data.encoding import declared_levels
 from predlearn.data.inputs import Table, as_table, take_rows
 from predlearn.errors import InputError, check_keys
@@ -16,6 +17,7 @@ from predlearn.estimator import ERM
 from predlearn.estimator.rows import Rows, build_objective
 from predlearn.hypotheses import FeatureMap
 from predlearn.inference import Summary
+from predlearn.losses import ClassLoss
 from predlearn.objective.coordinates import unreduced_objective
 from predlearn.penalties import GroupLasso, Sum
 from predlearn.solvers.exact import ExactSolver
@@ -68,9 +70,12 @@ class Request:
         cls, X: Any, y: Any, sample_weight: Any, groups: Any, time: Any, options: dict[str, Any]
     ) -> "Request":
         """Checked rows and options."""
-        check_keys("option", options, OPTIONS)
-        complete = ERM(**options).settings().missing == "drop"
-        rows = Rows.of(X, y, sample_weight, groups, time, complete)
+        check_keys("option", options, [*OPTIONS, "independent"])
+        dependence = Dependence.declared(options.get("independent", False))
+        options = {key: value for key, value in options.items() if key in OPTIONS}
+        settings = ERM(**options).settings()
+        rows = Rows.of(X, y, sample_weight, groups, time, settings.missing == "drop", dependence)
+        rows = rows.examined(isinstance(settings.loss, ClassLoss))
         return cls(replace(rows, table=named(rows.table)), options)
 
     def arguments(self, rows: np.ndarray | None = None) -> tuple[Any, ...]:

@@ -35,7 +35,7 @@ def lasso_path(X: Any, y: Any, sample_weight: Any = None, **options: Any) -> Las
     """The lasso from the strength that drops every column to one that hardly counts.
 
     ``options`` are ``ERM``'s ``loss``, ``categorical``, ``missing``, ``multiclass`` and
-    ``random_state``, here as for the other ways of selecting.
+    ``random_state``, and its ``fit``'s ``independent``, here as for the other ways of selecting.
     """
     with single_threaded():
         offer = Candidates(Request.of(X, y, sample_weight, None, None, options), sparse=True)

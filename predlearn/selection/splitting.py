@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from predlearn.data.labels import class_indices, learn_classes
-from predlearn.data.splits import RowStructure
 from predlearn.errors import check_choice, check_keys
 from predlearn.estimator import ERM
 from predlearn.losses import ClassLoss
@@ -30,11 +29,11 @@ def split_inference(
     """
     method = select if callable(select) else _METHODS[check_choice("select", select, _METHODS)]
     request = Request.of(X, y, sample_weight, groups, None, options)
-    rows, settings = request.rows, ERM(**options).settings()
+    rows, settings = request.rows, ERM(**request.options).settings()
     classes = None
     if isinstance(settings.loss, ClassLoss):
         classes = class_indices(rows.y, learn_classes(rows.y))
-    half = RowStructure(len(rows.y), classes, rows.groups).parts(2, settings.seed)
+    half = rows.structure(classes).parts(2, settings.seed)
     table, target, weight, ties, _ = request.arguments(np.flatnonzero(half == 0))
     given = {"sample_weight": None if sample_weight is None else weight, "groups": ties}
     found = method(table, target, **{k: v for k, v in given.items() if v is not None}, **options)

@@ -51,7 +51,7 @@ def forward(
     loss, design = offer.problem.loss, offer.problem.design
     modelled = is_gaussian(loss) or loss.likelihood
     if criterion == "auto":
-        plain = groups is None and time is None and design.rows >= 2 * design.width
+        plain = offer.objective.rows.independent and design.rows >= 2 * design.width
         criterion = "bic" if modelled and plain else "cv"
     if criterion != "cv" and not modelled:
         raise InputError(f"{criterion} needs a likelihood, which {loss} is not; use 'cv'.")
@@ -83,15 +83,12 @@ def _information(problem: LinearObjective, step: _Step, cost: float) -> float:
 
 
 def _held_out_risks(offer: Candidates, cost: float) -> Iterator[float]:
-    problem, structure = offer.problem, offer.objective.rows
-    folds = [
-        [problem.take(torch.from_numpy(rows)) for rows in fold]
-        for fold in structure.folds(5, offer.objective.task.seed)
-        if len(fold[0])
-    ]
+    problem, splits = offer.problem, offer.objective.rows.inner_folds(5, offer.objective.task.seed)
+    folds = [[problem.take(torch.from_numpy(rows)) for rows in fold] for fold in splits]
+    shares = torch.stack([problem.weight[test].sum() for _, test in splits])
     for steps in zip(*(_search(offer, train, cost) for train, _ in folds), strict=False):
         risks = [test.risks(s.theta[None]) for s, (_, test) in zip(steps, folds, strict=True)]
-        yield float(torch.cat(risks).mean().nan_to_num(torch.inf))
+        yield float((torch.cat(risks) @ shares / shares.sum()).nan_to_num(torch.inf))
 
 
 def _search(offer: Candidates, problem: LinearObjective, cost: float) -> Iterator[_Step]:

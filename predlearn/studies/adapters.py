@@ -19,7 +19,9 @@ from predlearn.studies.sample import Sample
 def fit_all(fits: Sequence[tuple[Any, Sample]]) -> list[Exception | None]:
     """Fit each model to its rows, in place. The result is each one's error."""
     if all(isinstance(model, ERM) for model, _ in fits):
-        return fit_together([Fit(m, s.X, s.y, s.weight, s.groups, s.time) for m, s in fits])
+        return fit_together(
+            [Fit(m, s.X, s.labels(), s.weight, s.groups, s.time, s.dependence) for m, s in fits]
+        )
     return [_fit_foreign(model, rows) for model, rows in fits]
 
 
@@ -28,7 +30,7 @@ def _fit_foreign(model: Any, rows: Sample) -> Exception | None:
     try:
         # On one thread, rounding cannot depend on the number of jobs.
         with _thread_pools(len(sys.modules)).limit(limits=1):
-            model.fit(rows.X, rows.y, **weights)
+            model.fit(rows.as_given(), rows.y, **weights)
     except Exception as error:
         return error
     return None
@@ -42,28 +44,29 @@ def _thread_pools(modules: int) -> ThreadpoolController:
 
 def predict(model: Any, rows: Sample) -> Output:
     """The model's predictions, with classes and probability columns in the study's order."""
-    prediction = np.asarray(model.predict(rows.X))
+    X = rows.X if isinstance(model, ERM) else rows.as_given()
+    prediction = np.asarray(model.predict(X))
     if prediction.size != len(rows):
         raise InputError(f"The model gave the shape {prediction.shape} for {len(rows)} rows.")
     prediction = prediction.reshape(len(rows))
     if rows.classes is None:
         output = Output(prediction.astype(float))
     else:
-        output = Output(class_indices(prediction, rows.classes), **_class_evidence(model, rows))
+        evidence = _class_evidence(model, X, rows.classes)
+        output = Output(class_indices(prediction, rows.classes), **evidence)
     if not all(np.isfinite(a).all() for a in vars(output).values() if a is not None):
         raise DivergenceError("Some predictions are not finite.")
     return output
 
 
-def _class_evidence(model: Any, rows: Sample) -> dict[str, np.ndarray]:
-    assert rows.classes is not None
-    table = np.zeros((len(rows), len(rows.classes)))
-    columns = class_indices(np.asarray(model.classes_), rows.classes)
+def _class_evidence(model: Any, X: Any, classes: np.ndarray) -> dict[str, np.ndarray]:
+    table = np.zeros((len(X), len(classes)))
+    columns = class_indices(np.asarray(model.classes_), classes)
     if hasattr(model, "predict_proba"):
-        table[:, columns] = model.predict_proba(rows.X)
+        table[:, columns] = model.predict_proba(X)
         return {"probability": table}
-    if hasattr(model, "decision_function") and len(columns) == len(rows.classes):
-        score = np.asarray(model.decision_function(rows.X))
+    if hasattr(model, "decision_function") and len(columns) == len(classes):
+        score = np.asarray(model.decision_function(X))
         score = np.stack([-score, score], 1) if score.ndim == 1 else score
         if score.shape == table.shape:
             table[:, columns] = score

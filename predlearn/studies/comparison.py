@@ -12,7 +12,7 @@ import numpy as np
 
 from predlearn import fingerprint, losses
 from predlearn.data.labels import spelling
-from predlearn.errors import FitWarning, InputError, check_integer
+from predlearn.errors import FitWarning, InputError, check_flag, check_integer
 from predlearn.estimator import ERM
 from predlearn.studies import execution, identity
 from predlearn.studies.config import check_slurm, dump_config
@@ -21,12 +21,13 @@ from predlearn.studies.excess import known_truth
 from predlearn.studies.fitting import Setup
 from predlearn.studies.folder import RunFolder
 from predlearn.studies.keeping import Origin
+from predlearn.studies.leaks import check_columns
 from predlearn.studies.metrics import deciding_metric
 from predlearn.studies.nesting import on_paths
 from predlearn.studies.progress import tracked
 from predlearn.studies.records import ALL_ROWS, Plan, Record
 from predlearn.studies.sample import gather
-from predlearn.studies.splitting import make_splits
+from predlearn.studies.splitting import evidence_units, make_splits
 from predlearn.studies.study import Study
 
 
@@ -43,6 +44,7 @@ def compare(
     test_fraction: float | None = None,
     test: tuple | None = None,
     inner_folds: int = 5,
+    independent: bool = False,
     metric: Any = None,
     simulator: Any = None,
     seed: int = 0,
@@ -58,15 +60,18 @@ def compare(
     A model is any scikit-learn estimator, or a mapping of ``ERM``'s arguments; any argument may
     be ``tune([...])`` or ``sweep([...])``. Rows are split by ``folds`` (5 by default; or a
     splitter, or pairs of row positions), by ``test_fraction``, or by a separate ``test=(X, y)``.
+    Splits keep ``groups`` whole and ``time`` in order. Without those, they keep copies of a row
+    together, and cut rows whose neighbours are alike in unbroken blocks; ``independent=True``
+    asks for plain shuffling.
     With ``out``, every fit is kept in that folder, the same call resumes, and the models are
     ``refit`` on all rows and saved. ``config`` is what that folder's ``config.yaml`` should say.
     With the ``simulator`` that drew the rows, the scores include the excess risk.
 
     >>> import predlearn as pr
     >>> X, y = pr.datasets.concrete()
-    >>> study = pr.compare({"ols": pr.OLS(), "poly": pr.ERM("polynomial")}, X, y)
-    >>> study.best, study.test("poly", "ols").p < 0.05
-    ('poly', True)
+    >>> study = pr.compare({"ols": pr.OLS(), "spline": pr.ERM("spline")}, X, y)
+    >>> study.best, study.test("spline", "ols").p < 0.05
+    ('spline', True)
     """
     seed, repeats = check_integer("seed", seed, least=0), check_integer("repeats", repeats)
     inner_folds, jobs = check_integer("inner_folds", inner_folds, 2), check_integer("jobs", jobs)
@@ -79,23 +84,28 @@ def compare(
     metric = _metric_spec(metric, contenders, classify)
     deciding = deciding_metric(classify, metric)
     contenders = [on_paths(contender, deciding, inner_folds) for contender in contenders]
-    sample, given = gather((X, y, sample_weight, groups, time), test, classify)
+    independent = check_flag("independent", independent)
+    sample, given = gather((X, y, sample_weight, groups, time), test, classify, independent)
     splits, per_repeat, method = make_splits(
         sample, given, folds, repeats, test_fraction, test, seed
     )
+    ours = [contender.candidates[0] for contender in contenders if contender.ours]
+    notes = check_columns(sample.X, sample.target[: len(sample.X)], classify, ours)
     tests = [test_rows for _, test_rows in splits]
+    unit, unit_name = evidence_units(sample, splits, independent)
     plan = Plan(
         models=[contender.name for contender in contenders],
         metric=fingerprint.describe(metric),
         target_name=str(getattr(y, "name", None) or "y"),
         classes=None if sample.classes is None else list(map(_label, sample.classes)),
         method=method,
-        unit_name="periods" if time is not None else "groups" if groups is not None else "rows",
+        unit_name=unit_name,
         folds=per_repeat,
         train_sizes=[len(train) for train, _ in splits],
         tests=tests,
         row=sample.row,
-        unit=sample.structure().units(),
+        unit=unit,
+        notes=notes,
         **vars(sample.truth()) | known_truth(simulator, sample),
     )
     # With one split, the model that was tested is the one to keep.

@@ -130,7 +130,8 @@ def _seeded(model: Any, seed: int) -> Any:
     unset = {
         key: seed
         for key, value in model.get_params().items()
-        if key.rpartition("__")[2] == "random_state" and value is None
+        if key.rpartition("__")[2] == "random_state"
+        and (value is None or (isinstance(value, str) and value == "auto"))
     }
     return clone(model).set_params(**unset)
 

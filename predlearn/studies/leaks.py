@@ -1,18 +1,39 @@
 """Refusing splits whose test rows the models would already know."""
 
 import math
+import warnings
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from pandas.api.types import is_numeric_dtype
 from scipy import special
 
+from predlearn.data.identifiers import refuse_identifiers, telltale_counters
 from predlearn.data.inputs import Table
-from predlearn.errors import InputError
+from predlearn.errors import DataWarning, InputError
 
 _UNLIKELY = 1e-4
 #: With this many distinct rows, two samples do not hold each equally often by chance.
 _DISTINCT_IN_A_COPY = 12
+
+
+def check_columns(
+    table: Table, target: np.ndarray, classify: bool, models: Sequence[Any]
+) -> list[str]:
+    """Refuse an identifier; warn of each column that may be one, and return those warnings."""
+    # A pipeline of the user's may drop the column itself, so it gets the warning.
+    for model in models:
+        refuse_identifiers(table, model.categorical)
+    notes = [
+        f"The column {name!r} numbers the rows in the order of the target, so it gives the target "
+        "away. If it is an identifier, drop it."
+        for name in telltale_counters(table, target, classify)
+    ]
+    for note in notes:
+        warnings.warn(note, DataWarning, stacklevel=3)
+    return notes
 
 
 def refuse_future(train: np.ndarray, test: np.ndarray, subject: str, advice: str) -> None:

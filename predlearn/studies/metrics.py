@@ -56,6 +56,8 @@ class Metric:
     needs_probabilities: bool = False
     #: The training loss whose risk ranks models as this metric does.
     loss: str | None = None
+    #: For R², the rmse from which it is computed over several folds.
+    basis: "Metric | None" = None
 
     def __call__(self, truth: Truth, output: Output) -> float:
         if self.needs_probabilities and output.probability is None:
@@ -80,11 +82,14 @@ def _absolute(truth: Truth, output: Output) -> np.ndarray:
     return np.abs(truth.target - output.prediction)
 
 
-def _r2(truth: Truth, output: Output) -> float:
-    if np.ptp(truth.target) == 0:
-        return math.nan
+def explained(squared_error: Any, truth: Truth) -> Any:
+    """The R² of a mean squared error on these rows, or of each in an array."""
     variance = truth.mean(np.square(truth.target - truth.mean(truth.target)))
-    return 1 - truth.mean(_squared(truth, output)) / variance
+    return 1 - squared_error / (variance if np.ptp(truth.target) else math.nan)
+
+
+def _r2(truth: Truth, output: Output) -> float:
+    return explained(truth.mean(_squared(truth, output)), truth)
 
 
 def _wrong(truth: Truth, output: Output) -> np.ndarray:
@@ -130,10 +135,11 @@ def _auroc(truth: Truth, output: Output) -> float:
     return float(np.mean(areas))
 
 
+_RMSE = Metric("rmse", _squared, root=True, loss="squared")
 REGRESSION = [
-    Metric("rmse", _squared, root=True, loss="squared"),
+    _RMSE,
     Metric("mae", _absolute, loss="absolute"),
-    Metric("r2", of_all=_r2, higher_is_better=True),
+    Metric("r2", of_all=_r2, higher_is_better=True, basis=_RMSE),
 ]
 CLASSIFICATION = [
     Metric("error", _wrong),

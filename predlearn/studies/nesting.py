@@ -12,7 +12,7 @@ from predlearn.errors import InputError
 from predlearn.estimator import OLS
 from predlearn.studies.adapters import fit_all, predict
 from predlearn.studies.contenders import Contender, variants
-from predlearn.studies.metrics import Metric
+from predlearn.studies.metrics import Metric, explained
 from predlearn.studies.records import Record
 from predlearn.studies.sample import Sample
 
@@ -100,9 +100,8 @@ def _inner_scores(
     contender: Contender, train: Sample, metric: Metric, inner_folds: int, seed: int
 ) -> tuple[np.ndarray, Exception | None]:
     """Each candidate's mean score on inner folds, NaN if a fit failed; and one such failure."""
-    structure = train.structure()
-    count = min(inner_folds, int(structure.units().max()) + (train.time is None))
-    folds = [fold for fold in structure.folds(max(count, 2), seed) if len(fold[0])]
+    folds = train.structure().inner_folds(inner_folds, seed)
+    asked, metric = metric, metric.basis or metric
     scores = np.full((len(contender.candidates), len(folds)), np.nan)
     failures: dict[int, Exception] = {}
     cells = [(fold, place) for fold in range(len(folds)) for place in range(len(scores))]
@@ -126,5 +125,8 @@ def _inner_scores(
     means = np.full(len(scores), np.nan)
     if defined.any():
         means = np.average(scores[:, defined] ** power, 1, shares) ** (1 / power)
+    if asked.basis is not None:
+        tested = np.concatenate([held_out for _, held_out in folds])
+        means = explained(means**2, train.truth().take(tested))
     means[list(failures)] = np.nan
     return means, next(iter(failures.values()), None)

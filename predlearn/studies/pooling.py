@@ -1,11 +1,15 @@
-"""Scores of folds that are too small to average: the root mean square of one error is its size."""
+"""Scores that are taken over the test rows of all folds together.
+
+The mean of the folds' rmse is too low, and favours a model whose large errors fall in few folds.
+The same holds for R², and for any metric on folds of a few rows.
+"""
 
 import math
 from collections.abc import Sequence
 
 import numpy as np
 
-from predlearn.studies.metrics import Metric
+from predlearn.studies.metrics import Metric, Truth, explained
 from predlearn.studies.records import Plan, Record
 
 #: Where the typical fold has fewer test rows, the rows of all folds are scored together.
@@ -15,12 +19,15 @@ FEWEST_ROWS = 5
 def applies(plan: Plan, metric: Metric) -> bool:
     """Whether ``metric`` is taken over all test rows at once, instead of fold by fold."""
     small = np.median([len(rows) for rows in plan.tests]) < FEWEST_ROWS
-    return bool(small and len(plan.tests) > 1 and metric.of_rows is not None)
+    pooled = metric.root or metric.basis is not None or (small and metric.of_rows is not None)
+    return bool(pooled and len(plan.tests) > 1)
 
 
 def score(plan: Plan, metric: Metric, records: Sequence[Record]) -> float:
     """The metric over the test rows of all of one model's ``records``."""
     mean = float(_mean_losses(metric, records) @ _shares(plan))
+    if metric.basis is not None:
+        return explained(mean, _tested(plan))
     return math.sqrt(mean) if metric.root else mean
 
 
@@ -31,13 +38,20 @@ def fold_scores(plan: Plan, metric: Metric, pair: Sequence[Sequence[Record]]) ->
     losses, shares = np.array([_mean_losses(metric, own) for own in pair]), _shares(plan)
     means = (losses @ shares)[:, None]
     values = means + len(shares) * shares * (losses - means)
+    if metric.basis is not None:
+        return explained(values, _tested(plan))
     # sqrt(a) - sqrt(b) = (a - b) / (sqrt(a) + sqrt(b))
     return values / (np.sqrt(means).sum() or 1.0) if metric.root else values
 
 
 def _mean_losses(metric: Metric, records: Sequence[Record]) -> np.ndarray:
+    metric = metric.basis or metric
     scores = np.array([record.scores.get(metric.name, math.nan) for record in records])
     return np.square(scores) if metric.root else scores
+
+
+def _tested(plan: Plan) -> Truth:
+    return plan.truth(np.concatenate(plan.tests))
 
 
 def _shares(plan: Plan) -> np.ndarray:

@@ -22,20 +22,22 @@ class Plan:
     classes: list[Any] | None
     #: How the rows were split, in words.
     method: str
-    #: What counts as independent on a test set: rows, groups or periods.
+    #: What counts as independent in a test: rows, groups, blocks or periods.
     unit_name: str
     folds: int
     train_sizes: list[int]
     #: For each split, the positions of its test rows in the arrays below.
     tests: list[np.ndarray]
     row: np.ndarray
-    #: Rows that no split separates share a unit. With time, units are numbered in order.
+    #: Rows that count as one share a unit. Periods are made of units, which are then in order.
     unit: np.ndarray
     target: np.ndarray
     weight: np.ndarray
     #: The simulator that drew the rows, as ``{name: arguments}``, and its regression function.
     simulator: dict[str, Any] | None = None
     regression: np.ndarray | None = None
+    #: Warnings about the data, which concern every model.
+    notes: list[str] = field(default_factory=list)
 
     def truth(self, rows: np.ndarray) -> Truth:
         """The targets and weights of these rows."""

@@ -1,19 +1,21 @@
 """A study's rows, checked once."""
 
+import itertools
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from predlearn.data.dependence import Dependence
 from predlearn.data.inputs import (
     Table,
-    as_column,
     as_complete_column,
     as_moments,
     as_numbers,
     as_table,
+    as_target,
     as_times,
     as_weights,
     take_rows,
@@ -40,6 +42,12 @@ class Sample:
     time: np.ndarray | None = None
     #: The features of a separate test set. Joined to ``X``, they would change its columns' kinds.
     test_X: Table | None = None
+    #: What was found in the rows of ``X``.
+    dependence: Dependence = field(default_factory=Dependence)
+    #: Whether the user gave ``X`` as one text for each row, without columns.
+    texts: bool = False
+    #: Whether the user declared the order of ``classes``.
+    ordered: bool = False
 
     def __len__(self) -> int:
         return len(self.y)
@@ -49,6 +57,7 @@ class Sample:
         names = ["y", "target", "row", "weight", "groups", "time"]
         columns = {n: getattr(self, n)[rows] for n in names if getattr(self, n) is not None}
         later = rows >= len(self.X)
+        columns["dependence"] = self.dependence.take(rows[~later])
         tables = [] if later.all() and len(rows) else [take_rows(self.X, rows[~later])]
         if self.test_X is not None and later.any():
             tables.append(take_rows(self.test_X, rows[later] - len(self.X)))
@@ -65,25 +74,45 @@ class Sample:
     def structure(self) -> RowStructure:
         """What a split of these rows must respect."""
         strata = None if self.classes is None else self.target
-        return RowStructure(len(self), strata, self.groups, self.time)
+        return RowStructure(len(self), strata, self.groups, self.time, self.dependence)
+
+    def examined(self) -> "Sample":
+        """The same rows, with the dependence found in ``X``. Groups and time take its place."""
+        if self.groups is not None or self.time is not None:
+            return self
+        found = Dependence.find(self.X, self.target[: len(self.X)], self.classes is not None)
+        return replace(self, dependence=found)
+
+    def as_given(self) -> Any:
+        """``X`` for an estimator that is not predlearn's."""
+        return pd.DataFrame(self.X).iloc[:, 0] if self.texts else self.X
+
+    def labels(self) -> Any:
+        """``y`` for predlearn's estimators, with any declared order of the classes."""
+        return (
+            pd.Categorical.from_codes(self.target, self.classes, True) if self.ordered else self.y
+        )
 
 
-def gather(given: tuple, test: Any, classify: bool) -> tuple[Sample, int]:
+def gather(given: tuple, test: Any, classify: bool, independent: bool) -> tuple[Sample, int]:
     """The rows of ``(X, y, sample_weight, groups, time)`` and then of ``test``, checked.
 
     The second result is the number of rows that the user gave for training.
     """
     parts = [_checked(*given)]
+    declared = parts[0][1].categories if isinstance(parts[0][1], pd.Categorical) else None
     if test is not None:
         if not isinstance(test, tuple | list) or not 2 <= len(test) <= 5:
             raise InputError("test must be (X, y), or (X, y, sample_weight, groups, time).")
         parts.append(_checked(*test))
+    for part in parts:
+        part[1] = np.asarray(part[1])
     X, test_X = parts[0][0], None if test is None else _aligned(parts[0][0], parts[1][0])
     y, weight, groups, time = (
         parts[0][1:] if test is None else _joined(parts[0], parts[1], classify)
     )
     row = np.arange(len(y))
-    sample = Sample(X, y, y, None, row, weight, groups, time, test_X)
+    sample = Sample(X, y, y, None, row, weight, groups, time, test_X, texts=_holds_texts(given[0]))
     keep = ~pd.isna(y) & (True if weight is None else weight > 0)
     if not keep[: len(parts[0][1])].any() or not keep[-len(parts[-1][1]) :].any():
         raise InputError("The target is missing in every row.")
@@ -91,22 +120,31 @@ def gather(given: tuple, test: Any, classify: bool) -> tuple[Sample, int]:
         sample = sample.take(row[keep])
     if classify:
         classes = learn_classes(sample.y)
-        sample = replace(sample, classes=classes, target=class_indices(sample.y, classes))
+        if declared is not None:
+            classes = classes[np.argsort(declared.get_indexer(classes), kind="stable")]
+        target = class_indices(sample.y, classes)
+        sample = replace(sample, classes=classes, target=target, ordered=declared is not None)
     else:
         advice = " For classes, give each model a classification loss, such as 'logistic'."
         numbers = as_numbers(sample.y, "The target", advice)
         sample = replace(sample, y=numbers, target=numbers)
     if sample.test_X is not None:
         _check_test_set(sample, sample.test_X)
-    return sample, len(parts[0][1])
+    return sample if independent else sample.examined(), len(parts[0][1])
+
+
+def _holds_texts(X: Any) -> bool:
+    """Whether ``X`` is a series, array or list of strings, as a text vectorizer takes."""
+    flat = isinstance(X, list | tuple) or len(getattr(X, "shape", ())) == 1
+    return flat and any(isinstance(value, str) for value in itertools.islice(X, 100))
 
 
 def _checked(X: Any, y: Any, weight: Any = None, groups: Any = None, time: Any = None) -> list[Any]:
-    table = as_table(X)
+    table = as_table(pd.Series(X) if _holds_texts(X) and not hasattr(X, "to_frame") else X)
     as_weights(weight, table)
     if y is None:
         raise InputError("A study needs a target y.")
-    y = as_column(y, "y", table)
+    y = as_target(y, table)
     if unlabelled := int(pd.isna(y).sum()):
         warnings.warn(f"{unlabelled} row(s) have no target, and are left out.", DataWarning, 4)
     named = {"sample_weight": weight, "groups": groups, "time": time}

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
+from predlearn.data.neighbours import persistence
 from predlearn.data.splits import RowStructure
 from predlearn.studies.metrics import Metric, Output, Truth
 
@@ -109,17 +110,8 @@ def periods(gap: np.ndarray, moment: np.ndarray) -> np.ndarray:
     moment = np.unique(moment, return_inverse=True)[1]
     series = np.bincount(moment, gap) / np.bincount(moment)
     count = len(series)
-    most = min(count ** (1 / 3), count / (PERIOD_LENGTH * _persistence(series)))
+    most = min(count ** (1 / 3), count / (PERIOD_LENGTH * persistence(series)))
     return RowStructure(len(moment), time=moment).parts(min(count, max(2, round(most))), 0)
-
-
-def _persistence(series: np.ndarray) -> float:
-    """The integrated autocorrelation time, summed up to the first lag that is not positive."""
-    spectrum = np.fft.rfft(series - series.mean(), 2 * len(series))
-    covariance = np.fft.irfft(np.abs(spectrum) ** 2)[: len(series)]
-    if not covariance[0] > 0:
-        return 1.0
-    return float(2 * covariance @ np.cumprod(covariance > 0) / covariance[0] - 1)
 
 
 def holm(p_values: Sequence[float]) -> np.ndarray:

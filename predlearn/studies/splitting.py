@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from predlearn import limits
-from predlearn.data.splits import Split
+from predlearn.data.splits import GROUPS_OVERLAP, Split
 from predlearn.errors import InputError, check_integer, check_number
 from predlearn.studies.leaks import refuse_future
 from predlearn.studies.sample import Sample
@@ -38,17 +38,51 @@ def make_splits(
         splits = cross_validation(sample, 5 if folds is None else folds, repeats, seed, given)
         method = f"{len(splits) // repeats}-fold cross-validation"
     if not all(len(train) for train, _ in splits):
-        raise InputError("A split has no rows before its test rows, as groups overlap in time.")
+        raise InputError(GROUPS_OVERLAP)
     if not counted:
         method = f"{len(splits)} given split(s)"
     elif test is None:
         method += ", forward in time" if sample.time is not None else ""
         method += " by groups" if sample.groups is not None else ""
         method += f", repeated {repeats} times" if repeats > 1 else ""
+    method += _found(sample, outer=counted and test is None)
     per_repeat = len(splits) // repeats
     if not counted:
         per_repeat //= getattr(folds, "n_repeats", 1)
     return splits, per_repeat, method
+
+
+def _found(sample: Sample, outer: bool) -> str:
+    """What was found in the rows, and which splits follow it: ``outer`` ones too, or only inner."""
+    dependence = sample.dependence
+    if not (findings := dependence.findings()):
+        return ""
+    done = ["keeps copies together"] * (dependence.copies is not None)
+    done += ["cuts the rows in unbroken blocks"] * dependence.serial
+    splits = "every split" if outer else "every split within the training rows"
+    return f"; {' and '.join(findings)}, so {splits} {' and '.join(done)}"
+
+
+def evidence_units(
+    sample: Sample, splits: list[Split], independent: bool
+) -> tuple[np.ndarray, str]:
+    """Each row's unit (n,) in a test of two models, and what such units are called."""
+    if sample.test_X is not None:
+        tested = splits[0][1]
+        own = sample.take(tested)
+        unit = np.zeros(len(sample), dtype=np.int64)
+        unit[tested], name = evidence_units(own if independent else own.examined(), splits, True)
+        return unit, name
+    structure = sample.structure()
+    unit = structure.units()
+    if sample.time is not None or (sample.dependence.serial and len(splits) == 1):
+        return unit, "periods"
+    if sample.dependence.serial:
+        folds = round(len(sample) / np.mean([len(test) for _, test in splits]))
+        return unit * structure.blocks(max(2, folds)) // (unit.max() + 1), "blocks"
+    if sample.groups is not None:
+        return unit, "groups"
+    return unit, "rows" if sample.dependence.copies is None else "distinct rows"
 
 
 def cross_validation(sample: Sample, folds: Any, repeats: int, seed: int, rows: int) -> list[Split]:
@@ -91,10 +125,14 @@ def _given_split(sample: Sample, pair: Any, rows: int) -> Split:
 
 
 def holdout(sample: Sample, fraction: float, repeats: int, seed: int) -> list[Split]:
-    """Test sets of about ``fraction`` of the rows: the latest, whole groups, or class shares."""
+    """Test sets of about ``fraction`` of the rows: the latest, groups, blocks or class shares."""
     fraction = check_number("test_fraction", fraction, below=1.0)
     structure = sample.structure()
     units = int(structure.units().max()) + 1
+    serial = sample.dependence.serial
+    if serial:
+        # A finer fraction would need more and shorter blocks.
+        units = min(units, max(10, round(1 / min(fraction, 1 - fraction))))
     share = Fraction(fraction).limit_denominator(max(2, min(units, 1000)))
     if not 0 < share < 1:
         raise InputError(f"test_fraction={fraction} leaves no test rows, or no training rows.")

@@ -204,7 +204,7 @@ class Study:
     @cached_property
     def warnings(self) -> list[str]:
         """Failed fits, undefined scores, and whatever a fit had to report."""
-        lines = []
+        lines = list(self.plan.notes)
         for model in self.plan.models:
             own = [record for record in self.records.values() if record.model == model]
             notes = Counter(note for record in own for note in dict.fromkeys(record.notes))

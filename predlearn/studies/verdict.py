@@ -51,7 +51,7 @@ def method(study: "Study") -> str:
         if len(plan.tests) > plan.folds > 1:
             test += ", widened where the repeats disagree"
         if pooling.applies(plan, study.metrics[study.metric]):
-            test += "; as the folds are tiny, the table scores their rows together"
+            test += f"; {study.metric} is taken over the test rows of all folds together"
     else:
         rows = f"{plan.train_sizes[0]:,} training and {len(plan.tests[0]):,} test rows"
         test = f"a paired test over the test set's {plan.unit_name}"

@@ -45,18 +45,7 @@ def cross_validate(objective: Objective, solver: Solver, device: str) -> tuple[S
     with single_threaded():
         options = candidates(objective, solver, device)
     wanted = max(term.folds for term in objective.penalty.terms() if term.strength == "cv")
-    rows = objective.rows
-    count = min(wanted, int(rows.units().max()) + (rows.time is None))
-    if count < 2:
-        raise InputError(
-            "A strength of 'cv' needs at least two folds, but there are too few rows, groups or "
-            f"times (n_samples={rows.count}). Give the strength as a number."
-        )
-    folds = [fold for fold in rows.folds(count, objective.task.seed) if len(fold[0])]
-    if not folds:
-        raise InputError(
-            "No fold has training rows before its test rows, as groups overlap in time."
-        )
+    folds = objective.rows.inner_folds(wanted, objective.task.seed)
     if isinstance(solver, ExactSolver):
         with single_threaded():
             risks, thetas = validate(solver, problem_on(objective, device), options, folds)
