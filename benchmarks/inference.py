@@ -17,12 +17,16 @@ import predlearn as pr
 SOME = 50
 
 
+def classical(loss, X, y):
+    return pr.ERM(loss=loss).fit(X, y).summary("classical").table
+
+
 def summaries(random):
     X = features("correlated", 200_000, 50, random)
     y = signal(X, random) + random.logistic(size=len(X))
     cases = [("squared", y, sm.OLS, {}), ("logistic", y > 0, sm.Logit, {"disp": 0})]
     for loss, target, peer, quiet in cases:
-        ours, seconds = timed(lambda: pr.ERM(loss=loss).fit(X, target).summary().table, 3)  # noqa: B023
+        ours, seconds = timed(lambda: classical(loss, X, target), 3)  # noqa: B023
         theirs, slower = timed(lambda: peer(target, sm.add_constant(X)).fit(**quiet).bse, 3)  # noqa: B023
         np.testing.assert_allclose(ours["se"], theirs, rtol=1e-4)
         print(f"{loss} with errors: {1000 * seconds:.0f} ms, {slower / seconds:.1f}x statsmodels")

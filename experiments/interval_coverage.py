@@ -1,16 +1,18 @@
 """Do 95% intervals cover 95% of the time, and are p-values after selection valid?
 
-    python experiments/interval_coverage.py [NAME ...] [--trials 2000]
+    python experiments/interval_coverage.py [NAME ...] [--trials 1000]
 
-Each trial draws new data from a seed of its own. The exit status is 1 if a rate is out of bounds.
+Each trial draws new data from a seed of its own. A rate is among the intervals that were not
+withheld. The exit status is 1 if a rate is out of bounds.
 """
 
 import argparse
 import sys
 import time
+import warnings
 
 import numpy as np
-from scipy import special, stats
+from scipy import signal, special, stats
 
 import predlearn as pr
 
@@ -30,8 +32,9 @@ def linear(random, n, noise="normal", slopes=SLOPES):
 
 
 def inside(bounds, truth):
+    """Whether the interval holds the truth; NaN if it was withheld."""
     low, high = np.ravel(bounds)
-    return low <= truth <= high
+    return np.nan if np.isnan(low) else float(low <= truth <= high)
 
 
 def slope(table, truth=SLOPES[0]):
@@ -85,7 +88,10 @@ BEST_HINGE_SLOPE = _best_hinge_slope()
 def student(kind):
     def trial(random):
         truth = NEW[0] @ SLOPES + (kind == "prediction") * random.normal()
-        return inside(pr.OLS().fit(*linear(random, 15)).predict_interval(NEW, kind=kind), truth)
+        return inside(
+            pr.OLS().fit(*linear(random, 15)).predict_interval(NEW, kind=kind, cov="classical"),
+            truth,
+        )
 
     return trial
 
@@ -153,8 +159,146 @@ def rare_level(loss, count, size=1):
     return trial
 
 
+def autoregression(random, r, *shape):
+    """Series of variance 1 along the first axis."""
+    steps = random.normal(size=shape)
+    steps[1:] *= np.sqrt(1 - r**2)
+    return signal.lfilter([1], [1, -r], steps, axis=0)
+
+
+# Each design gives X, the noise, and further arguments of fit. The truth is y = x0 + noise.
+def lognormal(random):
+    X = random.lognormal(size=(200, 1))
+    return X, X[:, 0] * random.normal(size=200), {}
+
+
+def series(r, columns=1, rows=200, white=0.0):
+    def design(random):
+        noise = autoregression(random, r, rows) + white * random.normal(size=rows)
+        return autoregression(random, r, rows, columns), noise, {"time": np.arange(rows)}
+
+    return design
+
+
+def panel(shops, weeks, by_shop):
+    """Rows share a drift in time and, if ``by_shop``, each shop has a level of its own."""
+    shop, week = np.tile(np.arange(shops), weeks), np.arange(weeks).repeat(shops)
+
+    def design(random):
+        x, noise = (
+            autoregression(random, 0.6, weeks)[week]
+            + by_shop * random.normal(size=shops)[shop]
+            + random.normal(size=len(shop))
+            for _ in range(2)
+        )
+        return x[:, None], noise, {"time": week, "groups": shop if by_shop else None}
+
+    return design
+
+
+def clusters(count, treated=None):
+    groups = np.arange(200) * count // 200
+
+    def design(random):
+        x = random.normal(size=count) if treated is None else 1.0 * (np.arange(count) < treated)
+        noise = random.normal(size=count)[groups] + random.normal(size=200)
+        return x[groups, None], noise, {"groups": groups}
+
+    return design
+
+
+def plain(columns, **arguments):
+    return lambda random: (random.normal(size=(200, columns)), random.normal(size=200), arguments)
+
+
+def default(design, target, loss="squared"):
+    """The interval that a user gets without asking for a covariance. A mean is at x0 = 1."""
+
+    def trial(random):
+        X, noise, arguments = design(random)
+        y = X[:, 0] + noise
+        model, new = pr.ERM(loss=loss).fit(X, y, **arguments), np.eye(1, X.shape[1])
+        if target == "mean":
+            return inside(model.predict_interval(new, kind="mean"), 1.0)
+        if target == "response":
+            X, noise, _ = design(random)
+            return inside(model.predict_interval(X[:1]), X[0, 0] + noise[0])
+        if target != "posterior":
+            bounds = model.summary(draws=100).table.loc[target, ["ci_low", "ci_high"]]
+            return inside(bounds, float(target == "x0"))
+        try:
+            return slope(model.posterior().table())
+        except pr.InputError:
+            return np.nan
+
+    return trial
+
+
+def small_weights(conformal):
+    def trial(random):
+        (X, y), weight = linear(random, 401), np.full(200, 1 / 400)
+        model = pr.OLS().fit(X[:200], y[:200], weight)
+        if conformal:
+            model.calibrate(X[200:-1], y[200:-1], weight)
+        return inside(model.predict_interval(X[-1:]), y[-1])
+
+    return trial
+
+
+def calibrated_on_training_rows(random):
+    X, y = linear(random, 1001, slopes=np.zeros(200))
+    try:
+        model = pr.OLS().fit(X[:-1], y[:-1]).calibrate(X[500:520], y[500:520])
+    except pr.InputError:
+        return np.nan
+    return inside(model.predict_interval(X[-1:]), y[-1])
+
+
+def width(design):
+    """The default interval of a slope, over the classical one."""
+
+    def trial(random):
+        X, noise, arguments = design(random)
+        model = pr.OLS().fit(X, X[:, 0] + noise, **arguments)
+        own, classical = (model.summary(cov).table.loc["x0"] for cov in (None, "classical"))
+        return (own["ci_high"] - own["coef"]) / (classical["ci_high"] - classical["coef"])
+
+    return trial
+
+
+#: A trial, the least coverage, and the largest share that may be withheld.
+DEFAULTS = {
+    "lognormal_slope": (default(lognormal, "x0"), 0.92, 0.05),
+    "lognormal_mean": (default(lognormal, "mean"), 0.92, 0.05),
+    "lognormal_response": (default(lognormal, "response"), 0.92, 0.05),
+    "lognormal_posterior": (default(lognormal, "posterior"), 0.92, 0.05),
+    "ar_slope": (default(series(0.9), "x0"), 0.9, 0.1),
+    "ar_intercept": (default(series(0.9), "intercept"), 0.9, 0.1),
+    "ar_mean": (default(series(0.9), "mean"), 0.9, 0.1),
+    "ar_response": (default(series(0.9), "response"), 0.9, 0.1),
+    "ar_five_columns": (default(series(0.9, 5), "x0"), 0.9, 0.1),
+    "ar_huber": (default(series(0.9), "x0", "huber"), 0.9, 0.1),
+    "ar_absolute": (default(series(0.9), "x0", "absolute"), 0.9, 0.1),
+    "ar_98": (default(series(0.98), "x0"), 0.9, 0.5),
+    "ar_hidden": (default(series(0.9, white=1.0), "x0"), 0.9, 0.1),
+    "tied_times": (default(panel(5, 40, False), "x0"), 0.92, 0.1),
+    "panel": (default(panel(12, 30, True), "x0"), 0.92, 0.1),
+    "ten_groups_slope": (default(clusters(10), "x0"), 0.92, 1.0),
+    "ten_groups_posterior": (default(clusters(10), "posterior"), 0.92, 1.0),
+    "two_treated_mean": (default(clusters(20, 2), "mean"), 0.92, 1.0),
+    "eight_treated_mean": (default(clusters(20, 8), "mean"), 0.92, 0.0),
+    "small_weights": (small_weights(False), 0.92, 0.0),
+    "small_weights_conformal": (small_weights(True), 0.92, 0.0),
+    "training_rows": (calibrated_on_training_rows, 0.92, 1.0),
+}
+#: On independent rows with equal noise, robustness may cost a tenth.
+WIDTHS = {
+    "width": width(plain(3)),
+    "width_ten_columns": width(plain(10)),
+    "width_with_time": width(plain(3, time=np.arange(200))),
+}
 COVERAGE = {
-    "ols": coefficient("squared", None, "normal", 15),
+    "ols": coefficient("squared", "classical", "normal", 15),
     "logistic": coefficient("logistic", None, "logistic", 400),
     "probit": coefficient("probit", None, "normal", 400),
     "probit_expected": coefficient("probit", "expected", "normal", 400),
@@ -190,21 +334,35 @@ CONTROLS = {
 }
 
 
+def is_expected(name, rate, withheld):
+    if name in DEFAULTS:
+        _, least, most = DEFAULTS[name]
+        return withheld <= most and not rate < least
+    if name in WIDTHS:
+        return rate <= 1.1
+    valid = rate <= 0.07 if name in (*REJECTION, "naive_lasso") else 0.93 <= rate <= 0.97
+    return valid != (name in CONTROLS)
+
+
 def main():
-    checks = COVERAGE | REJECTION | CONTROLS
+    checks = {name: case[0] for name, case in DEFAULTS.items()}
+    checks |= WIDTHS | COVERAGE | REJECTION | CONTROLS
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(checks))
-    parser.add_argument("--trials", type=int, default=2000)
+    parser.add_argument("--trials", type=int, default=1000)
     options, failed = parser.parse_args(), False
+    warnings.filterwarnings("ignore", "No interval", pr.FitWarning)
+    print(f"{'':24}{'rate':>7}{'withheld':>10}")
     for name in options.names:
         started, seed = time.perf_counter(), list(name.encode())
         trials = [checks[name](np.random.default_rng([t, *seed])) for t in range(options.trials)]
-        rate = np.hstack(trials).mean()
-        valid = rate <= 0.07 if name in (*REJECTION, "naive_lasso") else 0.93 <= rate <= 0.97
-        unexpected = valid == (name in CONTROLS)
+        outcomes = np.hstack(trials).astype(float)
+        given = outcomes[~np.isnan(outcomes)]
+        rate, withheld = given.mean() if len(given) else np.nan, np.isnan(outcomes).mean()
+        unexpected = not is_expected(name, rate, withheld)
         failed |= unexpected
-        seconds = time.perf_counter() - started
-        print(f"{name:22}{rate:7.1%}{seconds:6.0f} s  {'UNEXPECTED' * int(unexpected)}", flush=True)
+        verdict = f"{time.perf_counter() - started:6.0f} s  {'UNEXPECTED' * unexpected}"
+        print(f"{name:24}{rate:7.1%}{withheld:10.1%}{verdict}", flush=True)
     return int(failed)
 
 

@@ -10,7 +10,7 @@ MEAN, SIZES = 2.0, np.geomspace(5, 10_000, 30).astype(int)
 y = np.random.default_rng(0).normal(MEAN, 1.0, SIZES[-1])
 # A column of ones, and no other intercept, makes the one coefficient the mean.
 models = [pr.OLS(intercept=False).fit(np.ones((size, 1)), y[:size]) for size in SIZES]
-inference = np.array([m.summary().table[["ci_low", "ci_high"]].iloc[0] for m in models])
+inference = np.array([m.summary("classical").table.iloc[0][["ci_low", "ci_high"]] for m in models])
 prediction = np.array([m.predict_interval([[1.0]])[0] for m in models])
 
 figure, ax = panels()

@@ -26,7 +26,11 @@ def rows_for(name):
     mass, X = X["body_mass_g"], X[["bill_length_mm", "bill_depth_mm", "island"]]
     if name == "conv_resnet":
         return (np.arange(len(X) * 64).reshape(-1, 8, 8) ** 2 % 251).astype(np.uint8), mass, species
-    return X if name == "ols" else X.assign(bill_depth_mm=X["bill_depth_mm"][1:]), mass, species
+    return (
+        X if name in ("ols", "timed") else X.assign(bill_depth_mm=X["bill_depth_mm"][1:]),
+        mass,
+        species,
+    )
 
 
 def outputs(model, X):
@@ -48,6 +52,7 @@ def write():
     tiny = {"width": 2, "recipe": {"members": 2, "bins": 3, "embed_above": 2}}
     models = {
         "ols": pr.OLS(),
+        "timed": pr.OLS(),
         "linear": pr.ERM("linear", "logistic", {"group_lasso": {"grid": [0.1, 0.01]}}),
         "polynomial": pr.ERM("polynomial", "huber", ridge),
         "basis": pr.ERM({"basis": {"terms": ["log(bill_length_mm)", "island"]}}, "absolute"),
@@ -64,9 +69,12 @@ def write():
     for name, model in models.items():
         X, mass, species = rows_for(name)
         y = species if hasattr(model, "decision_function") else mass
-        model.fit(X[::2], y[::2]) if name == "polynomial" else model.fit(X, y)
         if name == "polynomial":
-            model.calibrate(X[1::2], y[1::2])
+            model.fit(X[::2], y[::2]).calibrate(X[1::2], y[1::2])
+        elif name == "timed":
+            model.fit(X, y, np.full(len(X), 3), time=np.arange(len(X)) * 7 % len(X))
+        else:
+            model.fit(X, y)
         expected[name] = outputs(model, X)
         model.save(folder / f"{name}.safetensors")
     (folder / "outputs.json").write_text(json.dumps(expected) + "\n")

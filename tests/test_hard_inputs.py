@@ -69,7 +69,7 @@ def test_separation_is_named_and_gets_no_errors(x, y, solver, loss, hypothesis):
 def test_collinear_columns(solver):
     a = np.arange(1, 7)
     model = pr.ERM(solver=solver).fit(pd.DataFrame({"a": a, "b": 2 * a}), [1, 3, 2, 5, 4, 6])
-    summary = model.summary()
+    summary = model.summary("classical")
     assert (model.rank_, summary.df_resid, model.aliased_.tolist()) == (2, 4, [False, True])
     close([model.intercept_, *model.coef_], [0.4, 0.885714, 0], solver)
     assert "aliased (constant or dependent): b" in str(summary)
@@ -97,7 +97,7 @@ def test_weights_that_sum_to_one_or_are_zero(weight, solver):
     close([model.intercept_, *model.coef_], [0.6, 0.8], solver)
     assert model.summary().df_resid == 3
     if solver != "lightning":
-        close(model.summary().table["se"], [1.148913, 0.346410])
+        close(model.summary("classical").table["se"], [1.148913, 0.346410])
 
 
 @pytest.mark.filterwarnings("ignore::predlearn.FitWarning", "ignore::predlearn.DataWarning")

@@ -37,7 +37,7 @@ class Poisson(torch.nn.Module):
 
 @pytest.mark.parametrize("n", [200, 30_000])
 @pytest.mark.parametrize(
-    ("cov", "name"), [(None, "nonrobust"), ("sandwich", "HC0"), ("HC3", "HC3")]
+    ("cov", "name"), [("classical", "nonrobust"), ("sandwich", "HC0"), (None, "HC3")]
 )
 def test_weighted_least_squares_matches_statsmodels(cov, name, n):
     X, y = rows(n)
@@ -46,8 +46,8 @@ def test_weighted_least_squares_matches_statsmodels(cov, name, n):
     theirs = sm.WLS(y, sm.add_constant(X), weight).fit(cov_type=name, use_t=True)
     same(ours.covariance, theirs.cov_params())
     bounds = ours.table[["ci_low", "ci_high"]]
-    if cov == "sandwich":
-        # Its intervals allow for the few heavy rows that count.
+    if cov != "classical":
+        # Their intervals allow for the few heavy rows that count.
         ratio = np.ptp(bounds.to_numpy(), axis=1) / np.ptp(theirs.conf_int(0.1), axis=1)
         assert (ratio > 1).all() and (ratio < 1 + 40 / n).all()
     else:
@@ -245,8 +245,8 @@ def test_the_flat_prior_gives_the_classical_intervals():
     X, y = rows(25)
     model = pr.OLS().fit(X, y, np.arange(1, 26))
     posterior, bounds = model.posterior(), ["ci_low", "ci_high"]
-    same(posterior.table()[bounds], model.summary().table[bounds])
-    same(posterior.credible_interval(X), model.predict_interval(X, kind="mean"))
+    same(posterior.table()[bounds], model.summary("classical").table[bounds])
+    same(posterior.credible_interval(X), model.predict_interval(X, kind="mean", cov="classical"))
     same(posterior.predict_interval(X, 0.8, 3), model.predict_interval(X, 0.8, sample_weight=3))
     same(posterior.sample(40_000, 0).std(), posterior.table()["sd"], 0.02)
 

@@ -14,7 +14,7 @@ def in_order(values, case):
     return values[case["terms"]].to_numpy()
 
 
-def column(name, cov=None):
+def column(name, cov="classical"):
     return lambda model, case: in_order(model.summary(cov).table[name], case)
 
 
@@ -23,7 +23,9 @@ def statistic(name):
 
 
 def bound(kind, side):
-    return lambda model, case: model.predict_interval(new_data_of(case), kind=kind)[:, side]
+    """R's intervals are the classical ones, for a new row of weight 1."""
+    options = {"kind": kind, "sample_weight": 1, "cov": "classical"}
+    return lambda model, case: model.predict_interval(new_data_of(case), **options)[:, side]
 
 
 def coefficients(model, case):
@@ -55,7 +57,7 @@ READERS = {
     "se_hc3": column("se", "HC3"),
     "se_observed": column("se", "classical"),
     "se_expected": column("se", "expected"),
-    "identified_se": lambda model, case: model.summary().table["se"][case["identified_terms"]],
+    "identified_se": lambda model, case: column("se")(model, {"terms": case["identified_terms"]}),
     **{n: statistic(n) for n in ("df_resid", "residual_sd", "r2", "adj_r2", "f_stat", "loglik")},
     "mean_ci_low": bound("mean", 0),
     "mean_ci_high": bound("mean", 1),

@@ -96,6 +96,86 @@ def test_own_modules_are_asked_for_and_then_loaded(tmp_path):
     np.testing.assert_array_equal(pr.load(tmp_path / "own", **own()).predict(X), model.predict(X))
 
 
+class Focal(pr.losses.MarginLoss):
+    def __init__(self, gamma):
+        super().__init__()
+        self.gamma = gamma
+
+    def of_margin(self, margin):
+        return -torch.sigmoid(-margin).pow(self.gamma) * nn.functional.logsigmoid(margin)
+
+
+class Power(nn.Module):
+    def __init__(self, power):
+        super().__init__()
+        self.power = power
+
+    def forward(self, first, y=None):
+        return first.abs().pow(self.power).sum() if y is None else (first - y).abs() ** self.power
+
+
+class Tuned(pr.penalties.Ridge):
+    def __init__(self, factor):
+        super().__init__("cv", grid=[0.1, 0.01])
+        self.factor = factor
+
+    def measure(self, weights):
+        return self.factor * weights.square().sum()
+
+
+class Hinge(pr.hypotheses.FeatureMap):
+    def __init__(self, knot):
+        super().__init__()
+        self.knot = knot
+
+    def expand(self, x):
+        return (x - self.knot).relu()
+
+
+def network(activation):
+    return nn.Sequential(nn.Linear(2, 8), activation(), nn.Dropout(), nn.Linear(8, 1))
+
+
+@pytest.mark.parametrize(
+    ("role", "make", "right", "wrong", "classes"),
+    [
+        ("hypothesis", network, nn.ReLU, nn.Tanh, 0),
+        ("hypothesis", network, nn.ReLU, nn.LeakyReLU, 0),
+        ("hypothesis", Hinge, 1000, 1001, 0),
+        ("loss", Focal, 2, 5, 2),
+        ("loss", Focal, 2, 2.1, 3),
+        ("loss", Power, 2, 3, 0),
+        ("penalty", Power, 2, 3, 0),
+        ("penalty", Tuned, 1, 2, 0),
+    ],
+)
+def test_a_module_that_computes_something_else_is_refused(
+    role, make, right, wrong, classes, tmp_path
+):
+    X = np.random.default_rng(0).normal(1000, 10, (40, 2))
+    y = np.arange(40) % classes if classes else X[:, 0] / 3
+    model = pr.ERM(**{role: make(right)}, solver=BRIEF).fit(X, y)
+    model.save(tmp_path / "first")
+    pr.load(tmp_path / "first", **{role: make(right)}).save(tmp_path / "second")
+    for file in (tmp_path / "first", tmp_path / "second"):
+        with pytest.raises(pr.InputError, match=f"This {role} computes something else"):
+            pr.load(file, **{role: make(wrong)})
+        np.testing.assert_equal(pr.load(file, **{role: make(right)}).predict(X), model.predict(X))
+        assert not any(value.tobytes() in file.read_bytes() for value in X.ravel())
+
+
+def test_the_first_format_says_which_errors_it_has_and_knows_its_rows(tmp_path):
+    model, (X, mass, _) = pr.load(FOLDER / "models-1" / "ols.safetensors"), rows_for("ols")
+    model.save(tmp_path / "again")
+    fresh = pr.OLS().fit(X, mass)
+    for own in (model, pr.load(tmp_path / "again")):
+        assert own.summary().cov == "classical" and "without HC3" in str(own.summary())
+        for cov in ("classical", "HC3", "sandwich"):
+            np.testing.assert_allclose(own.summary(cov).table["se"], fresh.summary(cov).table["se"])
+        with pytest.raises(pr.InputError, match="training rows"):
+            own.calibrate(X[:20], mass[:20])
+
+
 @pytest.fixture
 def saved(tmp_path):
     pr.OLS().fit([[1], [2], [4]], [1, 2, 3]).save(tmp_path / "model")
@@ -136,13 +216,13 @@ def test_other_files_are_refused_and_never_run(saved):
 def test_a_newer_format_is_refused(saved):
     with safe_open(saved, "pt") as file:
         document = json.loads(file.metadata()["predlearn"])
-    assert document["format"] == 1
+    assert document["format"] == FORMAT == 2
     save_file(
         load_file(saved),
         saved.with_name("new"),
-        {"predlearn": json.dumps({**document, "format": 2})},
+        {"predlearn": json.dumps({**document, "format": 3})},
     )
-    with pytest.raises(pr.InputError, match=r"format 2.*Upgrade"):
+    with pytest.raises(pr.InputError, match=r"format 3.*Upgrade"):
         pr.load(saved.with_name("new"))
 
 

@@ -1,6 +1,6 @@
 """Everything that a fit learns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -11,8 +11,10 @@ from torch import Tensor
 from predlearn import losses
 from predlearn.data.encoding import Encoder
 from predlearn.errors import InputError
+from predlearn.estimator.probes import made_up_inputs, own_roles
 from predlearn.hypotheses import FeatureMap, Hypothesis
 from predlearn.inference import Evidence
+from predlearn.inference.conformal import Marks
 from predlearn.inference.tables import identified
 from predlearn.losses import ClassLoss, Loss, MarginLoss
 from predlearn.objective import risk
@@ -31,14 +33,26 @@ class Fitted:
     encoder: Encoder
     classes: np.ndarray | None
     result: Result
-    #: Hashes of some training rows.
-    marks: Tensor
+    marks: Marks
     path: Path | None = None
     rank: int | None = None
     edf: float | None = None
     evidence: Evidence | None = None
     #: The sorted sizes of held-out residuals, scaled to a weight of 1.
     calibration: Tensor | None = None
+    #: The mean weight of the rows that they came from.
+    calibration_weight: float = 1.0
+    #: Made-up inputs, on which a saved model records what the user's own modules give.
+    probes: dict[str, Tensor] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if (rows := self.marks.rows) is None or self.probes:
+            return
+        roles = own_roles(self.hypothesis, self.loss, self.penalty)
+        self.probes.update(made_up_inputs(roles, self.loss, *rows) if roles else {})
+        if self.evidence is None:
+            # Only a model with evidence has a reason to keep its training rows alive.
+            self.marks.hashes()
 
     @cached_property
     def coefficients(self) -> np.ndarray | None:
@@ -61,5 +75,12 @@ class Fitted:
                 judge = judge.multiclass(own.classes, own.strategy.replace("softmax", "auto"))
             else:
                 score = own.class_scores(score)
+        elif judge is not own and not judge.has_link:
+            score = own.inverse_link(score)
+        elif judge is not own and not judge.inverse_link(score).allclose(own.inverse_link(score)):
+            raise InputError(
+                f"{judge} takes scores on the scale of its own link, which this model does not "
+                "share. Evaluate with a loss that has the model's link, or none."
+            )
         with torch.no_grad():
             return float(risk(judge, score, y, weight))

@@ -20,14 +20,16 @@ from predlearn.components import Family
 from predlearn.data.encoding import column_named
 from predlearn.data.pixels import encoder_from_json
 from predlearn.errors import InputError
+from predlearn.estimator import probes
 from predlearn.estimator.fitted import Fitted
 from predlearn.files import write_atomically
 from predlearn.hypotheses.state import replace_tensors
 from predlearn.inference import Evidence
+from predlearn.inference.conformal import Marks
 from predlearn.losses.margin import Reduction, Softmax
 from predlearn.tuning import Path
 
-FORMAT = 1
+FORMAT = 2
 _KEY = "predlearn"
 _FAMILIES: list[Family] = [hypotheses.FAMILY, losses.FAMILY, penalties.FAMILY, solvers.FAMILY]
 
@@ -44,7 +46,10 @@ def save(
     arguments["categorical"] = _by_name(arguments["categorical"], fitted.encoder.names)
     tensors = {f"module.{name}": t for name, t in fitted.hypothesis.state_dict().items()}
     evidence, roots = (None, {}) if fitted.evidence is None else fitted.evidence.to_json()
-    tensors |= {"marks": fitted.marks, **{f"root.{kind}": root for kind, root in roots.items()}}
+    given = probes.outputs(fitted.probes, fitted.hypothesis, fitted.loss, fitted.penalty)
+    for prefix, part in {"root": roots, "probe": fitted.probes, "output": given}.items():
+        tensors |= {f"{prefix}.{name}": tensor for name, tensor in part.items()}
+    tensors["marks"] = fitted.marks.hashes()
     if fitted.calibration is not None:
         tensors["calibration"] = fitted.calibration
     document = {
@@ -63,6 +68,8 @@ def save(
         "rank": fitted.rank,
         "edf": fitted.edf,
         "evidence": evidence,
+        "calibration_weight": fitted.calibration_weight,
+        "strengths": [term.strength for term in fitted.penalty.terms()],
     }
     own = {
         name: tensor.detach().cpu().clone(memory_format=torch.contiguous_format)
@@ -108,11 +115,31 @@ def load(
             raise InputError(
                 f"{path} is not a whole predlearn model: it has been damaged or edited."
             )
+        if document["format"] == 1:
+            _from_format_1(document, tensors)
         return _rebuilt(document, tensors, kinds, supplied)
     except InputError:
         raise
     except (SafetensorError, OSError, LookupError, TypeError, ValueError, AttributeError) as error:
         raise InputError(f"{path} is not a whole predlearn model: {error}") from error
+
+
+def _from_format_1(document: dict[str, Any], tensors: dict[str, Tensor]) -> None:
+    """Bring the contents of a file to format 2, in place.
+
+    It has no HAC, no reliability for HC3, no outputs of own modules, and marks of a sample only.
+    """
+    document.update(calibration_weight=1.0, strengths=[])
+    tensors["marks"] = tensors["marks"][1:].int()
+    if (shared := tensors.pop("root.reliability", None)) is not None:
+        tensors.update({f"root.{kind}.reliability": shared for kind in ("sandwich", "bootstrap")})
+    if (facts := (document["evidence"] or {}).get("facts")) is None:
+        return
+    total = facts["weight_total"]
+    whole = total >= facts["rows"] and abs(total - round(total)) <= 1e-12 * total
+    facts.update(times=0, unequal_noise=False, whole_weights=whole)
+    if "root.expected" in tensors:
+        tensors["root.information"] = tensors.pop("root.expected") * facts["rows"] ** 0.5
 
 
 def _rebuilt(
@@ -143,12 +170,19 @@ def _rebuilt(
     replace_tensors(hypothesis, _under("module.", tensors))
     path = None if document["path"] is None else _path_from_json(document["path"], tensors)
     result, penalty = solvers.Result(**document["result"]), penalties.resolve(specs["penalty"])
-    evidence = document["evidence"]
+    # A penalty of the user's comes back with its "cv", which the fit had settled.
+    for term, strength in zip(penalty.terms(), document["strengths"], strict=False):
+        term.strength = strength if term.strength == "cv" else term.strength
+    inputs, evidence = _under("probe.", tensors), document["evidence"]
+    probes.refuse_other_modules(
+        _under("output.", tensors), inputs, hypothesis.eval(), loss, penalty
+    )
     if evidence is not None:
         evidence = Evidence.from_json(evidence, _under("root.", tensors), hypothesis, loss, penalty)
     fitted = Fitted(
-        hypothesis.eval(), loss, penalty, encoder, classes, result, tensors["marks"], path,
+        hypothesis, loss, penalty, encoder, classes, result, Marks(None, tensors["marks"]), path,
         document["rank"], document["edf"], evidence, tensors.get("calibration"),
+        document["calibration_weight"], inputs,
     )  # fmt: skip
     return kinds[document["estimator"]](**arguments), fitted
 

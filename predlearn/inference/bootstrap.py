@@ -1,10 +1,13 @@
 """The bootstrap, as a stack of refits under random weights."""
 
+from functools import partial
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from predlearn.inference.covariance import square_root
+from predlearn.inference.dependence import Dependence
 from predlearn.inference.facts import has_kink
 from predlearn.linalg.threads import map_blocks, slices
 from predlearn.objective import LinearObjective
@@ -17,24 +20,29 @@ _ROUGH_ROWS = 2000
 
 
 def bootstrap_root(
-    problem: LinearObjective, start: Tensor | None, groups: Tensor | None, draws: int, seed: int
+    problem: LinearObjective, start: Tensor | None, dependence: Dependence, draws: int, seed: int
 ) -> Tensor:
     """A root (p, c, r) of the covariance of ``draws`` refits; ``start`` is the fit itself.
 
-    Each row, or each of the ``groups`` (n,), has its weight multiplied by an exponential variable.
-    Unlike resampling, that never loses a rare level or class.
+    Each row, group or period has its weight multiplied by an exponential variable. Unlike
+    resampling, that never loses a rare level or class.
     """
     kinked, rows = has_kink(problem.loss), problem.design.rows
     # With many columns, a few passes with one shared factor cost less than a Gram matrix each.
     closed_form = problem.loss.quadratic and problem.design.has_cheap_grams()
     solver = InteriorPoint() if kinked else LeastSquares() if closed_form else Newton()
     theta = next(solver.path(problem, [problem.penalty])).theta if start is None else start
-    units = rows if groups is None else int(groups.max()) + 1
 
-    def refit(places: slice) -> Tensor:
-        random = np.random.default_rng([seed, places.start])
-        factors = torch.from_numpy(random.standard_exponential((len(range(draws)[places]), units)))
-        weights = problem.weight * (factors if groups is None else factors[:, groups])
+    def refit(codes: Tensor | None, places: slice) -> Tensor:
+        random, count = np.random.default_rng([seed, places.start]), len(range(draws)[places])
+        if codes is None and dependence.counts is not None:
+            counts = dependence.counts.numpy()
+            factors = random.standard_gamma(counts, (count, rows)) / counts
+        elif codes is None:
+            factors = random.standard_exponential((count, rows))
+        else:
+            factors = random.standard_exponential((count, int(codes.max()) + 1))[:, codes.numpy()]
+        weights = problem.weight * torch.from_numpy(np.ascontiguousarray(factors))
         weights /= weights.sum(1, keepdim=True)
         if not (kinked and rows > _ROUGH_ROWS * len(theta)):
             return next(solver.refits(problem, [problem.penalty], weights, theta))
@@ -43,10 +51,12 @@ def bootstrap_root(
         )
         return torch.stack([next(path).theta for path in paths])
 
-    size = max(4, _STACK // rows)
-    blocks = slices(draws, size)
-    thetas = torch.cat(map_blocks(refit, blocks, theta))
-    if problem.loss.relative_scores:
-        thetas = thetas - thetas[:, :, :1]
-    covariance = thetas.flatten(1).T.cov().view(theta.numel(), -1)
+    def by_unit(codes: Tensor | None) -> Tensor:
+        blocks = slices(draws, max(4, _STACK // rows))
+        thetas = torch.cat(map_blocks(partial(refit, codes), blocks, theta))
+        if problem.loss.relative_scores:
+            thetas = thetas - thetas[:, :, :1]
+        return thetas.flatten(1).T.cov().view(theta.numel(), -1)
+
+    covariance = dependence.combined(by_unit, lambda: by_unit(dependence.periods()))
     return square_root(covariance).unflatten(0, theta.shape)

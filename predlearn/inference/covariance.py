@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 
 from predlearn.errors import InputError
+from predlearn.inference.dependence import Dependence, cosine_covariance, gradient_sums
+from predlearn.linalg.design import Design
 from predlearn.linalg.factors import Cholesky, triangular_factor
 from predlearn.linalg.products import product, sums_of_squares
 from predlearn.linalg.threads import map_blocks, row_blocks, sum_blocks
@@ -16,6 +18,8 @@ from predlearn.solvers.curvature import risk_hessian
 
 #: Entries of a design up to which the more accurate QR factorization costs next to nothing.
 _SMALL = 50_000
+#: A row whose leverage is this near to 1 is fitted exactly, whatever its noise.
+LONE = 1e-9
 
 
 def inverse_root(problem: LinearObjective, score: Tensor, expected: bool = False) -> Tensor:
@@ -49,44 +53,50 @@ def inverse_root(problem: LinearObjective, score: Tensor, expected: bool = False
 
 
 def sandwich_root(
-    problem: LinearObjective, score: Tensor, groups: Tensor | None = None, jackknife: bool = False
+    problem: LinearObjective, score: Tensor, dependence: Dependence, kind: str, prior: float = 0.0
 ) -> Tensor:
-    """A root of the robust covariance: HC0, by ``groups`` (n,) CR1, or as a ``jackknife`` HC3."""
-    design, bread = problem.design, inverse_root(problem, score)
-    slope, curvature = problem.loss.derivatives(score, problem.y)
-    pull = slope.reshape(design.rows, -1) * problem.weight.unsqueeze(1)
-    if jackknife:
-        leverage = problem.weight * curvature * _variances(problem, bread[:, 0])
-        if leverage.max() > 1 - 1e-9:
-            raise InputError(
-                "HC3 is undefined here, as one row alone decides a coefficient (a level that "
-                "occurs once, perhaps). Merge or drop that level, or use cov='classical'."
-            )
-        pull = pull / (1 - leverage).unsqueeze(1)
-    flat = bread.flatten(0, 1)
-    blocks = row_blocks(design.matrix, 2 * len(flat), copied=True)
+    """A root of a robust covariance: ``HC3``, ``HAC``, or the ``sandwich`` (HC0, by group CR1).
 
-    def gradients(rows: slice) -> Tensor:
-        return (design.dense(rows).unsqueeze(2) * pull[rows].unsqueeze(1)).flatten(1)
+    A quadratic penalty adds its Hessian to the meat, times ``prior``.
+    """
+    design, bread, counts = problem.design, inverse_root(problem, score), dependence.counts
+    slope, curvature = problem.loss.derivatives(score, problem.y)
+    slope, flat = slope.reshape(design.rows, -1), bread.flatten(0, 1)
+    if kind == "HC3":
+        leverage = leverages(design, problem.weight * curvature, bread[:, 0])
+        left = (1 - (leverage if counts is None else leverage / counts)).unsqueeze(1)
+        slope = torch.where(left > LONE, slope / left, 0.0)
+    weight = problem.weight if counts is None else problem.weight / counts.sqrt()
 
     def squares(rows: slice) -> Tensor:
-        block = gradients(rows)
+        weighted = slope[rows] * weight[rows].unsqueeze(1)
+        block = (design.dense(rows).unsqueeze(2) * weighted.unsqueeze(1)).flatten(1)
         return product(block.T, block)
 
-    if groups is None:
-        meat = sum_blocks(squares, blocks, pull)
-    else:
-        count = int(groups.max()) + 1
-        sums = pull.new_zeros(count, len(flat))
-        for rows in blocks:
-            sums.index_add_(0, groups[rows], gradients(rows))
-        meat = product(sums.T, sums) * cluster_factor(design.rows, count, flat.shape[1])
-    return bread @ square_root(flat.T @ meat @ flat)
+    def by_unit(codes: Tensor | None) -> Tensor:
+        if codes is None:
+            blocks = row_blocks(design.matrix, 2 * len(flat), copied=True)
+            return flat.T @ sum_blocks(squares, blocks, slope) @ flat
+        sums = product(gradient_sums(problem, slope, codes), flat)
+        return product(sums.T, sums)
+
+    def over_time() -> Tensor:
+        assert dependence.times is not None
+        sums, count = gradient_sums(problem, slope, dependence.times), dependence.cosines
+        # On the scale of sums by period, which lose one degree of freedom to the fit.
+        return flat.T @ cosine_covariance(sums, count) @ flat * (count / (count + 1))
+
+    meat = dependence.combined(by_unit, over_time)
+    if kind == "sandwich" and dependence.groups is not None:
+        rows = design.rows if counts is None else round(float(counts.sum()))
+        meat = meat * cluster_factor(rows, int(dependence.groups.max()) + 1, flat.shape[1])
+    ridge = 2 * problem.shrinkage.quadratic.expand(-1, slope.shape[1]).flatten()
+    return bread @ square_root(meat + prior * (flat.T * ridge) @ flat)
 
 
 def cluster_factor(rows: int, groups: int, parameters: int) -> float:
     """CR1's allowance for a small sample."""
-    return groups / (groups - 1) * (rows - 1) / max(1, rows - parameters)
+    return groups / max(1, groups - 1) * (rows - 1) / max(1, rows - parameters)
 
 
 def square_root(matrix: Tensor) -> Tensor:
@@ -95,13 +105,13 @@ def square_root(matrix: Tensor) -> Tensor:
     return vectors * sizes.clamp_min(0).sqrt()
 
 
-def _variances(problem: LinearObjective, root: Tensor) -> Tensor:
-    design = problem.design
+def leverages(design: Design, weight: Tensor, root: Tensor) -> Tensor:
+    """The diagonal (n,) of the hat matrix, for a root (p, r) of the inverse of the Gram matrix."""
 
     def visit(rows: slice) -> Tensor:
         return sums_of_squares(product(design.dense(rows), root), 1)
 
-    return torch.cat(map_blocks(visit, row_blocks(design.matrix, copied=True), root))
+    return weight * torch.cat(map_blocks(visit, row_blocks(design.matrix, copied=True), root))
 
 
 def _curvature(problem: LinearObjective, score: Tensor, expected: bool) -> Tensor:

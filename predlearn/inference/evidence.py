@@ -8,24 +8,30 @@ from typing import Any
 
 import pandas as pd
 import torch
+from scipy import special
 from torch import Tensor
 
 from predlearn.data.features import Features
 from predlearn.data.splits import RowStructure
-from predlearn.errors import InputError
+from predlearn.errors import InputError, check_choice
 from predlearn.hypotheses import FeatureMap, Task
 from predlearn.inference.bootstrap import bootstrap_root
 from predlearn.inference.covariance import inverse_root, sandwich_root
+from predlearn.inference.dependence import Dependence, cosine_count, gradient_sums
 from predlearn.inference.facts import (
     ROBUST,
     Facts,
     default_kind,
+    follows_groups,
+    follows_time,
     has_kink,
     is_gaussian,
     objection,
+    posterior_kind,
+    posterior_scale,
     shortfall,
 )
-from predlearn.inference.reliability import reliability
+from predlearn.inference.reliability import profile, reliability
 from predlearn.limits import check_entries
 from predlearn.linalg.products import is_even
 from predlearn.linalg.threads import single_threaded
@@ -39,6 +45,8 @@ from predlearn.solvers.exact import binary_part
 DRAWS = 1000
 #: Parameters up to which a saved model holds its default covariance, and every other closed form.
 _SAVE_DEFAULT, _SAVE_ALL = 2000, 200
+#: Rows that are enough to show unequal noise, and the chance of seeing it where there is none.
+_NOISE_ROWS, _NOISE_LEVEL = 4096, 1e-3
 
 
 @dataclass(frozen=True)
@@ -68,37 +76,55 @@ class Evidence:
     selected: bool = False
     known: Facts | None = None
     roots: dict[str, Tensor] = field(default_factory=dict)
+    #: Whether each weight is taken for a number of identical rows.
+    counted: bool = False
 
     def facts(self) -> Facts:
         """What summaries need to know of the training rows."""
         if self.known is None:
             with self._problem("A summary") as (problem, score, rows):
-                self.known = _facts_of(problem, score, rows)
+                self.known = _facts_of(problem, score, rows, self.hypothesis.has_coefficients)
         return self.known
 
     def objection(self) -> str | None:
         """Why no standard errors are valid, or None."""
         return objection(self.facts(), self.loss, self.selected)
 
+    def with_weights(self, weights: str) -> "Evidence":
+        """The evidence with weights that are ``relative``, or ``counts`` of identical rows."""
+        if check_choice("weights", weights, ["relative", "counts"]) == "relative":
+            return self
+        facts = self.facts()
+        if not facts.whole_weights:
+            raise InputError("weights='counts' needs a fit whose sample_weight was whole numbers.")
+        rows = round(facts.weight_total)
+        facts = replace(facts, rows=rows, log_weights=0.0, even_weights=True)
+        return replace(self, known=facts, counted=True)
+
+    def has(self, kind: str, draws: int = DRAWS) -> bool:
+        """Whether ``root`` can give this, with its reliability if it is robust."""
+        if self.training is not None:
+            return True
+        needed = [kind, f"{kind}.reliability"] if kind in ROBUST else [kind]
+        return all(self._key(part, draws) in self.roots for part in needed)
+
     def root(self, kind: str, draws: int = DRAWS) -> Tensor:
         """A root (1 + terms, c, r) of this kind of covariance of the hypothesis's parameters.
 
-        ``curvature`` is the inverse Hessian of the objective, not yet scaled to a covariance.
-        ``reliability`` is no root: it comes with robust errors, and says how good they are.
+        ``curvature`` is the inverse Hessian of the objective, not yet scaled to a covariance. A
+        robust kind also has a ``.reliability`` and a ``.profile``, which say how good it is.
         """
-        facts = self.facts()
-        if kind == "classical" or (kind == "expected" and is_gaussian(self.loss)):
-            noise = 2 * facts.risk / (facts.rows - facts.rank) if is_gaussian(self.loss) else None
-            return self.root("curvature") * math.sqrt(1 / facts.rows if noise is None else noise)
-        key = f"bootstrap_{draws}" if kind == "bootstrap" else kind
+        facts, key = self.facts(), self._key(kind, draws)
         if key not in self.roots:
             size = self.hypothesis.theta.numel()
             check_entries("The covariance is a matrix", 8 * size, size)
             with self._problem(f"The {kind} covariance") as (problem, score, rows):
-                self.roots[key] = _root_of(kind, problem, score, rows, self.hypothesis, draws)
-            if kind in ROBUST:
-                self.root("reliability")
-        return self.roots[key]
+                self.roots[key] = self._root_of(kind, problem, score, rows, draws)
+        if kind not in ("classical", "expected"):
+            return self.roots[key]
+        if is_gaussian(self.loss):
+            return self.roots[key] * math.sqrt(2 * facts.risk / (facts.rows - facts.rank))
+        return self.roots[key] / math.sqrt(facts.rows)
 
     def to_json(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
         """Plain values and tensors that stand in for the training rows."""
@@ -108,6 +134,7 @@ class Evidence:
                 for kind in self._worth_keeping():
                     with suppress(InputError):
                         self.root(kind)
+                self._complete()
         facts = None if self.known is None else asdict(self.known)
         return {"facts": facts, "selected": self.selected}, self.roots
 
@@ -125,15 +152,72 @@ class Evidence:
     def __deepcopy__(self, memo: dict) -> "Evidence":
         return self
 
+    def _key(self, kind: str, draws: int) -> str:
+        if kind == "classical" or (kind == "expected" and is_gaussian(self.loss)):
+            return "curvature"
+        if kind == "expected":
+            return "information"
+        key = f"bootstrap_{draws}" if kind == "bootstrap" else kind
+        return f"counts.{key}" if self.counted and kind != "curvature" else key
+
     def _worth_keeping(self) -> list[str]:
         facts, size = self.facts(), self.hypothesis.theta.numel()
         if has_kink(self.loss) or shortfall(facts, self.loss) or size > _SAVE_DEFAULT:
             return []
         if self.objection() is not None:
             form = self.penalty.form()
-            return ["curvature"] if size <= _SAVE_ALL and form and not form.kinked else []
-        others = ["curvature", "sandwich", "expected", *["HC3"] * (self.loss.outputs == 1)]
-        return [default_kind(facts, self.loss), *others * (size <= _SAVE_ALL)]
+            kinds = ["curvature", posterior_kind(facts, self.loss)]
+            return kinds if size <= _SAVE_ALL and form and not form.kinked else []
+        others = ["sandwich", "expected", *["HC3"] * (self.loss.outputs == 1)]
+        return [default_kind(facts, self.loss), "curvature", *others * (size <= _SAVE_ALL)]
+
+    def _complete(self) -> None:
+        """Work out how good the robust covariances are that will be kept."""
+        for key in list(self.roots):
+            kind = key.removeprefix("counts.").split("_")[0]
+            if kind in ROBUST:
+                own = self.with_weights("counts" if key.startswith("counts.") else "relative")
+                own.root(f"{kind}.reliability")
+                if self.loss.outputs == 1 and not has_kink(self.loss):
+                    own.root(f"{kind}.profile")
+
+    def _root_of(
+        self, name: str, problem: LinearObjective, score: Tensor, rows: TrainingRows, draws: int
+    ) -> Tensor:
+        (kind, _, part), hypothesis, facts = name.partition("."), self.hypothesis, self.facts()
+        inner, back = reconditioned(problem)
+
+        def lift(directions: Tensor) -> Tensor:
+            return problem.coordinates.lift(back(directions))
+
+        dependence = self._dependence(kind, inner, score, rows)
+        if part == "reliability":
+            return reliability(
+                inner, score, dependence, kind, lambda steps: hypothesis.coefficients(lift(steps))
+            )
+        if part == "profile":
+            root = profile(inner, score, dependence, kind)
+        elif kind == "bootstrap":
+            own = problem.coordinates.lower(hypothesis.theta.detach()) if inner is problem else None
+            inner = replace(inner, conditioned=True)
+            root = bootstrap_root(inner, own, dependence, draws, rows.task.seed)
+        elif kind in ROBUST:
+            root = sandwich_root(inner, score, dependence, kind, posterior_scale(facts, self.loss))
+        else:
+            root = inverse_root(inner, score, expected=kind == "expected")
+        return lift(root.flatten(1)).unflatten(1, root.shape[1:])
+
+    def _dependence(
+        self, kind: str, problem: LinearObjective, score: Tensor, rows: TrainingRows
+    ) -> Dependence:
+        facts, structure = self.facts(), rows.structure
+        groups = _codes(structure.groups) if follows_groups(facts, kind) else None
+        counts = (problem.weight * rows.weight_total).round() if self.counted else None
+        if not follows_time(facts, kind):
+            return Dependence(groups, None, counts)
+        times = _codes(structure.time, in_order=True)
+        slope = self.loss.value_and_slope(score, problem.y)[1].reshape(len(score), -1)
+        return Dependence(groups, times, counts, cosine_count(gradient_sums(problem, slope, times)))
 
     @contextmanager
     def _problem(self, wanted: str) -> Iterator[tuple[LinearObjective, Tensor, TrainingRows]]:
@@ -169,15 +253,21 @@ def _rounding(problem: LinearObjective) -> float:
     return abs(float((problem.loss(y * (1 + 1e-12), y) - problem.loss(y, y)).mean()))
 
 
-def _group_codes(rows: TrainingRows) -> Tensor | None:
-    groups = rows.structure.groups
-    return None if groups is None else torch.from_numpy(pd.factorize(groups)[0])
+def _codes(values: Any, in_order: bool = False) -> Tensor:
+    return torch.from_numpy(pd.factorize(values, sort=in_order)[0])
 
 
-def _facts_of(problem: LinearObjective, score: Tensor, rows: TrainingRows) -> Facts:
+def _distinct(values: Any) -> int:
+    return 0 if values is None else len(pd.unique(values))
+
+
+def _facts_of(problem: LinearObjective, score: Tensor, rows: TrainingRows, named: bool) -> Facts:
     weight, y, width = problem.weight, problem.y.double(), problem.design.width
-    penalized, groups = bool(problem.penalty.terms()), _group_codes(rows)
-    centred = y - y @ weight * problem.coordinates.intercept
+    penalized, gaussian = bool(problem.penalty.terms()), is_gaussian(problem.loss)
+    intercept = problem.coordinates.intercept or (
+        gaussian and named and _spans_constant(problem, rows.features.precision)
+    )
+    centred, given = y - y @ weight * intercept, weight * rows.weight_total
     # The solver's own value may carry more digits than one from rounded scores.
     value = risk(problem.loss, score, problem.y, weight) if penalized else rows.result.objective
     return Facts(
@@ -185,20 +275,42 @@ def _facts_of(problem: LinearObjective, score: Tensor, rows: TrainingRows) -> Fa
         weight_total=rows.weight_total,
         log_weights=float(weight.log().sum()) + len(y) * math.log(rows.weight_total),
         even_weights=is_even(weight),
-        groups=0 if groups is None else int(groups.max()) + 1,
+        whole_weights=bool(((given - given.round()).abs() <= 1e-12 * given).all()),
+        groups=_distinct(rows.structure.groups),
         timed=rows.structure.time is not None,
+        times=_distinct(rows.structure.time),
         imputed=list(rows.features.imputed),
         status=rows.result.status,
         objective=rows.result.objective,
         risk=float(value),
         variance=float(centred.square() @ weight),
-        intercept=problem.coordinates.intercept,
+        intercept=intercept,
         columns=width,
         rank=width if rows.rank is None else rows.rank,
         free=0 if problem.penalty.form() is None else int(problem.shrinkage.free.sum()),
         penalized=penalized,
         tied=has_kink(problem.loss) and _is_tied(problem, score),
+        unequal_noise=gaussian and _is_unequal(problem, score),
     )
+
+
+def _spans_constant(problem: LinearObjective, precision: float) -> bool:
+    dense = problem.design.dense()
+    dense, ones = dense / dense.norm(dim=0).clamp_min(1e-300), dense.new_ones(len(dense), 1)
+    miss = dense @ torch.linalg.lstsq(dense, ones, driver="gelsd").solution - ones
+    return bool(miss.abs().max() <= max(1e-10, 10 * precision))
+
+
+def _is_unequal(problem: LinearObjective, score: Tensor) -> bool:
+    """Glejser's test: whether the size of the residuals follows any column, or its size."""
+    rows = slice(None, None, 1 + len(score) // _NOISE_ROWS)
+    size = (problem.y[rows] - score[rows]).abs() * problem.weight[rows].sqrt()
+    dense = problem.design.dense(rows)
+    columns, size = torch.cat([dense, dense.abs()], dim=1), size - size.mean()
+    columns = columns - columns.mean(0)
+    correlation = size @ columns / (size.norm() * columns.norm(dim=0).clamp_min(1e-9))
+    bound = -special.ndtri(_NOISE_LEVEL / 2 / max(1, columns.shape[1]))
+    return bool((correlation.abs() * math.sqrt(len(size)) > bound).any())
 
 
 def _is_tied(problem: LinearObjective, score: Tensor) -> bool:
@@ -210,28 +322,3 @@ def _is_tied(problem: LinearObjective, score: Tensor) -> bool:
     # In a binary problem that the hinge separates, any larger multiple fits as well.
     costless = (binary(score, y) * ((y != 0) | (loss is binary))).amax(1) <= 1e-6 * unit
     return bool(costless.any() or on_kink.max() > max(3 * problem.design.width, 0.1 * y.shape[1]))
-
-
-def _root_of(
-    kind: str, problem: LinearObjective, score: Tensor, rows: TrainingRows, hypothesis: FeatureMap,
-    draws: int,
-) -> Tensor:  # fmt: skip
-    inner, back = reconditioned(problem)
-    if kind == "reliability":
-
-        def to_terms(directions: Tensor) -> Tensor:
-            return hypothesis.coefficients(problem.coordinates.lift(back(directions)))
-
-        return reliability(inner, score, _group_codes(rows), to_terms)
-    if kind == "bootstrap":
-        theta = problem.coordinates.lower(hypothesis.theta.detach()) if inner is problem else None
-        inner = replace(inner, conditioned=True)
-        root = bootstrap_root(inner, theta, _group_codes(rows), draws, rows.task.seed)
-    elif kind == "sandwich":
-        root = sandwich_root(inner, score, _group_codes(rows))
-    elif kind == "HC3":
-        root = sandwich_root(inner, score, jackknife=True)
-    else:
-        root = inverse_root(inner, score, expected=kind == "expected")
-        root = root / math.sqrt(len(score)) if kind == "expected" else root
-    return problem.coordinates.lift(back(root.flatten(1))).unflatten(1, root.shape[1:])

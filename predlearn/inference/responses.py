@@ -10,9 +10,11 @@ from predlearn.data.inputs import as_numbers
 from predlearn.errors import InputError
 
 
-def precisions(sample_weight: Any, rows: int) -> Tensor:
-    """The weights (rows,) of new responses, from one number or one for each."""
-    weight = as_numbers(np.asarray(sample_weight).ravel(), "sample_weight")
+def precisions(sample_weight: Any, rows: int, typical: float) -> Tensor:
+    """The weights (rows,) of new responses: one number, one for each, or else ``typical``."""
+    given = typical if sample_weight is None else sample_weight
+    given = given.detach().cpu().double() if isinstance(given, Tensor) else given
+    weight = as_numbers(np.asarray(given).ravel(), "sample_weight")
     if len(weight) not in (1, rows):
         raise InputError(f"X has {rows} rows but sample_weight has {len(weight)}.")
     if (weight <= 0).any():

@@ -2,31 +2,20 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from predlearn.errors import InputError, check_choice, check_integer
-from predlearn.inference.covariance import cluster_factor
+from predlearn.errors import check_choice, check_integer
 from predlearn.inference.evidence import Evidence
-from predlearn.inference.facts import (
-    KINDS,
-    ROBUST,
-    Facts,
-    default_kind,
-    has_kink,
-    is_gaussian,
-    residual_freedom,
-)
-from predlearn.inference.tables import CoefficientRows, critical_value, p_values
+from predlearn.inference.facts import KINDS, Facts, is_gaussian, residual_freedom
+from predlearn.inference.tables import CoefficientRows, critical_value
+from predlearn.inference.uncertainty import Uncertainty
 from predlearn.losses import Loss
 from predlearn.terminal import printable
 
 COLUMNS = ["coef", "se", "stat", "p", "ci_low", "ci_high"]
 _STATISTICS = ["df_resid", "residual_sd", "r2", "adj_r2", "f_stat", "loglik"]
-#: A robust error is withheld if it sees less of the variance, or has fewer degrees of freedom.
-_LEAST_SEEN, _LEAST_FREEDOM = 0.5, 4.0
 
 
 @dataclass(frozen=True, repr=False)
@@ -60,8 +49,9 @@ class Summary:
 
 
 def summarize(
-    evidence: Evidence | None, classes: np.ndarray | None, cov: str | None, level: float, draws: int
-) -> Summary:
+    evidence: Evidence | None, classes: np.ndarray | None, cov: str | None, level: float,
+    draws: int, weights: str,
+) -> Summary:  # fmt: skip
     """The summary of a fit; networks have no ``evidence``."""
     critical_value(level)
     check_integer("draws", draws, least=20)
@@ -70,60 +60,56 @@ def summarize(
     advice = "Use selection.permutation_importance for columns, and calibrate for intervals"
     if evidence is None:
         return Summary(level=level, notes=[f"This hypothesis has no coefficients. {advice}."])
+    evidence = evidence.with_weights(weights)
     facts, loss, reason = evidence.facts(), evidence.loss, evidence.objection()
     statistics = fit_statistics(facts, loss, reason is None)
     if not evidence.hypothesis.has_coefficients:
         note = f"A smoother's coefficients mean nothing alone. {advice}, or posterior()."
         return Summary(level=level, notes=[note], **statistics)  # type: ignore[arg-type]
     rows = CoefficientRows(evidence.hypothesis, loss, facts.penalized, classes)  # type: ignore[arg-type]
-    coef, notes = rows.estimates(), []
-    if aliased := rows.index[np.isnan(coef)].get_level_values("term").unique().tolist():
+    coef, notes = rows.estimates(), _compared(classes, loss, facts.penalized)
+    if aliased := _terms(rows.index[np.isnan(coef)]):
         notes.append(f"Left out as aliased (constant or dependent): {', '.join(aliased)}.")
     if reason is not None:
         table = pd.DataFrame({"coef": coef}, rows.index).reindex(columns=COLUMNS)
         return Summary(table, None, level, [*notes, f"No p-values: {reason}."], None, **statistics)
-    kind = _checked(cov, loss) if cov else default_kind(facts, loss)
-    root = rows.of(evidence.root(kind, draws))
-    seen: Any = 1.0
-    freedom: Any = reference_freedom(facts, loss, kind)
-    if kind in ROBUST:
-        seen, freedom = rows.arrange(evidence.root("reliability")).T
-        thin = ~np.isnan(coef) & ((seen < _LEAST_SEEN) | (freedom < _LEAST_FREEDOM))
-        root[thin] = np.nan
-        notes += _too_thin(rows.index[thin], facts)
-        seen = np.minimum(1.0, seen * _inflation(facts, root.shape[1], kind))
-    se = np.hypot.reduce(root, axis=1, initial=0.0)
+    uncertainty = Uncertainty(evidence, cov, draws)
+    errors, root = uncertainty.of_coefficients(rows)
+    if thin := _terms(rows.index[np.isnan(errors.se) & ~np.isnan(coef)]):
+        listed = ", ".join(thin[:10]) + ", ..." * (len(thin) > 10)
+        notes.append(f"No p-values for {listed}: {uncertainty.why_withheld()}")
     with np.errstate(all="ignore"):
-        statistic, covariance = coef / se, pd.DataFrame(root @ root.T, rows.index, rows.index)
-        reach = critical_value(level, freedom) * se / np.sqrt(seen)
-        p = p_values(statistic * np.sqrt(seen), freedom)
-    columns = np.column_stack([coef, se, statistic, p, coef - reach, coef + reach])
-    table, notes = pd.DataFrame(columns, rows.index, COLUMNS), notes + _caveats(facts, loss, kind)
-    return Summary(table, kind, level, notes, covariance, **statistics)
+        half, covariance = errors.half_width(level), root @ root.T
+        columns = [
+            coef,
+            errors.se,
+            coef / errors.se,
+            errors.p_values(coef),
+            coef - half,
+            coef + half,
+        ]
+    return Summary(
+        pd.DataFrame(np.column_stack(columns), rows.index, COLUMNS), uncertainty.kind, level,
+        notes + uncertainty.notes(), pd.DataFrame(covariance, rows.index, rows.index), **statistics,
+    )  # fmt: skip
 
 
-def _inflation(facts: Facts, parameters: int, kind: str) -> float:
-    """What the covariance has already been multiplied by, to allow for a small sample."""
-    if kind == "sandwich" and facts.groups:
-        return cluster_factor(facts.rows, facts.groups, parameters)
-    return 1.0
+def _terms(index: pd.Index) -> list[str]:
+    return index.get_level_values("term").unique().tolist()
 
 
-def _too_thin(index: pd.Index, facts: Facts) -> list[str]:
-    names = index.get_level_values("term").unique().tolist()
-    listed = ", ".join(names[:10]) + ", ..." * (len(names) > 10)
-    note = (
-        f"No p-values for {listed}: too few {'groups' if facts.groups else 'rows'} decide them "
-        "for robust errors. Merge rare levels, or get more data."
-    )
-    return [note] * bool(names)
-
-
-def reference_freedom(facts: Facts, loss: Loss, kind: str) -> float:
-    """The degrees of freedom of the statistics' distribution; infinite for the normal."""
-    if facts.groups and kind in ROBUST:
-        return facts.groups - 1
-    return residual_freedom(facts, loss) if is_gaussian(loss) else math.inf
+def _compared(classes: np.ndarray | None, loss: Loss, penalized: bool) -> list[str]:
+    """Which class a positive coefficient speaks for."""
+    if classes is None:
+        return []
+    first, second = (repr(str(label)) for label in classes[:2])
+    if len(classes) == 2:
+        return [f"The event is {second}: a positive coefficient favours it over {first}."]
+    if loss.relative_scores and not penalized:
+        return [f"The reference class is {first}: a positive coefficient favours a class over it."]
+    if getattr(loss, "strategy", None) == "ovo":
+        return ["A positive coefficient favours the first class of its pair."]
+    return ["A positive coefficient favours its class over the others."]
 
 
 def fit_statistics(facts: Facts, loss: Loss, testable: bool) -> dict[str, float]:
@@ -135,7 +121,7 @@ def fit_statistics(facts: Facts, loss: Loss, testable: bool) -> dict[str, float]
     usable = freedom if freedom > 0 else math.nan
     with np.errstate(all="ignore"):
         left = risk / facts.variance if facts.variance else np.float64(np.nan)
-        explaining = facts.rank - facts.intercept
+        explaining = facts.rank - facts.intercept or math.nan
         return {
             "df_resid": freedom,
             "residual_sd": float(np.sqrt(squares / usable)),
@@ -145,30 +131,3 @@ def fit_statistics(facts: Facts, loss: Loss, testable: bool) -> dict[str, float]
             "loglik": float(facts.log_weights - rows * (np.log(2 * np.pi * squares / rows) + 1))
             / 2,
         }
-
-
-def _checked(kind: str, loss: Loss) -> str:
-    if has_kink(loss) and kind != "bootstrap":
-        raise InputError(f"{loss} has a kink, so only cov='bootstrap' is valid for it.")
-    if kind in ("classical", "expected") and not (loss.likelihood or is_gaussian(loss)):
-        raise InputError(
-            f"cov={kind!r} needs a loss that is a negative log-likelihood, and {loss} does not "
-            "declare likelihood = True. Use cov='sandwich'."
-        )
-    if kind == "HC3" and loss.outputs > 1:
-        raise InputError("cov='HC3' needs one score for each row; use cov='sandwich'.")
-    return kind
-
-
-def _caveats(facts: Facts, loss: Loss, kind: str) -> list[str]:
-    by_group = bool(facts.groups) and kind in ROBUST
-    modelled = kind in ("classical", "expected")
-    caveats = {
-        f"Errors are by group, over {facts.groups} groups.": by_group,
-        "These errors ignore the groups.": facts.groups and not by_group,
-        "These errors ignore any dependence over time.": facts.timed,
-        "These errors take the weights, scaled to a mean of 1, for counts.": (
-            modelled and not (facts.even_weights or is_gaussian(loss))
-        ),
-    }
-    return [text for text, applies in caveats.items() if applies]

@@ -86,6 +86,10 @@ def score_deviations(hypothesis: FeatureMap, root: Tensor, x: Tensor) -> Tensor:
     return torch.cat(parts)
 
 
-def around(center: Tensor, reach: Tensor) -> np.ndarray:
-    """Intervals (n, 2): low and high."""
-    return torch.stack([center - reach, center + reach], dim=1).numpy()
+def around(center: Tensor, half_width: Any, loss: Loss | None = None) -> np.ndarray:
+    """Intervals (n, 2): low and high. With a ``loss``, they go from scores to its predictions."""
+    half = torch.as_tensor(half_width)
+    bounds = torch.stack([center - half, center + half], dim=1)
+    if loss is not None and loss.has_link:
+        bounds = loss.inverse_link(bounds.flatten()).view(-1, 2).sort(1).values
+    return bounds.numpy()

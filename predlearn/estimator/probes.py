@@ -1,0 +1,123 @@
+"""Telling whether a user's module computes what it did when its model was saved.
+
+A file holds no code, so it holds what the module gave for made-up inputs.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from predlearn import hypotheses, losses, penalties
+from predlearn.errors import InputError
+from predlearn.hypotheses import Hypothesis
+from predlearn.hypotheses.base import seeded
+from predlearn.losses import ClassLoss, Loss
+from predlearn.losses.margin import Reduction, Softmax
+from predlearn.penalties import Sum
+
+_ROWS = 64
+#: Entries of the made-up features, and the training rows that give their range.
+_ENTRIES, _SAMPLE = 2**14, 1024
+#: Far above the rounding of float32 on another machine, and far below any change of formula.
+_TOLERANCE = 1e-4
+
+
+def own_roles(hypothesis: Hypothesis, loss: Loss, penalty: Sum) -> list[str]:
+    """Which of the three are the user's own code."""
+    binary = loss.binary if isinstance(loss, Reduction) else loss
+    own = {
+        "hypothesis": hypotheses.FAMILY.describe(hypothesis) is None,
+        "loss": not isinstance(loss, Softmax) and losses.FAMILY.describe(binary) is None,
+        "penalty": any(penalties.FAMILY.describe(term) is None for term in penalty.terms()),
+    }
+    return [role for role, is_own in own.items() if is_own]
+
+
+def made_up_inputs(roles: list[str], loss: Loss, x: Tensor, y: Tensor) -> dict[str, Tensor]:
+    """Features, targets and scores on the scale of the training rows, as ``roles`` need them."""
+    random, inputs = torch.Generator().manual_seed(0), {}
+    if "hypothesis" in roles:
+        inputs["x"] = _like(x, min(_ROWS, max(4, _ENTRIES // x[0].numel())), random)
+    if "loss" in roles:
+        if isinstance(loss, ClassLoss):
+            target = loss.targets(torch.arange(_ROWS) % loss.classes)
+        else:
+            target = _like(y, _ROWS, random)
+        center, spread = loss.score_units(y, torch.full((len(y),), 1 / len(y), dtype=torch.float64))
+        steps = torch.randn(_ROWS, loss.outputs, generator=random, dtype=torch.float64)
+        steps *= torch.logspace(-1, 1, _ROWS).unsqueeze(1)
+        inputs |= {"y": target, "score": center + spread * steps.squeeze(1)}
+    return inputs
+
+
+def _like(values: Tensor, count: int, random: torch.Generator) -> Tensor:
+    """Rows drawn column by column, inside each one's range, and whole where it is whole."""
+    sample = values[
+        :: 1 + len(values) // min(_SAMPLE, max(16, 2**22 // values[0].numel()))
+    ].double()
+    mean, reach = sample.mean(0), 2 * sample.std(0, correction=0)
+    low, high = (mean - reach).maximum(sample.amin(0)), (mean + reach).minimum(sample.amax(0))
+    drawn = low + (high - low) * torch.rand(count, *mean.shape, generator=random, dtype=mean.dtype)
+    return torch.where((sample == sample.round()).all(0), drawn.round(), drawn).to(values.dtype)
+
+
+def outputs(
+    inputs: dict[str, Tensor], hypothesis: Hypothesis, loss: Loss, penalty: Sum
+) -> dict[str, Tensor]:
+    """What each of the user's modules gives. One that fails on made-up inputs is left out."""
+    probes: dict[str, Callable[[], Tensor]] = {
+        "hypothesis": lambda: hypothesis.scores(inputs["x"]),
+        "loss": lambda: _loss_values(loss, inputs["score"], inputs["y"]),
+        "penalty": lambda: _penalty_values(hypothesis, penalty),
+    }
+    found = {}
+    for role in own_roles(hypothesis, loss, penalty):
+        try:
+            with seeded(0), torch.no_grad():
+                found[role] = probes[role]().double()
+        except Exception:  # The user's code may raise anything, and its model must still be saved.
+            continue
+    return found
+
+
+def _loss_values(loss: Loss, score: Tensor, y: Tensor) -> Tensor:
+    return torch.cat([loss(score, y), loss.inverse_link(score).flatten()])
+
+
+def _penalty_values(hypothesis: Hypothesis, penalty: Sum) -> Tensor:
+    shape, penalty = hypothesis.penalized().shape, penalty.copy()
+    penalty.bind(hypothesis.layout())
+    weights = torch.arange(1, shape.numel() + 1, dtype=torch.float64).sin().view(shape)
+    return torch.stack([penalty(size * weights) for size in (0.01, 0.3, 3.0, 100.0)])
+
+
+def refuse_other_modules(
+    stored: dict[str, Tensor], inputs: dict[str, Tensor], hypothesis: Hypothesis, loss: Loss,
+    penalty: Sum,
+) -> None:  # fmt: skip
+    """Raise if a module does not give the ``stored`` outputs."""
+    found = outputs(inputs, hypothesis, loss, penalty)
+    parts: dict[str, Any] = {"hypothesis": hypothesis, "loss": loss, "penalty": penalty}
+    for role, expected in stored.items():
+        # Such a loss lacks an argument that only a fit can set.
+        if role == "loss" and loss.needs_residual_scale:
+            continue
+        if role not in found or not _agree(found[role], expected, parts[role]):
+            raise InputError(
+                f"This {role} computes something else than the one that the model was fitted "
+                f"with. Supply the same {role}, with the same arguments and activations."
+            )
+
+
+def _agree(found: Tensor, expected: Tensor, module: nn.Module) -> bool:
+    types = {p.dtype for p in module.parameters() if p.is_floating_point()}
+    tolerance = max([_TOLERANCE, *(8 * torch.finfo(dtype).eps for dtype in types)])
+    finite = expected[expected.isfinite()]
+    if isinstance(module, Hypothesis) and len(finite):
+        # Scores may lie far from 0, where their spread is what matters.
+        rtol, atol = tolerance / 50, tolerance * float(finite.max() - finite.min())
+    else:
+        rtol, atol = tolerance, 1e-7 * float(finite.abs().median().nan_to_num())
+    return found.shape == expected.shape and found.allclose(expected, rtol, atol, equal_nan=True)
