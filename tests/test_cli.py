@@ -18,6 +18,7 @@ from predlearn import cli
 from predlearn.studies import report
 from predlearn.studies.config import load_config
 from predlearn.studies.contenders import enlist
+from predlearn.studies.sources import study_arguments
 
 CONFIGS = Path(__file__).parents[1] / "configs"
 COMMAND = [sys.executable, "-m", "predlearn"]
@@ -107,6 +108,31 @@ def test_columns_take_their_roles_and_are_no_features(command):
     command("run", "s.yaml", "split.groups=site", "data.weights=w", "data.drop=code", "--out", "o")
     table = pr.read_table("t.csv")
     expected = pr.compare({"m": pr.ERM()}, table[["x"]], table["y"], table["w"], table["site"])
+    pd.testing.assert_frame_equal(pd.read_csv("o/scores.csv"), expected.scores)
+
+
+@pytest.mark.parametrize("source", ["table", "images", "simulator"])
+def test_independent_reaches_the_study_only_when_true(command, source):
+    for name in ("pictures/a/1.png", "pictures/b/1.png"):
+        Path(name).parent.mkdir(parents=True)
+        Image.new("L", (2, 2)).save(name)
+    data = {
+        "table": {"path": "t.csv", "target": "y"},
+        "images": {"path": "pictures"},
+        "simulator": {"simulator": "linear", "rows": 20},
+    }
+    write_config(data=data[source])
+    config = load_config(Path("s.yaml"), ["split.independent=true"])
+    assert study_arguments(config, classify=source == "images")["independent"] is True
+    assert load_config(Path("s.yaml"), ["split.independent=false"]) == load_config(Path("s.yaml"))
+    assert "true or false" in command("run", "s.yaml", "split.independent=1", status=2).err
+
+
+def test_independent_shuffles_copies_as_compare_does(command):
+    table = pd.concat([pr.read_table("t.csv", features=["x", "y"])] * 2, ignore_index=True)
+    table.to_csv("t.csv", index=False)
+    command("run", "s.yaml", "split.independent=true", "--out", "o")
+    expected = pr.compare({"m": pr.ERM()}, table[["x"]], table["y"], independent=True)
     pd.testing.assert_frame_equal(pd.read_csv("o/scores.csv"), expected.scores)
 
 

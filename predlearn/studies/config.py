@@ -10,7 +10,14 @@ from ruamel.yaml import YAML
 
 from predlearn import datasets, limits
 from predlearn.data.reading import SETTINGS, Reading
-from predlearn.errors import InputError, check_choice, check_integer, check_keys, check_number
+from predlearn.errors import (
+    InputError,
+    check_choice,
+    check_flag,
+    check_integer,
+    check_keys,
+    check_number,
+)
 from predlearn.studies import grids
 from predlearn.studies.yaml_text import parse_yaml, read_yaml
 
@@ -23,7 +30,7 @@ DATA_KEYS = [
 ]
 SPLIT_KEYS = [
     *["folds", "repeats", "inner_folds", "test_fraction", "test_path", "test_sheet"],
-    *["groups", "time"],
+    *["groups", "time", "independent"],
 ]
 MODEL_KEYS = [
     *["hypothesis", "loss", "penalty", "solver", "standardize", "categorical", "missing"],
@@ -184,6 +191,8 @@ def _data(given: Config, folder: Path) -> Config:
 def _split(given: Config, folder: Path) -> Config:
     check_keys("key of split:", given, SPLIT_KEYS)
     split = {key: value for key, value in given.items() if value is not None}
+    if not check_flag("split.independent", split.get("independent", False)):
+        split.pop("independent", None)
     chosen = [key for key in ("folds", "test_fraction", "test_path") if key in split]
     if len(chosen) > 1:
         raise InputError(
@@ -200,6 +209,6 @@ def _split(given: Config, folder: Path) -> Config:
             check_number("split.test_fraction", value, below=1.0)
         elif key == "test_path":
             split[key] = _located("split.test_path", value, folder)
-        else:
+        elif key != "independent":
             split[key] = _text(f"split.{key}", value)
     return {**split, "repeats": split.get("repeats", 1), "inner_folds": split.get("inner_folds", 5)}

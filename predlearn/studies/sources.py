@@ -26,7 +26,7 @@ from predlearn.studies.config import Config
 def study_arguments(config: Config, classify: bool) -> dict[str, Any]:
     """The data and the splits of ``config``, as keyword arguments."""
     data, split = config["data"], config["split"]
-    settings = ["folds", "repeats", "inner_folds", "test_fraction"]
+    settings = ["folds", "repeats", "inner_folds", "test_fraction", "independent"]
     splitting = {key: split[key] for key in settings if key in split}
     if "simulator" in data:
         check_keys("key of split for simulated data:", split, settings)
