@@ -1,17 +1,22 @@
 """A convolutional residual network for images."""
 
+from functools import partial
+
 import torch
 from torch import Tensor, nn
 
 from predlearn.data.features import Feature, Features
+from predlearn.data.splits import RowStructure
 from predlearn.errors import InputError, check_flag, check_integer, check_number
 from predlearn.hypotheses.base import Task, seeded
+from predlearn.hypotheses.invariance import InvarianceCheck
 from predlearn.hypotheses.recipe import Pace, Recipe
 from predlearn.hypotheses.trained import Trained, input_moments
 from predlearn.limits import check_entries
 
 _EPOCHS = 30
 _BATCH = 128
+_SHIFT = 0.125
 #: The stem's stride brings the longer side down to about this many pixels.
 _WORKING_SIDE = 16
 _PREDICTED_PIXELS = 2**18
@@ -21,6 +26,23 @@ def _convolution(inputs: int, outputs: int, pool: bool = False) -> nn.Sequential
     layers: list[nn.Module] = [nn.Conv2d(inputs, outputs, 3, padding=1, bias=False)]
     layers += [nn.MaxPool2d(2, ceil_mode=True)] * pool
     return nn.Sequential(*layers, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
+
+
+def _augmented(x: Tensor, shift: float, flip: bool) -> Tensor:
+    count, channels, height, width = x.shape
+    rows, columns = (_shifted(count, side, shift, x.device) for side in (height, width))
+    if flip:
+        mirrored = torch.rand(count, 1, device=x.device) < 0.5
+        columns = torch.where(mirrored, columns.flip(1), columns)
+    pixels = (rows.unsqueeze(2) * width + columns.unsqueeze(1)).view(count, 1, -1)
+    return x.flatten(2).gather(2, pixels.expand(-1, channels, -1)).view(x.shape)
+
+
+def _shifted(count: int, side: int, shift: float, device: torch.device) -> Tensor:
+    """Where each of ``count`` images reads its pixels along one side, reflected at the ends."""
+    reach = min(round(shift * side), side - 1)
+    move = torch.randint(-reach, reach + 1, (count, 1), device=device)
+    return side - 1 - (side - 1 - (torch.arange(side, device=device) + move).abs()).abs()
 
 
 class Residual(nn.Module):
@@ -38,7 +60,8 @@ class ConvResNet(Trained):
     """Three stages of ``width``, 2 and 4 times ``width`` channels, of ``depth`` residual layers.
 
     Training moves each image by up to ``shift`` of its side and, with ``flip``, mirrors half of
-    them; a prediction then averages an image and its mirror image. ``stride`` is the stem's.
+    them; a prediction then averages an image and its mirror image. Where either is None, it is
+    used only if held-out rows show that it keeps the targets. ``stride`` is the stem's.
     """
 
     center: Tensor
@@ -50,19 +73,20 @@ class ConvResNet(Trained):
         self,
         width: int = 32,
         depth: int = 1,
-        shift: float = 0.125,
-        flip: bool = True,
+        shift: float | None = None,
+        flip: bool | None = None,
         stride: int | None = None,
         decay: float = 0.5,
         mixed_precision: bool = True,
     ) -> None:
         super().__init__()
         self.width, self.depth = check_integer("width", width), check_integer("depth", depth)
-        self.shift = check_number("shift", shift, zero=True, below=0.5)
-        self.flip = check_flag("flip", flip)
+        self.shift = None if shift is None else check_number("shift", shift, zero=True, below=0.5)
+        self.flip = None if flip is None else check_flag("flip", flip)
         self.stride = None if stride is None else check_integer("stride", stride)
         self.settings = Recipe(decay=decay, mixed_precision=mixed_precision)
         self.decay, self.mixed_precision = self.settings.decay, self.settings.mixed_precision
+        self._notes: list[str] = []
 
     def allocate(self, columns: list[Feature], outputs: int) -> None:
         with seeded(0):
@@ -107,24 +131,40 @@ class ConvResNet(Trained):
         steps = max(200, _EPOCHS * -(-rows // _BATCH))
         return Pace(steps, min(_BATCH, max(16, rows // 8)), 0.01, "muon")
 
-    def augment(self, x: Tensor) -> Tensor:
-        count, channels, height, width = x.shape
-        rows, columns = (self._shifted(count, side, x.device) for side in (height, width))
-        if self.flip:
-            mirrored = torch.rand(count, 1, device=x.device) < 0.5
-            columns = torch.where(mirrored, columns.flip(1), columns)
-        pixels = (rows.unsqueeze(2) * width + columns.unsqueeze(1)).view(count, 1, -1)
-        return x.flatten(2).gather(2, pixels.expand(-1, channels, -1)).view(x.shape)
+    def choose_augmentation(self, features: Features, task: Task, rows: RowStructure) -> None:
+        if self.flip is not None and self.shift is not None:
+            return
+        check = InvarianceCheck(features.x, self._standardized, task.y, rows, task.seed)
 
-    def _shifted(self, count: int, side: int, device: torch.device) -> Tensor:
-        """Where each of ``count`` images reads its pixels along one side, reflected at the ends."""
-        reach = min(round(self.shift * side), side - 1)
-        move = torch.randint(-reach, reach + 1, (count, 1), device=device)
-        return side - 1 - (side - 1 - (torch.arange(side, device=device) + move).abs()).abs()
+        def keeps(name: str, setting: str, shift: float, flip: bool) -> bool:
+            if not check.possible():
+                self._notes.append(f"{name} is off, as too few rows can be held out to check it.")
+                return False
+            kept = check.keeps_targets(partial(_augmented, shift=shift, flip=flip))
+            self._notes.append(
+                f"{name} is on: held-out rows are predicted about as well with it."
+                if kept
+                else f"{name} is off: held-out rows are predicted worse. {setting} forces it on."
+            )
+            return kept
+
+        if self.flip is None:
+            self.flip = keeps("Mirroring", "flip=True", 0.0, True)
+        if self.shift is None:
+            self.shift = _SHIFT * keeps("Shifting", f"shift={_SHIFT}", _SHIFT, False)
+
+    def notes(self) -> list[str]:
+        return self._notes
+
+    def augment(self, x: Tensor) -> Tensor:
+        return _augmented(x, _SHIFT if self.shift is None else self.shift, bool(self.flip))
+
+    def _standardized(self, x: Tensor) -> Tensor:
+        dtype = self.head.weight.dtype
+        return (x - self.center.to(dtype)).to(dtype) / self.scale.to(dtype)
 
     def forward(self, x: Tensor) -> Tensor:
-        dtype = self.head.weight.dtype
-        z = (x - self.center.to(dtype)).to(dtype) / self.scale.to(dtype)
+        z = self._standardized(x)
         output = self._output(z)
         if self.flip and not self.training:
             output = (output + self._output(z.flip(3))) / 2

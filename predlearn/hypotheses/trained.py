@@ -4,7 +4,8 @@ import numpy as np
 from torch import Tensor
 
 from predlearn.data.features import Features
-from predlearn.hypotheses.base import Hypothesis
+from predlearn.data.splits import RowStructure
+from predlearn.hypotheses.base import Hypothesis, Task
 from predlearn.hypotheses.recipe import Pace, Recipe
 
 
@@ -17,6 +18,9 @@ class Trained(Hypothesis):
     def pace(self, rows: int) -> Pace:
         """The default budget for this many training rows."""
         return default_pace(rows)
+
+    def choose_augmentation(self, features: Features, task: Task, rows: RowStructure) -> None:
+        """After ``build``, settle what ``augment`` does, on held-out parts of the ``rows``."""
 
     def augment(self, x: Tensor) -> Tensor:
         """A batch of training rows, changed at random in ways that keep their targets."""

@@ -71,8 +71,11 @@ class Job:
 
     def prepare(self) -> None:
         """Set ``stack``, and what else differs from the defaults."""
-        self.stack = Alone(self.objective.hypothesis)
-        self.augment = getattr(self.objective.hypothesis, "augment", None)
+        objective, hypothesis = self.objective, self.objective.hypothesis
+        if isinstance(hypothesis, Trained):
+            hypothesis.choose_augmentation(objective.features, objective.task, objective.rows)
+        self.stack = Alone(hypothesis)
+        self.augment = getattr(hypothesis, "augment", None)
 
     def pace(self) -> Pace:
         """The default budget."""
