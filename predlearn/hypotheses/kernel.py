@@ -11,6 +11,7 @@ from predlearn.data.encoding import Coding
 from predlearn.data.features import Feature, Features
 from predlearn.errors import InputError, check_choice, check_flag, check_integer, check_number
 from predlearn.hypotheses.base import Task
+from predlearn.hypotheses.far_values import Bulk
 from predlearn.hypotheses.linear import FeatureMap
 from predlearn.limits import check_entries
 from predlearn.penalties import Layout
@@ -62,18 +63,26 @@ class Kernel(FeatureMap):
             self.register_buffer(name, torch.zeros(0, dtype=torch.float64))
 
     def learn(self, features: Features, task: Task) -> None:
-        x, mean = features.x.flatten(1).double(), features.mean
+        x, mean, scale = features.x.flatten(1).double(), features.mean, features.scale
+        self._notes = []
+        # The other kernels are unbounded, so a far row would swamp them on any smaller scale.
+        if self.kernel == "rbf":
+            bulk = Bulk.of(features)
+            mean, scale = bulk.mean, bulk.scale
+            self.far_rows, self._notes = bulk.far_rows(x), bulk.notes(features)
+        elif self.kernel == "polynomial":
+            self._notes = Bulk.of(features).notes(features, set_apart=False)
         varying = {c.source for c, s in zip(self.columns, features.deviation, strict=True) if s}
         self.gamma = self.gamma or 1 / max(1, len(varying))
         # Distances ignore the origin, and keep more digits about the mean.
         centred = features.standardize or self.kernel == "rbf"
         self.origin = mean.clone() if centred else torch.zeros_like(mean)
-        self.spread = features.scale.clone() if features.standardize else torch.ones_like(mean)
+        self.spread = scale.clone() if features.standardize else torch.ones_like(mean)
         rows = len(x)
         check_entries("The kernel needs a matrix", rows, min(rows, self.landmarks))
         if rows > self.landmarks:
             x = x[np.random.default_rng(task.seed).choice(rows, self.landmarks, replace=False)]
-            self._notes = [
+            self._notes += [
                 f"The kernel is a low-rank approximation on {self.landmarks:,} of {rows:,} rows; "
                 "the certificate is for that approximation."
             ]

@@ -34,6 +34,8 @@ class FeatureMap(Hypothesis):
     linear_in_parameters = True
     has_coefficients = True
     intercept = True
+    #: A mask of the training rows that no other rows predict, and so cannot judge a strength.
+    far_rows: Tensor | None = None
 
     center: Tensor
     scale: Tensor

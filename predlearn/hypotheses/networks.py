@@ -1,7 +1,7 @@
 """Networks for tables: the perceptron, the multilayer perceptron and the residual network."""
 
 import math
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any, NamedTuple
 
 import torch
@@ -11,6 +11,7 @@ from predlearn.data.encoding import Coding
 from predlearn.data.features import Feature, Features
 from predlearn.errors import check_choice, check_integer
 from predlearn.hypotheses.base import Task
+from predlearn.hypotheses.far_values import Bulk
 from predlearn.hypotheses.layers import ACTIVATIONS, Blueprint, Layers, ResidualLayers, Unit
 from predlearn.hypotheses.recipe import Pace, Recipe, resolve_recipe
 from predlearn.hypotheses.table_inputs import TableInputs
@@ -25,12 +26,24 @@ _SELECTION = 0.5
 class Network(Trained):
     """The mean score of the members of ``layers``, which see the features through ``inputs``."""
 
+    def __init__(self) -> None:
+        super().__init__()
+        self._notes: list[str] = []
+
     def make_layers(self, blueprint: Blueprint) -> Layers | Unit:
         """The members at their starting weights."""
         raise NotImplementedError
 
     def coding(self, penalized: bool) -> Coding:
         return "codes"
+
+    def learn_inputs(self, features: Features, bulk: Bulk) -> None:
+        """Build ``inputs``. Far values squash a column's z-score, so bins make up for it."""
+        self.inputs.learn(features, bulk)
+        self._notes = bulk.notes(features)
+
+    def notes(self) -> list[str]:
+        return self._notes
 
     def allocate(self, columns: list[Feature], outputs: int) -> None:
         self.columns, self.inputs = columns, TableInputs(self.settings)
@@ -43,7 +56,7 @@ class Network(Trained):
 
     def build(self, features: Features, task: Task) -> None:
         self.columns, self.inputs = features.columns, TableInputs(self.settings)
-        self.inputs.learn(features)
+        self.learn_inputs(features, Bulk.of(features))
         unit = torch.ones(len(self.inputs.source), dtype=torch.float64)
         if not features.standardize:
             unit[: len(self.inputs.scale)] = 1 / self.inputs.scale
@@ -109,6 +122,16 @@ class Perceptron(Network):
 
     def make_layers(self, blueprint: Blueprint) -> Unit:
         return Unit(blueprint, self.activation)
+
+    def learn_inputs(self, features: Features, bulk: Bulk) -> None:
+        # With bins it would no longer be one unit on the features. But a unit that levels off
+        # can take the huge z-scores that far values have on the scale of the others.
+        bounded = self.activation in ("sigmoid", "tanh")
+        self._notes = bulk.notes(features, set_apart=bounded)
+        if bounded:
+            deviation = torch.where(bulk.has_far, bulk.scale, features.deviation)
+            features = replace(features, mean=bulk.mean, deviation=deviation)
+        self.inputs.learn(features, Bulk.whole(features))
 
     def build(self, features: Features, task: Task) -> None:
         super().build(features, task)

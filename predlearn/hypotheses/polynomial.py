@@ -10,6 +10,7 @@ from torch import Tensor
 from predlearn.data.features import Feature, Features
 from predlearn.errors import check_flag, check_integer
 from predlearn.hypotheses.base import Task
+from predlearn.hypotheses.far_values import Bulk
 from predlearn.hypotheses.linear import FeatureMap
 from predlearn.limits import check_entries, check_terms
 from predlearn.linalg import extended
@@ -32,6 +33,7 @@ class Polynomial(FeatureMap):
         super().__init__()
         self.degree = check_integer("degree", degree)
         self.interactions = check_flag("interactions", interactions)
+        self._notes: list[str] = []
 
     def allocate(self, columns: list[Feature], outputs: int) -> None:
         super().allocate(columns, outputs)
@@ -53,12 +55,16 @@ class Polynomial(FeatureMap):
         self.register_buffer("spread", torch.ones(len(columns), dtype=torch.float64))
 
     def learn(self, features: Features, task: Task) -> None:
+        self._notes = Bulk.of(features).notes(features, set_apart=False)
         if features.standardize or not task.penalized:
             self.origin, self.spread = features.mean.clone(), features.scale.clone()
             # A constant is rounding noise about its mean, which must not be magnified.
             self.spread[features.deviation == 0] = torch.inf
             if not task.penalized:
                 self.origin[features.indicator] = 0.0
+
+    def notes(self) -> list[str]:
+        return self._notes
 
     def expand(self, x: Tensor) -> Tensor:
         # With a row for each monomial, picking factors copies whole runs of memory.

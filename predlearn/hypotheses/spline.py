@@ -9,12 +9,15 @@ from torch import Tensor, nn
 from predlearn.data.features import Feature, Features
 from predlearn.errors import InputError, check_integer
 from predlearn.hypotheses.base import Task
+from predlearn.hypotheses.far_values import Bulk
 from predlearn.hypotheses.linear import FeatureMap, blocks_by_source
 from predlearn.limits import check_entries
 from predlearn.penalties import Layout
 
 #: A lone feature has a knot at each of its values, if they are at most this many.
 EVERY_VALUE = 500
+#: The most knots at a feature's far values, on each side.
+_FAR_KNOTS = 8
 
 
 class Spline(FeatureMap):
@@ -23,6 +26,7 @@ class Spline(FeatureMap):
     With ``derivative=2`` each is a natural cubic spline, linear beyond its knots; with 1, it is
     piecewise linear, and constant beyond them. These minimize the ``roughness`` penalty, the
     integral of that derivative squared. ``knots`` is a number per feature, or their positions.
+    Unless positions are given, far values get levels of their own, outside the spline.
     """
 
     default_penalty = "roughness"
@@ -34,6 +38,7 @@ class Spline(FeatureMap):
             raise InputError(f"derivative must be 1 or 2, not {derivative!r}.")
         self.derivative = int(derivative)
         self.knots = None if knots is None else _checked_knots(knots)
+        self._notes: list[str] = []
 
     def allocate(self, columns: list[Feature], outputs: int) -> None:
         super().allocate(columns, outputs)
@@ -42,9 +47,13 @@ class Spline(FeatureMap):
         )
 
     def learn(self, features: Features, task: Task) -> None:
-        chosen = {}
+        x, bulk, chosen = features.x.flatten(1), Bulk.of(features), {}
+        set_apart = not isinstance(self.knots, list)
+        self.far_rows, self._notes = bulk.far_rows(x), bulk.notes(features, set_apart)
         for key in self.curves:
-            values = features.x[:, int(key)].double()
+            values = x[:, int(key)].double()
+            if bulk.has_far[int(key)]:
+                values = values[bulk.holds(x, int(key))]
             chosen[key] = self._knots_for(values) if features.deviation[int(key)] else values[:1]
         counts = [len(knots) for knots in chosen.values()]
         check_entries("These knots expand the features to a matrix", len(features.x), sum(counts))
@@ -52,9 +61,19 @@ class Spline(FeatureMap):
             "These knots need a matrix", 16 * max(counts, default=0), max(counts, default=0)
         )
         for key, knots in chosen.items():
-            curves, unit = self.curves[key], features.scale[int(key)]
+            curves, j = self.curves[key], int(key)
             assert isinstance(curves, _Curves)
-            curves.place(knots, float(unit) if features.standardize else 1.0)
+            unit = float(bulk.scale[j]) if features.standardize else 1.0
+            curves.place(knots, unit)
+            if bulk.has_far[j] and set_apart:
+                # Under squares, any shrinkage would pass a far target's error on to all rows.
+                # Under other losses, a free level for one row could grow without end.
+                roughness = (unit / float(knots[-1] - knots[0])) ** (2 * self.derivative - 1)
+                far = x[~bulk.holds(x, j), j].double()
+                curves.add_levels(far, 0.0 if task.loss.quadratic else roughness)
+
+    def notes(self) -> list[str]:
+        return self._notes
 
     def expand(self, x: Tensor) -> Tensor:
         parts = [
@@ -103,11 +122,16 @@ class Spline(FeatureMap):
         if count is None and len(self.curves) == 1:
             count = EVERY_VALUE if len(distinct) <= EVERY_VALUE else 128
         count = count or min(32, max(8, 512 // len(self.curves)))
-        if len(distinct) > count:
-            distinct = distinct[torch.linspace(0, len(distinct) - 1, count).round().long()]
+        distinct = _thinned(distinct, count)
         # Values that differ by rounding alone are one knot.
         apart = distinct.diff() > 1e-12 * (distinct[-1] - distinct[0])
         return distinct[nn.functional.pad(apart, (1, 0), value=True)]
+
+
+def _thinned(distinct: Tensor, count: int) -> Tensor:
+    if len(distinct) <= count:
+        return distinct
+    return distinct[torch.linspace(0, len(distinct) - 1, count).round().long()]
 
 
 def _checked_knots(knots: int | Sequence[float]) -> int | list[float]:
@@ -177,6 +201,27 @@ class _Curves(nn.Module):
             self.values = torch.cat([line, self.values], dim=1)
             self.bends = nn.functional.pad(self.bends, (1, 0))
             self.roughness = nn.functional.pad(self.roughness, (1, 0))
+
+    def add_levels(self, far: Tensor, roughness: float) -> None:
+        """Add a hat function for each of these values beyond the knots.
+
+        The curves go on for one more span, and then fall to 0 at the first far value. Continued
+        all the way, their slope at the end would have to serve that one row.
+        """
+        low, high = self.knots[0], self.knots[-1]
+        sides = [(far[far < low], low, low - high), (far[far > high], high, high - low)]
+        for values, end, span in (side for side in sides if len(side[0])):
+            outward = _thinned(values.unique(), _FAR_KNOTS)
+            outward = outward if span > 0 else outward.flip(0)
+            count, shoulder = len(outward), (end + span).view(1)
+            # The last hat does not fall again, so the sum is constant beyond it.
+            added = torch.cat([shoulder, outward, 2 * outward[-1:] - end])
+            hats = torch.eye(count, dtype=far.dtype)[[*range(count), -1]]
+            table = torch.block_diag(torch.cat([self.values, self(shoulder)]), hats)
+            self.knots, order = torch.cat([self.knots, added]).sort()
+            self.values = table[order]
+            self.bends = nn.functional.pad(self.bends, (0, count, 0, len(added)))[order]
+            self.roughness = nn.functional.pad(self.roughness, (0, count), value=roughness)
 
     def forward(self, x: Tensor, mix: Tensor | None = None) -> Tensor:
         inside = x.clamp(self.knots[0], self.knots[-1]).contiguous()

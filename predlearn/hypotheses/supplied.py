@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from predlearn.data.features import Feature, Features
 from predlearn.errors import InputError
 from predlearn.hypotheses.base import Task, seeded
+from predlearn.hypotheses.far_values import Bulk
 from predlearn.hypotheses.parameters import mark_normalizations, weights_in
 from predlearn.hypotheses.recipe import Pace, Recipe
 from predlearn.hypotheses.trained import Trained, default_pace, input_moments
@@ -56,6 +57,8 @@ class Supplied(Trained):
         self.module.cpu()
         if features.standardize:
             self.center, self.scale = input_moments(features)
+            if features.x.ndim == 2 and features.x.is_floating_point():
+                self._notes += Bulk.of(features).notes(features, set_apart=False)
         rows = slice(None, None, max(1, len(features.x) // _PROBE_ROWS))
         score, ends = self._probe(features.x[rows], task.seed)
         with seeded(task.seed):

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from predlearn.data.features import Features
+from predlearn.hypotheses.far_values import Bulk
 from predlearn.hypotheses.recipe import Recipe
 
 _CLIP = 3.0
@@ -12,6 +13,8 @@ _ALL_BINS = 512
 #: At full size, a column's many bins would drown out its z-score.
 _BIN_SIZE = 0.35
 _QUANTILE_ROWS = 50_000
+#: The fewest bins of a column with far values, whose z-score tells the others hardly apart.
+_FAR_BINS = 16
 
 
 class TableInputs(nn.Module):
@@ -46,7 +49,7 @@ class TableInputs(nn.Module):
         """The feature behind each input that is not an embedding's row."""
         return torch.cat([self.number, self.binned, self.coded])
 
-    def learn(self, features: Features) -> None:
+    def learn(self, features: Features, bulk: Bulk) -> None:
         """Take scales, bin edges and shares of levels from the training rows."""
         x, weight = features.x.flatten(1), features.weight
         levels = torch.tensor([column.levels for column in features.columns])
@@ -54,7 +57,7 @@ class TableInputs(nn.Module):
         self.center, self.scale = features.mean[self.number], features.scale[self.number]
         # What never varied in training has untrained weights, so it must not reach them.
         self.scale = self.scale.masked_fill(features.deviation[self.number] == 0, torch.inf)
-        self._learn_bins(x, weight)
+        self._learn_bins(x, weight, bulk)
 
         many = levels > (self.recipe.embed_above or torch.inf)
         few = ((levels > 0) & ~many).nonzero()[:, 0]
@@ -72,7 +75,7 @@ class TableInputs(nn.Module):
         sizes = levels[self.embedded] + 1
         self.first_row = sizes.cumsum(0) - sizes
 
-    def _learn_bins(self, x: Tensor, weight: Tensor) -> None:
+    def _learn_bins(self, x: Tensor, weight: Tensor, bulk: Bulk) -> None:
         bins = min(self.recipe.bins, _ALL_BINS // max(1, len(self.number)))
         if len(x) > _QUANTILE_ROWS:
             rows = torch.randperm(len(x), generator=torch.Generator().manual_seed(0))
@@ -80,8 +83,12 @@ class TableInputs(nn.Module):
         weight = weight / weight.sum()
         empty = weight[:0]
         parts = [(self.number[:0], empty, empty)]
-        for column in self.number.tolist() if bins > 1 else []:
-            edges = _bin_edges(x[:, column].double(), weight, bins)
+        counts = torch.where(bulk.has_far, max(bins, _FAR_BINS), bins)
+        for column in self.number[counts[self.number] > 1].tolist():
+            edges = _bin_edges(x[:, column].double(), weight, int(counts[column]))
+            # The outermost bin of ordinary values must not stretch to the far ones.
+            ends = torch.stack([bulk.low[column], bulk.high[column]])
+            edges = torch.cat([edges, ends]).unique() if bulk.has_far[column] else edges
             if len(edges) > 2:
                 parts.append((torch.full((len(edges) - 1,), column), edges[:-1], edges.diff()))
         self.binned, self.bin_low, self.bin_width = map(torch.cat, zip(*parts, strict=True))

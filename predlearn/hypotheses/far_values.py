@@ -1,0 +1,104 @@
+"""Far values, such as 9999 among 0 to 10, which must not set a flexible hypothesis's scales."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from predlearn.data.features import Features
+from predlearn.linalg.moments import column_moments
+
+#: A far value is this many times further from the median than every ordinary one.
+_RATIO = 4.0
+#: The gap before it is this many times as long as the tail that holds a quarter of the rows.
+_GAP = 8.0
+#: There are this many ordinary rows for each far one, not counting those at the commonest value.
+_ORDINARY_PER_FAR = 8.0
+_SAMPLE_ROWS = 512
+
+
+@dataclass(frozen=True)
+class Bulk:
+    """The range and moments (d,) of each column without its far values.
+
+    A column that has none has an infinite range, and the moments of its ``Features``.
+    """
+
+    low: Tensor
+    high: Tensor
+    mean: Tensor
+    scale: Tensor
+
+    @classmethod
+    def whole(cls, features: Features) -> "Bulk":
+        """Every value of every column."""
+        high = torch.full_like(features.mean, torch.inf)
+        return cls(-high, high, features.mean.clone(), features.scale.clone())
+
+    @classmethod
+    def of(cls, features: Features) -> "Bulk":
+        """The bulk of the numeric columns."""
+        x, bulk = features.x.flatten(1), cls.whole(features)
+        for j in _long_tailed(x, features.weight).nonzero()[:, 0].tolist():
+            if features.columns[j].indicator or features.columns[j].levels:
+                continue
+            values = x[:, j].double()
+            ordinary = _ordinary(values, features.weight)
+            if not ordinary.all():
+                values, weight = values[ordinary].unsqueeze(1), features.weight[ordinary]
+                bulk.low[j], bulk.high[j] = values.aminmax()
+                bulk.mean[j], bulk.scale[j] = column_moments(values, weight / weight.sum())
+        return bulk
+
+    @property
+    def has_far(self) -> Tensor:
+        """A mask (d,) of the columns with far values."""
+        return self.high.isfinite()
+
+    def holds(self, x: Tensor, column: int) -> Tensor:
+        """A mask (n,) of the rows of ``x`` whose value in this column is not far."""
+        return (x[:, column] >= self.low[column]) & (x[:, column] <= self.high[column])
+
+    def far_rows(self, x: Tensor) -> Tensor | None:
+        """A mask (n,) of the rows of ``x`` with a far value, unless there are none."""
+        return ((x < self.low) | (x > self.high)).any(1) if self.has_far.any() else None
+
+    def notes(self, features: Features, set_apart: bool = True) -> list[str]:
+        """What a result says about the far values, which the hypothesis may have ``set_apart``."""
+        found = [
+            f"{features.columns[j].name!r} (outside {self.low[j]:g} to {self.high[j]:g})"
+            for j in self.has_far.nonzero()[:, 0].tolist()
+        ]
+        if not found:
+            return []
+        listed = ", ".join(found[:5]) + (f" and {len(found) - 5} more" if found[5:] else "")
+        if set_apart:
+            return [f"Far values in {listed} were set apart, so that they do not flatten the fit."]
+        return [
+            f"Far values in {listed} can dominate this hypothesis. If they are codes or mistakes, "
+            "make them gaps; the default spline, kernel, mlp and resnet set them apart."
+        ]
+
+
+def _long_tailed(x: Tensor, weight: Tensor) -> Tensor:
+    """A mask (d,) of the columns that could have far values, which spares sorting the others."""
+    draws = torch.rand(_SAMPLE_ROWS, generator=torch.Generator().manual_seed(0), dtype=weight.dtype)
+    sample = x[torch.searchsorted(weight.cumsum(0)[:-1], draws)].double()
+    median = sample.median(0).values
+    reach = torch.maximum(x.amax(0) - median, median - x.amin(0))
+    return reach > _RATIO * (sample - median).abs().kthvalue(1 + len(sample) * 4 // 5, 0).values
+
+
+def _ordinary(values: Tensor, weight: Tensor) -> Tensor:
+    """A mask (n,) of the values before the first wide gap that has few rows beyond it."""
+    distinct, place = values.unique(return_inverse=True)
+    mass = place.bincount(weight)
+    median = distinct[(mass.cumsum(0) < 0.5 - 1e-9).sum()]
+    distance, order = (distinct - median).abs().sort()
+    within = mass[order].cumsum(0)[:-1]
+    # Or else the entries of a column of mostly zeros would all be far.
+    few = _ORDINARY_PER_FAR * (1 - within) <= within - mass.max() + 1e-9
+    near, beyond = distance[:-1], distance[1:]
+    tail = near - distance[(within < 0.75 - 1e-9).sum()]
+    ends = near[few & (near > 0) & (beyond > _RATIO * near) & (beyond - near > _GAP * tail)]
+    return (values - median).abs() <= (ends[0] if len(ends) else torch.inf)
