@@ -2,6 +2,7 @@
 
 import difflib
 import math
+import re
 from collections.abc import Iterable, Mapping
 from numbers import Integral, Real
 from typing import Any
@@ -25,6 +26,24 @@ class FitWarning(UserWarning):
 
 class DataWarning(UserWarning):
     """The data needed a decision that the user should know of."""
+
+
+#: torch reports most failed allocations as plain RuntimeErrors. The last name is submitit's.
+_SHORTAGE = re.compile(
+    "MemoryError|out of memory|can(no|')t allocate memory|not enough memory|bad_alloc|ALLOC_FAILED"
+    "|UncompletedJobError",
+    re.IGNORECASE,
+)
+
+
+def is_shortage(error: BaseException | None) -> bool:
+    """Whether ``error`` comes from a lack of memory or time, and so says nothing about a model."""
+    if error is None:
+        return False
+    kinds = " ".join(kind.__name__ for kind in type(error).__mro__)
+    # A refusal of predlearn's own may quote the user's words.
+    text = "" if isinstance(error, InputError) else str(error)
+    return bool(_SHORTAGE.search(f"{kinds}: {text}")) or is_shortage(error.__cause__)
 
 
 _GRID_HINT = (

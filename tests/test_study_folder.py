@@ -88,6 +88,30 @@ def test_a_reopened_study_is_the_same_and_its_model_saw_all_rows(tmp_path):
     np.testing.assert_allclose(reopened.models["ols"].predict(X), expected)
 
 
+@pytest.mark.parametrize("split", [{"folds": 2}, {"test_fraction": 0.3}], ids=str)
+@pytest.mark.parametrize("damage", ["deleted", "cut", "edited", "another model", "another run"])
+def test_a_lost_model_file_is_made_again(tmp_path, fitted, split, damage):
+    models = {"m": pr.ERM(loss=Power(2)) if damage == "cut" else pr.OLS(), "ridge": pr.OLS(9.0)}
+    out, file = tmp_path / "run", tmp_path / "run/models/m.safetensors"
+    first = pr.compare(models, X, Y, out=out, **split)
+    raw = file.read_bytes()
+    file.unlink()
+    if damage == "another run":
+        pr.OLS().fit(X, -Y).save(file)
+    elif damage == "another model":
+        file.write_bytes(file.with_stem("ridge").read_bytes())
+    elif damage != "deleted":
+        file.write_bytes(raw[:-9] + (b"different" if damage == "edited" else b""))
+    with pytest.raises(pr.InputError, match="cannot be restored"):
+        pr.load_study(out).models["m"]
+    fitted.clear()
+    for _ in range(2):
+        assert pr.compare(models, X, Y, out=out, **split).scores.equals(first.scores)
+    assert fitted == [("m", -1 if "folds" in split else 0)]
+    remade = pr.load(file, loss=Power(2))
+    np.testing.assert_array_equal(remade.predict(X), first.models["m"].predict(X))
+
+
 def test_an_unfinished_study_opens_and_says_so(tmp_path):
     pr.compare(OLS, X, Y, folds=3, out=tmp_path)
     (tmp_path / "fits/ols.1.safetensors").unlink()

@@ -1,7 +1,7 @@
 """The forms in which users hand over features, targets and per-row values."""
 
 import os
-import warnings
+from types import SimpleNamespace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -185,6 +185,8 @@ def view_as_tensor(array: np.ndarray) -> Tensor:
     """A tensor on the memory of ``array``. It may be the caller's data: never write to it."""
     if not (array.flags.c_contiguous or array.flags.f_contiguous) or min(array.strides) < 0:
         array = array.copy()
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The given NumPy array is not writable")
-        return torch.from_numpy(array)
+    if not array.flags.writeable:
+        # torch warns of such arrays, and a filter for that would reach every thread.
+        layout = array.__array_interface__ | {"data": (array.ctypes.data, False)}
+        array = np.asarray(SimpleNamespace(__array_interface__=layout, owner=array))
+    return torch.from_numpy(array)

@@ -11,10 +11,11 @@ from torch import Tensor, nn
 from predlearn.components import Component
 from predlearn.data.encoding import Coding
 from predlearn.data.features import Feature, Features
-from predlearn.errors import InputError
+from predlearn.errors import InputError, is_shortage
 from predlearn.hypotheses.parameters import mark_normalizations, weights_in
 from predlearn.losses import Loss
 from predlearn.penalties import Layout, Penalty
+from predlearn.process import in_turn
 
 
 @dataclass(frozen=True)
@@ -88,6 +89,8 @@ class Hypothesis(Component, nn.Module):
         try:
             shape = tuple(self.eval().scores(x).shape)
         except RuntimeError as error:
+            if is_shortage(error):
+                raise
             raise InputError(
                 f"{name} failed on encoded features of shape {tuple(x.shape)}: {error}"
             ) from error
@@ -123,7 +126,7 @@ class Hypothesis(Component, nn.Module):
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
     """Seed torch's CPU generator for code that takes no other, and restore it afterwards."""
-    with torch.random.fork_rng(devices=[]):
+    with in_turn(), torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         yield
 

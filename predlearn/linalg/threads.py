@@ -7,6 +7,7 @@ alone, so a result does not depend on the number of cores.
 
 import functools
 import os
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -31,6 +32,8 @@ class _Lease:
     holders = 0
     cores = 1
     undo = ExitStack()
+    #: Has an attribute ``known`` in each thread that has held the lease.
+    thread = threading.local()
 
 
 @functools.cache
@@ -39,29 +42,58 @@ def _blas() -> ThreadpoolController:
 
 
 @functools.lru_cache(maxsize=1)
+def _libraries(modules: int) -> ThreadpoolController:
+    """Finding the pools is slow, and only an import can add one."""
+    return ThreadpoolController()
+
+
+@functools.lru_cache(maxsize=1)
 def _pool(process: int, cores: int) -> ThreadPoolExecutor:
     """Workers outlive a fit, as starting them costs more than a small one; a fork gets its own."""
-    return ThreadPoolExecutor(cores, "predlearn", torch.set_num_threads, (1,))
+    return ThreadPoolExecutor(cores, "predlearn")
 
 
 @contextmanager
 def single_threaded() -> Iterator[None]:
     """Hold torch and BLAS to one thread each, and lend the cores to ``map_blocks``."""
     with _Lease.lock:
+        before = _own_threads()
         if _Lease.holders == 0:
-            _Lease.cores = torch.get_num_threads()
+            _Lease.cores = before
             _Lease.undo.enter_context(_blas().limit(limits=1))
         _Lease.holders += 1
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
+        torch.set_num_threads(1)
     try:
         yield
     finally:
         with _Lease.lock:
             _Lease.holders -= 1
-            torch.set_num_threads(before if _Lease.holders else _Lease.cores)
+            torch.set_num_threads(before)
             if _Lease.holders == 0:
                 _Lease.undo.close()
+
+
+def _own_threads() -> int:
+    """A new thread takes torch's last setting in any thread, which may be another fit's 1."""
+    count, known = torch.get_num_threads(), hasattr(_Lease.thread, "known")
+    _Lease.thread.known = True
+    if known or count > 1 or _Lease.cores == 1:
+        return count
+    if _Lease.holders:
+        return _Lease.cores
+    torch.init_num_threads()
+    return torch.get_num_threads()
+
+
+@contextmanager
+def libraries_single_threaded() -> Iterator[None]:
+    """``single_threaded``, and so is every OpenMP and BLAS library that has been loaded since."""
+    libraries = _libraries(len(sys.modules))
+    # OpenMP counts for each thread, and BLAS for the process.
+    with single_threaded(), libraries.select(user_api="openmp").limit(limits=1):
+        with _Lease.lock:
+            _Lease.undo.enter_context(libraries.select(user_api="blas").limit(limits=1))
+        yield
 
 
 @contextmanager
@@ -103,9 +135,16 @@ def map_blocks(visit: Callable[[slice], T], blocks: Sequence[slice], like: Tenso
         for place, block in waiting:
             results[place] = visit(block)
 
+    def help_out() -> None:
+        # Only now, under the lease: torch would hand this setting on to new threads.
+        if torch.get_num_threads() > 1:
+            torch.set_num_threads(1)
+        _Lease.thread.known = True
+        work()
+
     with single_threaded():
         pool = _pool(os.getpid(), _Lease.cores)
-        helpers = [pool.submit(work) for _ in range(min(_Lease.cores, len(blocks)) - 1)]
+        helpers = [pool.submit(help_out) for _ in range(min(_Lease.cores, len(blocks)) - 1)]
         try:
             work()
         finally:

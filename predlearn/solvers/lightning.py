@@ -1,13 +1,13 @@
 """The solver that takes every objective: gradient descent in a Lightning ``Trainer``."""
 
 import os
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from predlearn.errors import InputError, check_flag, check_integer, check_keys, check_number
 from predlearn.importing import import_quickly
 from predlearn.objective import Objective
+from predlearn.process import filters_kept
 from predlearn.solvers.base import Result, Solver
 from predlearn.training.optimizers import OptimizerSpec, check_optimizer
 
@@ -86,10 +86,8 @@ class Lightning(Solver):
 
     def solve(self, objectives: Sequence[Objective], device: str) -> list[Result]:
         # Lightning takes seconds to import, and adds warning filters as it does.
-        with warnings.catch_warnings():
-            train = import_quickly("predlearn.training.fitting").train
-
-        return train(objectives, self, device)
+        with filters_kept():
+            return import_quickly("predlearn.training.fitting").train(objectives, self, device)
 
 
 def _checked_logger(logger: Any) -> Any:

@@ -1,16 +1,14 @@
 """Fitting and predicting in one way for predlearn's estimators and for any other."""
 
-import functools
-import sys
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from predlearn.data.labels import class_indices
 from predlearn.errors import DivergenceError, InputError
 from predlearn.estimator import ERM, Fit, fit_together
+from predlearn.linalg.threads import libraries_single_threaded
 from predlearn.studies.contenders import weight_keyword
 from predlearn.studies.metrics import Output
 from predlearn.studies.sample import Sample
@@ -29,17 +27,11 @@ def _fit_foreign(model: Any, rows: Sample) -> Exception | None:
     weights = {} if rows.weight is None else {weight_keyword(model): rows.weight}
     try:
         # On one thread, rounding cannot depend on the number of jobs.
-        with _thread_pools(len(sys.modules)).limit(limits=1):
+        with libraries_single_threaded():
             model.fit(rows.as_given(), rows.y, **weights)
     except Exception as error:
         return error
     return None
-
-
-@functools.lru_cache(1)
-def _thread_pools(modules: int) -> ThreadpoolController:
-    """Finding the pools is slow, and only an import can add one."""
-    return ThreadpoolController()
 
 
 def predict(model: Any, rows: Sample) -> Output:

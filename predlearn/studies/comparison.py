@@ -13,14 +13,14 @@ import numpy as np
 from predlearn import fingerprint, losses
 from predlearn.data.labels import spelling
 from predlearn.errors import FitWarning, InputError, check_flag, check_integer
-from predlearn.estimator import ERM
+from predlearn.process import filters_kept, interruptible
 from predlearn.studies import execution, identity
 from predlearn.studies.config import check_slurm, dump_config
 from predlearn.studies.contenders import Contender, enlist
 from predlearn.studies.excess import known_truth
 from predlearn.studies.fitting import Setup
 from predlearn.studies.folder import RunFolder
-from predlearn.studies.keeping import Origin
+from predlearn.studies.keeping import Origin, resume
 from predlearn.studies.leaks import check_columns
 from predlearn.studies.metrics import deciding_metric
 from predlearn.studies.nesting import on_paths
@@ -80,43 +80,43 @@ def compare(
         if folder is None:
             raise InputError("Cluster jobs hand back their fits in the run folder: give out=.")
         slurm = check_slurm(slurm)
-    contenders, classify = enlist(models, seed, sample_weight is not None)
-    metric = _metric_spec(metric, contenders, classify)
-    deciding = deciding_metric(classify, metric)
-    contenders = [on_paths(contender, deciding, inner_folds) for contender in contenders]
-    independent = check_flag("independent", independent)
-    sample, given = gather((X, y, sample_weight, groups, time), test, classify, independent)
-    splits, per_repeat, method = make_splits(
-        sample, given, folds, repeats, test_fraction, test, seed
-    )
-    ours = [contender.candidates[0] for contender in contenders if contender.ours]
-    notes = check_columns(sample.X, sample.target[: len(sample.X)], classify, ours)
-    tests = [test_rows for _, test_rows in splits]
-    unit, unit_name = evidence_units(sample, splits, independent)
-    plan = Plan(
-        models=[contender.name for contender in contenders],
-        metric=fingerprint.describe(metric),
-        target_name=str(getattr(y, "name", None) or "y"),
-        classes=None if sample.classes is None else list(map(_label, sample.classes)),
-        method=method,
-        unit_name=unit_name,
-        folds=per_repeat,
-        train_sizes=[len(train) for train, _ in splits],
-        tests=tests,
-        row=sample.row,
-        unit=unit,
-        notes=notes,
-        **vars(sample.truth()) | known_truth(simulator, sample),
-    )
-    # With one split, the model that was tested is the one to keep.
-    kept = 0 if len(splits) == 1 else ALL_ROWS if refit or (refit is None and folder) else None
-    setup = Setup(sample, splits, metric, seed, inner_folds, kept)
-    with ExitStack() as stack:
+    with filters_kept(), interruptible(), ExitStack() as stack:
+        contenders, classify = enlist(models, seed, sample_weight is not None)
+        metric = _metric_spec(metric, contenders, classify)
+        deciding = deciding_metric(classify, metric)
+        contenders = [on_paths(contender, deciding, inner_folds) for contender in contenders]
+        independent = check_flag("independent", independent)
+        sample, given = gather((X, y, sample_weight, groups, time), test, classify, independent)
+        splits, per_repeat, method = make_splits(
+            sample, given, folds, repeats, test_fraction, test, seed
+        )
+        ours = [contender.candidates[0] for contender in contenders if contender.ours]
+        notes = check_columns(sample.X, sample.target[: len(sample.X)], classify, ours)
+        tests = [test_rows for _, test_rows in splits]
+        unit, unit_name = evidence_units(sample, splits, independent)
+        plan = Plan(
+            models=[contender.name for contender in contenders],
+            metric=fingerprint.describe(metric),
+            target_name=str(getattr(y, "name", None) or "y"),
+            classes=None if sample.classes is None else list(map(_label, sample.classes)),
+            method=method,
+            unit_name=unit_name,
+            folds=per_repeat,
+            train_sizes=[len(train) for train, _ in splits],
+            tests=tests,
+            row=sample.row,
+            unit=unit,
+            notes=notes,
+            **vars(sample.truth()) | known_truth(simulator, sample),
+        )
+        # With one split, the model that was tested is the one to keep.
+        kept = 0 if len(splits) == 1 else ALL_ROWS if refit or (refit is None and folder) else None
+        setup = Setup(sample, splits, metric, seed, inner_folds, kept)
         if folder is not None:
             described = _identity(setup, plan, contenders)
             stack.enter_context(folder.claimed(described, plan))
             folder.write("config.yaml", dump_config(config or described["config"]))
-            folder.forget_failures()
+            setup = resume(setup, contenders, folder)
         records = _run(setup, contenders, folder, jobs, slurm, progress)
         origin = None if folder is None else Origin(setup, contenders)
         study = Study(plan, records, folder, origin)
@@ -189,14 +189,10 @@ def _label(value: Any) -> Any:
 
 
 def _identity(setup: Setup, plan: Plan, contenders: list[Contender]) -> dict[str, Any]:
-    models = {}
-    for contender in contenders[:-1]:
-        model = contender.template
-        models[contender.name] = fingerprint.describe(model)
-        if isinstance(model, ERM):
-            # A run may be resumed on another device.
-            arguments = {key: getattr(model, key) for key in model.get_params(deep=False)}
-            models[contender.name] = fingerprint.describe({**arguments, "device": "auto"})
+    models = {
+        contender.name: fingerprint.describe(identity.settings_of(contender.template))
+        for contender in contenders[:-1]
+    }
     split = {"method": plan.method, "inner_folds": setup.inner_folds}
     source = {} if plan.simulator is None else {"simulator": plan.simulator}
     return {

@@ -4,8 +4,10 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,8 @@ import numpy as np
 import torch
 
 from predlearn.errors import InputError
+from predlearn.files import with_files_read
+from predlearn.process import in_turn
 from predlearn.studies.config import SLURM_WORDS
 from predlearn.studies.contenders import Contender
 from predlearn.studies.fitting import Setup, run_fits
@@ -23,6 +27,15 @@ from predlearn.studies.records import ALL_ROWS, Record
 STACKED_SPLITS = 5
 #: Past this many entries of X a step is bound by arithmetic, and stacking only costs memory.
 STACKED_ENTRIES = 10_000_000
+#: Seconds that a network file system gets to show an ended job's fits. submitit allows as many.
+FILE_DELAY = 15.0
+#: Seconds between questions to SLURM about a job that is held up.
+HELD_INTERVAL = 10.0
+#: States from which a job goes on, and which submitit takes for its end.
+_HELD = {
+    "SUSPENDED", "STOPPED", "CONFIGURING", "RESIZING", "SIGNALING", "STAGE_OUT", "REQUEUE_HOLD",
+    "REQUEUE_FED", "RESV_DEL_HOLD", "SPECIAL_EXIT",
+}  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -50,9 +63,14 @@ def pending_batches(setup: Setup, contenders: list[Contender], done: list[Record
 
 def run_batch(setup: Setup, batch: Batch, folder: RunFolder | None) -> list[Record]:
     """Make the fits, and keep them in ``folder``."""
-    records = run_fits(setup, batch.contender, batch.splits)
-    if folder is not None:
-        folder.store(records)
+    work = partial(run_fits, setup, batch.contender, batch.splits)
+    if folder is None:
+        return work()
+    provenance = setup.provenances[batch.contender.name]
+    records, files = with_files_read(work) if provenance.own_code else (work(), {})
+    for record in records if provenance.note else []:
+        record.notes.append(provenance.note)
+    folder.store(records, provenance.to_json(files))
     return records
 
 
@@ -100,16 +118,25 @@ def run_on_cluster(
     executor = cluster_executor(folder.path / "cluster", slurm)
     by_model = sorted(batches, key=lambda batch: batch.contender.name)
     shares = [by_model[job::jobs] for job in range(min(jobs, len(batches)))]
-    with executor.batch():
+    with _outside_any_job(), executor.batch():
         submitted = [executor.submit(_job, setup, s, folder, n) for n, s in enumerate(shares)]
-    arrived: set[tuple[str, int]] = set()
+    missing = {(batch.contender.name, split) for batch in batches for split in batch.splits}
+    running, waited, asked = True, 0.0, time.monotonic()
     try:
-        running = True
-        while running:
+        while running or (missing and waited < FILE_DELAY):
             time.sleep(0.5)
-            running = not all(job.done() for job in submitted)
+            ended = [job for job in submitted if job.done()]
+            held = [j for j in ended if j.state in _HELD and not j.paths.result_pickle.exists()]
+            running = len(ended) < len(submitted) or bool(held)
+            if held and time.monotonic() - asked > HELD_INTERVAL:
+                # submitit never asks again about a job that it took for ended.
+                held[0].watcher.clear()
+                asked = time.monotonic()
+            # Listings that cannot be refreshed get twice the time.
+            step = 0.5 if folder.refresh() else 0.25
+            waited = 0.0 if running else waited + step
             records = folder.records(seen)
-            arrived |= {(record.model, record.split) for record in records}
+            missing -= {(record.model, record.split) for record in records}
             yield records
     finally:
         if running:
@@ -121,8 +148,21 @@ def run_on_cluster(
             Record(batch.contender.name, split, error=reason)
             for batch in share
             for split in batch.splits
-            if (batch.contender.name, split) not in arrived
+            if (batch.contender.name, split) in missing
         ]
+
+
+@contextmanager
+def _outside_any_job() -> Iterator[None]:
+    """Jobs that are submitted from a job must not inherit its resources and its rank."""
+    from submitit.helpers import clean_env
+
+    with in_turn():
+        # sbatch itself needs this one to find the cluster.
+        kept = {name: value for name, value in os.environ.items() if name == "SLURM_CONF"}
+        with clean_env():
+            os.environ.update(kept)
+            yield
 
 
 def cluster_executor(logs: Path, slurm: dict[str, Any]) -> Any:
@@ -140,6 +180,8 @@ def cluster_executor(logs: Path, slurm: dict[str, Any]) -> Any:
         raise InputError(f"SLURM is not available on this machine: {error}") from error
     settings = {
         "timeout_min": slurm["minutes"],
+        # The signal ends the job, and submitit's 90 seconds would leave a short one no time.
+        "slurm_signal_delay_s": min(90, 5 * slurm["minutes"]),
         "cpus_per_task": slurm.get("cpus"),
         "gpus_per_node": slurm.get("gpus"),
         "mem_gb": slurm.get("memory_gb"),
@@ -151,5 +193,9 @@ def cluster_executor(logs: Path, slurm: dict[str, Any]) -> Any:
 
 def _job(setup: Setup, batches: Sequence[Batch], folder: RunFolder, number: int) -> None:
     with folder.locked(f".lock-{number}"):
+        # A job that was preempted starts again from here.
+        folder.refresh()
+        done = {(record.model, record.split) for record in folder.records() if not record.error}
         for batch in batches:
-            run_batch(setup, batch, folder)
+            if left := [s for s in batch.splits if (batch.contender.name, s) not in done]:
+                run_batch(setup, Batch(batch.contender, left), folder)

@@ -1,19 +1,20 @@
 """Tuning, fitting and scoring one contender on some of a study's splits."""
 
 import time
-import warnings
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
 
 from predlearn.data.labels import spelling
 from predlearn.data.splits import Split
-from predlearn.errors import DivergenceError, FitWarning, InputError
+from predlearn.errors import DivergenceError, FitWarning, InputError, is_shortage
 from predlearn.estimator import ERM
+from predlearn.process import heard, interruptible
 from predlearn.studies.adapters import fit_all, predict
 from predlearn.studies.contenders import Baseline, Contender
+from predlearn.studies.identity import Provenance
 from predlearn.studies.metrics import Metric, Output, metrics_for
 from predlearn.studies.nesting import choose
 from predlearn.studies.records import ALL_ROWS, Record
@@ -33,6 +34,8 @@ class Setup:
     seed: int
     inner_folds: int
     kept: int | None
+    #: By model, what a run folder keeps with each fit.
+    provenances: Mapping[str, Provenance] = field(default_factory=dict)
 
     def metrics(self) -> dict[str, Metric]:
         """The metrics by name, first the one that decides."""
@@ -47,15 +50,16 @@ def run_fits(setup: Setup, contender: Contender, splits: Sequence[int]) -> list[
     """One record for each of ``splits``; an error in a fit goes into its record."""
     started = time.perf_counter()
     records = [Record(contender.name, split) for split in splits]
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", UserWarning)
+    with interruptible(), heard() as caught:
         ready, metric = [], next(iter(setup.metrics().values()))
         for record in records:
             train = setup.training_rows(record.split)
+            caught.clear()
             try:
                 model, fitted = choose(
                     contender, train, metric, setup.inner_folds, setup.seed, record
                 )
+                _check_searches(caught)
                 ready.append((record, model, train, fitted))
             except Exception as error:
                 _fail(record, error)
@@ -64,25 +68,35 @@ def run_fits(setup: Setup, contender: Contender, splits: Sequence[int]) -> list[
         failures = iter(
             fit_all([(model, train) for _, model, train, fitted in ready if not fitted])
         )
-        shared = [str(w.message) for w in caught if len(ready) == 1 or w.category is not FitWarning]
+        shared = [w for w in caught if len(ready) == 1 or type(w) is not FitWarning]
         for record, model, train, fitted in ready:
             caught.clear()
             try:
                 if not fitted and (failure := next(failures)) is not None:
                     raise failure
+                _check_searches(shared)
                 _describe(record, model)
                 _evaluate(setup, record, model, train)
             except Exception as error:
                 _fail(record, error)
-            record.notes += shared + [str(warning.message) for warning in caught]
+            record.notes += map(str, shared + caught)
     for record in records:
         record.seconds = (time.perf_counter() - started) / len(records)
     return records
 
 
+def _check_searches(caught: list[Warning]) -> None:
+    """scikit-learn's searches turn any error of a candidate into a warning that quotes it."""
+    for warning in caught:
+        if "Traceback" in str(warning) and is_shortage(warning):
+            raise MemoryError("a candidate of its search could not be fitted") from warning
+
+
 def _fail(record: Record, error: Exception) -> None:
     record.mistake = isinstance(error, InputError) and not isinstance(error, DivergenceError)
     kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
+    if is_shortage(error):
+        record.mistake, kind = False, f"The fit is unfinished, for lack of memory or time. {kind}"
     record.error, record.scores, record.output = f"{kind}{error}", {}, None
 
 

@@ -26,6 +26,8 @@ from predlearn.studies.metrics import Output, metrics_for
 from predlearn.studies.records import Plan, Record
 
 FORMAT = 1
+#: How the note on a fit begins whose model has no file.
+NOT_SAVED = "The model was not saved"
 _KEY = "predlearn"
 _MANIFEST, _PLAN, _FITS, _MODELS = "run.json", "plan.safetensors", "fits", "models"
 _PACKAGES = ["torch", "lightning", "numpy", "scipy", "pandas", "scikit-learn"]
@@ -92,6 +94,15 @@ class RunFolder:
         """Replace one file of the folder."""
         write_atomically(self.path / name, content)
 
+    def refresh(self) -> bool:
+        """Make NFS drop its cached listings, as a change of mode does. Whether that was allowed."""
+        try:
+            for folder in (self.path / _FITS, self.path / _MODELS):
+                folder.chmod(folder.stat().st_mode)
+        except OSError:
+            return False
+        return True
+
     def manifest(self) -> dict[str, Any]:
         """The format, the versions, and all that tells this study from another."""
         file = self.path / _MANIFEST
@@ -128,8 +139,7 @@ class RunFolder:
 
     def records(self, known: set[Path] | None = None) -> list[Record]:
         """The finished fits; with ``known``, only those of other files, which it then gains."""
-        # macOS leaves files such as ._ols.0.safetensors in copies of a folder.
-        files = set(self.path.glob(f"{_FITS}/[!.]*.safetensors")) - (known or set())
+        files = self._fit_files() - (known or set())
         records, plan = [], self.plan() if files else None
         for file in sorted(files):
             with _reading(file):
@@ -145,17 +155,45 @@ class RunFolder:
         # Where a failed fit was tried again with success, the success comes last.
         return sorted(records, key=lambda record: record.error is None)
 
-    def store(self, records: Sequence[Record]) -> None:
+    def store(self, records: Sequence[Record], provenance: dict[str, Any]) -> None:
         """Keep fits that were made together, all or none: apart, they would round differently."""
         for record in records:
-            if hasattr(record.estimator, "result_"):
+            if record.result and record.estimator is not None:
                 try:
                     record.estimator.save(self.model_file(record.model))
                 except InputError as error:
-                    record.notes.append(f"The model was not saved: {error}")
+                    record.notes.append(f"{NOT_SAVED}: {error}")
         for failed in (False, True):
             if alike := [record for record in records if (record.error is not None) == failed]:
-                self._write_records(alike, "-failed" * failed)
+                self._write_records(alike, "-failed" * failed, provenance)
+
+    def provenances(self) -> dict[str, list[dict[str, Any]]]:
+        """By model, what ``store`` was told of the making of its fits. Format 1 has ``{}``."""
+        found: dict[str, list[dict[str, Any]]] = {}
+        for _, fits, provenance in self._headers():
+            found.setdefault(fits[0][0], []).append(provenance)
+        return found
+
+    def forget(self, model: str, split: int | None = None) -> None:
+        """Remove the file of ``model`` and its fit on ``split``, or all its fits."""
+        for file, fits, _ in self._headers():
+            if fits[0][0] == model and (split is None or (model, split) in fits):
+                file.unlink()
+        if self.model_file(model).is_file():
+            self.model_file(model).unlink()
+
+    def _fit_files(self) -> set[Path]:
+        # macOS leaves files such as ._ols.0.safetensors in copies of a folder.
+        return set(self.path.glob(f"{_FITS}/[!.]*.safetensors"))
+
+    def _headers(self) -> Iterator[tuple[Path, list[tuple[str, int]], dict[str, Any]]]:
+        for file in sorted(self._fit_files()):
+            with _reading(file), safe_open(file, framework="numpy") as opened:
+                stored = _own_metadata(opened, self._stamp)
+                fits = [(fit["model"], fit["split"]) for fit in json.loads(stored[_KEY])]
+                _require(fits, "fits")
+                provenance = dict(json.loads(stored.get("provenance", "{}")))
+            yield file, fits, provenance
 
     def forget_failures(self) -> None:
         """Remove the records of failed fits, which are about to be tried again."""
@@ -195,7 +233,7 @@ class RunFolder:
         arrays |= {f"test.{split}": rows for split, rows in enumerate(plan.tests)}
         self.write(_PLAN, _packed(document, arrays, self._stamp))
 
-    def _write_records(self, records: Sequence[Record], suffix: str) -> None:
+    def _write_records(self, records: Sequence[Record], suffix: str, provenance: Any) -> None:
         documents = [
             {name: value for name, value in vars(r).items() if name not in ("output", "estimator")}
             for r in records
@@ -208,7 +246,8 @@ class RunFolder:
         }
         first = records[0]
         stem = f"{_file_stem(first.model)}.{'all' if first.split < 0 else first.split}{suffix}"
-        self.write(f"{_FITS}/{stem}.safetensors", _packed(documents, arrays, self._stamp))
+        content = _packed(documents, arrays, self._stamp, provenance=json.dumps(provenance))
+        self.write(f"{_FITS}/{stem}.safetensors", content)
 
 
 def _file_stem(name: str) -> str:
@@ -225,19 +264,24 @@ def _versions() -> dict[str, str]:
     return own | {package: metadata.version(package) for package in _PACKAGES}
 
 
-def _packed(document: Any, arrays: dict[str, np.ndarray], stamp: str) -> bytes:
+def _packed(document: Any, arrays: dict[str, np.ndarray], stamp: str, **further: str) -> bytes:
     # safetensors would silently scramble a transposed array.
     contiguous = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
-    stored = {_KEY: json.dumps(document, default=float), "study": stamp}
+    stored = {_KEY: json.dumps(document, default=float), "study": stamp, **further}
     return safetensors.numpy.save(contiguous, stored)
+
+
+def _own_metadata(opened: Any, stamp: str) -> dict[str, str]:
+    if (opened.metadata() or {}).get("study") != stamp:
+        raise ValueError(f"it does not belong to the study in {_MANIFEST}")
+    return opened.metadata()
 
 
 def _read(file: Path, stamp: str) -> tuple[Any, dict[str, Any]]:
     with safe_open(file, framework="numpy") as opened:
-        if (opened.metadata() or {}).get("study") != stamp:
-            raise ValueError(f"it does not belong to the study in {_MANIFEST}")
+        document = json.loads(_own_metadata(opened, stamp)[_KEY])
         arrays = {name: opened.get_tensor(name).copy() for name in list(opened.keys())}
-        return json.loads(opened.metadata()[_KEY]), arrays
+        return document, arrays
 
 
 def _require(holds: Any, part: str) -> None:

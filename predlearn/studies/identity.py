@@ -1,9 +1,86 @@
 """Telling whether two studies are the same, so that results are never mixed."""
 
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Self
 
-from predlearn.fingerprint import hash_arrays
+import numpy as np
+from sklearn.base import clone
+
+from predlearn.data.dependence import Dependence
+from predlearn.estimator import ERM
+from predlearn.estimator.rows import Rows, build_objective
+from predlearn.files import hash_file
+from predlearn.fingerprint import has_own_code, hash_arrays, state_of
+from predlearn.objective import Objective
+from predlearn.studies.contenders import Contender
 from predlearn.studies.sample import Sample
+from predlearn.training.probing import PROBE_ROWS, alike, needs_probe, probe
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """What decides a model's fits, beyond the description that tells one study from another."""
+
+    own_code: bool
+    state: str | None
+    behaviour: list[float]
+    #: Why the model's earlier fits were not kept.
+    note: str = ""
+
+    @classmethod
+    def of(cls, contender: Contender, train: Callable[[], Sample]) -> Self:
+        """The provenance of fits that are made now; ``train`` gives rows to try the model on."""
+        settings, behaviour = settings_of(contender.template), []
+        generators = state_of(settings).generators
+        for model in contender.candidates if contender.ours else []:
+            parts = model.settings()
+            optimizer = getattr(parts.solver, "optimizer", None)
+            if needs_probe(parts.hypothesis, parts.loss, parts.penalty, optimizer):
+                behaviour += probe(partial(_objective, model, train), optimizer, generators)
+        # After the probe, which fills the same caches as a fit does.
+        return cls(has_own_code(settings), state_of(settings).digest, behaviour)
+
+    def to_json(self, files: dict[str, str | None]) -> dict[str, Any]:
+        """What is stored with fits that read these ``files``."""
+        return {"state": self.state, "behaviour": self.behaviour, "files": files}
+
+    def objection(self, stored: list[dict[str, Any]]) -> str | None:
+        """Why fits that were ``stored`` with these provenances may be stale, or None."""
+        known = [each for each in stored if each]
+        if (self.own_code and len(known) < len(stored)) or (known and self.state is None):
+            return "its code could not be recognized"
+        if not all(alike(each.get("behaviour", []), self.behaviour) for each in known):
+            return "its components compute other values than before"
+        if any(each.get("state") != self.state for each in known):
+            return "an object that it holds or reads has changed"
+        files = {pair for each in known for pair in each.get("files", {}).items()}
+        changed = [path for path, digest in files if hash_file(path) != digest]
+        return f"the file {min(changed)} has changed" if changed else None
+
+
+def settings_of(model: Any) -> Any:
+    """What identifies ``model``. A run may be resumed on another device."""
+    if not isinstance(model, ERM):
+        return model
+    return {key: getattr(model, key) for key in model.get_params(deep=False)} | {"device": "auto"}
+
+
+def _objective(model: ERM, train: Callable[[], Sample]) -> Objective:
+    def on(rows: Sample) -> Objective:
+        settings = clone(model).settings()
+        complete = settings.missing == "drop"
+        # No rows are held out, so they need not be examined.
+        checked = Rows.of(rows.X, rows.labels(), complete=complete, dependence=Dependence())
+        return build_objective(settings, checked)[0]
+
+    rows = train()
+    try:
+        return on(rows.take(np.arange(0, len(rows), -(-len(rows) // PROBE_ROWS))))
+    except Exception:
+        # A module may have an input for each level, and an output for each class.
+        return on(rows)
 
 
 def hash_sample(sample: Sample) -> str:

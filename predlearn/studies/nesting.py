@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.base import clone
 
 from predlearn import losses
-from predlearn.errors import InputError
+from predlearn.errors import InputError, is_shortage
 from predlearn.estimator import OLS
 from predlearn.studies.adapters import fit_all, predict
 from predlearn.studies.contenders import Contender, variants
@@ -52,6 +52,7 @@ def choose(
     models = [clone(candidate) for candidate in contender.candidates]
     if fitted := _validate_themselves(contender, metric, inner_folds):
         errors = fit_all([(model, train) for model in models])
+        _stop_at_shortage(errors)
         risks = [
             np.nan if e else m.path_.validation.min() for m, e in zip(models, errors, strict=True)
         ]
@@ -71,6 +72,13 @@ def choose(
     record.tuning.append(curve)
     # A fit that fell short is made again, so that its warning is heard.
     return models[best], fitted and models[best].result_.status == "optimal"
+
+
+def _stop_at_shortage(errors: list[Exception | None]) -> None:
+    """A candidate that lacked memory or time may be the best, so no choice can be made."""
+    for error in filter(None, errors):
+        if is_shortage(error):
+            raise error
 
 
 def _risk_decides(contender: Contender, metric: Metric) -> bool:
@@ -117,6 +125,7 @@ def _inner_scores(
                     raise failure
                 scores[place, fold] = metric(held_out.truth(), predict(model, held_out))
             except Exception as error:
+                _stop_at_shortage([error])
                 failures[place] = error
     defined = np.isfinite(scores).any(0)
     # Pooled over rows, as "cv" pools its risks, so that either way makes the same choice.

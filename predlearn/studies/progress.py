@@ -9,6 +9,7 @@ from datetime import timedelta
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, ProgressColumn, TimeElapsedColumn
 
+from predlearn.process import in_main_thread
 from predlearn.studies.records import Record
 
 #: In a log file, seconds between lines.
@@ -35,7 +36,7 @@ def tracked(
     ]
     with Progress(
         *columns, "{task.description}", console=console, transient=True, disable=not live,
-        refresh_per_second=2, redirect_stdout=False,
+        refresh_per_second=2, redirect_stdout=False, redirect_stderr=in_main_thread(),
     ) as bar:  # fmt: skip
         task = bar.add_task("", total=total)
         for records in arrivals:

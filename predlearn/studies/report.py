@@ -3,13 +3,13 @@
 import base64
 import functools
 import io
-import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import jinja2
 
+from predlearn.process import in_turn, muted
 from predlearn.studies import export, grids, verdict
 from predlearn.studies.records import ALL_ROWS, Record
 from predlearn.terminal import printable
@@ -101,8 +101,7 @@ def _picture(caption: str, draw: Callable[..., Any], size: tuple[float, float]) 
 
     # Text is left to the browser, whose fonts cover more scripts than matplotlib's.
     style: Any = {"svg.fonttype": "none", "svg.hashsalt": "", "font.size": 9, "text.usetex": False}
-    with matplotlib.rc_context(style), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
+    with in_turn(), matplotlib.rc_context(style), muted():
         figure, content = Figure(size, dpi=200, layout="constrained"), io.BytesIO()
         draw(ax=figure.add_subplot())
         figure.savefig(content, format="svg", metadata={"Date": None})

@@ -5,12 +5,14 @@ import logging
 import os
 import sys
 import tempfile
-import warnings
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
+import numpy as np
 import torch
 from lightning.fabric.utilities.warnings import PossibleUserWarning
 from lightning.pytorch import Callback, Trainer
@@ -21,8 +23,11 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException, SI
 
 from predlearn.components import signature_of
 from predlearn.errors import InputError, check_keys
+from predlearn.fingerprint import describe, has_own_code, state_of
+from predlearn.process import in_turn, muted
 from predlearn.training.callbacks import LateProgress, Resumable
 from predlearn.training.jobs import Job
+from predlearn.training.probing import PROBE_ROWS, needs_probe, probe
 from predlearn.training.stacked import StackedERM
 
 if TYPE_CHECKING:
@@ -40,12 +45,13 @@ _first_states: WeakKeyDictionary[Callback, dict[str, Any]] = WeakKeyDictionary()
 
 def run(module: StackedERM, jobs: list[Job], solver: "Lightning", device: torch.device) -> None:
     """Train ``module``, the stack of these ``jobs``, in a ``Trainer`` of its own."""
-    with _no_trace(device), tempfile.TemporaryDirectory() as scratch:
+    with in_turn(), _no_trace(device), tempfile.TemporaryDirectory() as scratch:
         arguments, resume = _arguments(module, solver, device, scratch), None
         if solver.checkpoint is not None:
-            saver = Resumable(solver.checkpoint, module, _settings(jobs, solver))
+            users = [c for c in arguments["callbacks"] if not isinstance(c, LateProgress)]
+            saver = Resumable(solver.checkpoint, module, *_identity(jobs, solver), users)
             arguments["callbacks"].append(saver)
-            resume = saver.path if saver.path.exists() else None
+            resume = saver.path if saver.can_resume() else None
         try:
             trainer = Trainer(**arguments)
         except (MisconfigurationException, ValueError) as error:
@@ -59,6 +65,20 @@ def run(module: StackedERM, jobs: list[Job], solver: "Lightning", device: torch.
             if isinstance(error.__context__, KeyboardInterrupt):
                 raise error.__context__ from None
             raise
+
+
+def _identity(jobs: list[Job], solver: "Lightning") -> tuple[Any, list[float]]:
+    """The settings of these fits with their state, and what the user's components compute."""
+    settings, behaviour = _settings(jobs, solver), []
+    described, generators = describe(settings), state_of(settings).generators
+    for objective in (job.objective for job in jobs):
+        if needs_probe(objective.template, objective.loss, objective.penalty, solver.optimizer):
+            rows = np.arange(0, len(objective.y), -(-len(objective.y) // PROBE_ROWS))
+            build = partial(objective.on_rows, rows, objective.penalty)
+            behaviour += probe(build, solver.optimizer, generators)
+    if has_own_code(settings):
+        described.append(state_of(settings).digest or uuid.uuid4().hex)
+    return described, behaviour
 
 
 def _settings(jobs: list[Job], solver: "Lightning") -> list[Any]:
@@ -142,11 +162,8 @@ def _no_trace(device: torch.device) -> Iterator[None]:
     benchmark = torch.backends.cudnn.benchmark
     workspace = os.environ.get("CUBLAS_WORKSPACE_CONFIG")
     gpus = [_index(device)] if device.type == "cuda" else []
-    with warnings.catch_warnings(), torch.random.fork_rng(gpus), torch.cuda.device(*gpus or [-1]):
-        # These give advice on choices that the solver made, not the user.
-        warnings.filterwarnings("ignore", category=PossibleUserWarning)
-        for message in (".*LeafSpec", "GPU available but not used", ".*MPS available"):
-            warnings.filterwarnings("ignore", message)
+    # Those warnings give advice on choices that the solver made, not the user.
+    with muted(PossibleUserWarning), torch.random.fork_rng(gpus), torch.cuda.device(*gpus or [-1]):
         for logger in loggers:
             logger.setLevel(logging.WARNING)
         try:

@@ -1,19 +1,17 @@
-"""Telling whether two objects compute the same thing, so that stored results are never mixed.
+"""A description of an object, which tells one study or checkpoint from another.
 
-A description is equal from one process to the next. The user's code counts by its bytecode and
-the values that it reads, so it needs no source file; installed code counts by its name.
+It is equal from one process to the next. The user's code counts by its bytecode and the values
+that it reads, so it needs no source file; installed code counts by its name.
 """
 
 import argparse
-import dis
 import functools
 import hashlib
 import inspect
 import json
 import os
 import re
-import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from numbers import Number
 from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
@@ -25,23 +23,37 @@ from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
 
 from predlearn.components import Component
+from predlearn.fingerprint.code import (
+    closure_of,
+    instructions,
+    is_installed,
+    variables_read,
+)
 
 _MODULE_OWN = frozenset(vars(nn.Module()))
 _LISTED_ENTRIES = 200
 _SEQUENCES = list | tuple | range
 _NAMESPACES = SimpleNamespace | argparse.Namespace
-_ARRAYS = Tensor | np.ndarray | np.generic | pd.DataFrame | pd.Series | pd.Index
-_VALUES = Number | str | bytes | set | frozenset | Mapping | _SEQUENCES | _NAMESPACES | _ARRAYS
+ARRAYS = Tensor | np.ndarray | np.generic | pd.DataFrame | pd.Series | pd.Index
+VALUES = Number | str | bytes | set | frozenset | Mapping | _SEQUENCES | _NAMESPACES | ARRAYS
 
 
 def describe(value: Any) -> Any:
     """``value`` as JSON that changes when what it computes does."""
-    return _Walk().describe(value)
+    return Walk().describe(value)
 
 
 def digest(value: Any) -> str:
     """A SHA-256 of the description of ``value``."""
-    return _hashed(describe(value))
+    return hashed(describe(value))
+
+
+def has_own_code(value: Any) -> bool:
+    """Whether ``value`` involves a class or function that is not installed."""
+    walk = Walk()
+    walk.describe(value)
+    seen = [thing for thing, _ in walk.seen.values()]
+    return any(isinstance(thing, type | FunctionType) and not is_installed(thing) for thing in seen)
 
 
 def hash_arrays(arrays: Iterable[Any]) -> str:
@@ -77,23 +89,7 @@ def steady_text(value: Any) -> str:
     return re.sub(r" at 0x\w+", "", str(value))
 
 
-def is_installed(thing: type | FunctionType | ModuleType) -> bool:
-    """Whether ``thing`` belongs to Python, predlearn or an installed package."""
-    if isinstance(thing, FunctionType):
-        # A decorator's wrapper borrows the __module__ of what it wraps.
-        name = thing.__globals__.get("__name__")
-    else:
-        name = thing.__name__ if isinstance(thing, ModuleType) else thing.__module__
-    package = str(name).partition(".")[0]
-    if package in ("__main__", "__mp_main__"):
-        return False
-    file = str(getattr(sys.modules.get(package), "__file__", None))
-    if package in sys.stdlib_module_names:
-        return file == "None" or file.startswith(os.path.dirname(os.__file__))
-    return package == "predlearn" or "site-packages" in file or "dist-packages" in file
-
-
-class _Walk:
+class Walk:
     """One description in the making. It visits each object once, as code refers to itself."""
 
     def __init__(self) -> None:
@@ -113,7 +109,7 @@ class _Walk:
         return self.seen[id(value)][1]
 
     def _contents(self, value: Any) -> Any:
-        if isinstance(value, _ARRAYS):
+        if isinstance(value, ARRAYS):
             if isinstance(value, pd.DataFrame) or np.prod(value.shape) > _LISTED_ENTRIES:
                 return hash_arrays([value])
             labels = isinstance(value, pd.Series)
@@ -128,13 +124,13 @@ class _Walk:
             return str(value)
         if isinstance(value, MethodType):
             return self.describe([value.__func__, value.__self__])
-        if isinstance(value, type | ModuleType) or _is_plain_routine(value):
+        if isinstance(value, type | ModuleType) or is_plain_routine(value):
             code = self.describe(_definition(value))
-            return f"{value.__name__}@{_hashed(code)[:12]}" if code else value.__name__
+            return f"{value.__name__}@{hashed(code)[:12]}" if code else value.__name__
         return {self.describe(type(value)): self.describe(_settings(value))}
 
 
-def _is_plain_routine(value: Any) -> bool:
+def is_plain_routine(value: Any) -> bool:
     return isinstance(value, FunctionType) or inspect.isbuiltin(value)
 
 
@@ -153,41 +149,22 @@ def _definition(thing: Any) -> Any:
     if is_installed(thing) and "<locals>" not in thing.__qualname__:
         wrapped = inspect.unwrap(thing)
         return None if not isinstance(wrapped, FunctionType) or is_installed(wrapped) else [wrapped]
-    cells = dict(zip(thing.__code__.co_freevars, thing.__closure__ or (), strict=True))
-    steps = [step for code in _nested(thing.__code__) for step in dis.get_instructions(code)]
-    read = {name: value for name, cell in cells.items() for value in _held(cell)}
     if is_installed(thing):
-        return read
-    for name in (step.argval for step in steps if step.opname == "LOAD_GLOBAL"):
-        if name in thing.__globals__:
-            read[name] = _global(thing.__globals__[name])
+        return closure_of(thing)
+    steps, closure = instructions(thing), closure_of(thing)
+    read = {
+        n: value if n in closure else _global(value) for n, value in variables_read(thing).items()
+    }
     for name, value in read.items():
         if isinstance(value, ModuleType) and not is_installed(value):
             used = {step.argval for step in steps if step.opname in ("LOAD_ATTR", "LOAD_METHOD")}
             read[name] = {key: _global(vars(value)[key]) for key in sorted(used & set(vars(value)))}
-    # What a function assigns to, such as a count of its calls, is not one of its settings.
-    written = {step.argval for step in steps if step.opname in ("STORE_GLOBAL", "STORE_DEREF")}
-    read = {name: value for name, value in read.items() if name not in written}
     return [thing.__code__, thing.__defaults__, thing.__kwdefaults__, read]
 
 
-def _nested(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _nested(constant)
-
-
-def _held(cell: Any) -> list[Any]:
-    try:
-        return [cell.cell_contents]
-    except ValueError:
-        return []
-
-
 def _global(value: Any) -> Any:
-    """A library's object, such as a logger or a random generator, changes as it is used."""
-    simple = isinstance(value, _VALUES | ModuleType) or callable(value)
+    """A library's object may change as it is used, so it is left to ``state_of``."""
+    simple = isinstance(value, VALUES | ModuleType) or callable(value)
     settled = simple or hasattr(value, "get_params") or not is_installed(type(value))
     return value if settled else type(value)
 
@@ -202,7 +179,7 @@ def _settings(value: Any) -> Any:
     if isinstance(value, property):
         return value.fget
     if hasattr(kind, "get_params"):
-        learned = {name: v for name, v in _fields(value).items() if name.endswith("_")}
+        learned = {name: v for name, v in fields_of(value).items() if name.endswith("_")}
         return value.get_params(deep=False) | learned
     if isinstance(value, Component) and is_installed(kind) and value.arguments():
         return value.arguments()
@@ -213,11 +190,11 @@ def _settings(value: Any) -> Any:
     if isinstance(value, np.random.Generator):
         return value.bit_generator.state
     if isinstance(value, _NAMESPACES) or not is_installed(kind):
-        return _fields(value) or steady_text(repr(value))
+        return fields_of(value) or steady_text(repr(value))
     if hasattr(value, "__wrapped__"):
         return value.__wrapped__
     if kind.__repr__ is object.__repr__:
-        return {name: v for name, v in _fields(value).items() if not name.startswith("_")}
+        return {name: v for name, v in fields_of(value).items() if not name.startswith("_")}
     return steady_text(repr(value))
 
 
@@ -226,7 +203,7 @@ def _module_settings(module: nn.Module) -> dict[str, Any]:
     sized = {name: t for name, t in tensors.items() if not nn.parameter.is_lazy(t)}
     kinds = [(name, str(t.dtype), t.requires_grad) for name, t in sized.items()]
     further = {
-        "initial_weights": sized and _hashed([kinds, hash_arrays(sized.values())])[:16],
+        "initial_weights": sized and hashed([kinds, hash_arrays(sized.values())])[:16],
         "layer_order": list(module._modules) if len(module._modules) > 1 else None,
         "hooks": [*module._forward_pre_hooks.values(), *module._forward_hooks.values()],
     }
@@ -235,7 +212,7 @@ def _module_settings(module: nn.Module) -> dict[str, Any]:
     )
 
 
-def _fields(value: Any) -> dict[str, Any]:
+def fields_of(value: Any) -> dict[str, Any]:
     state = object.__getstate__(value) if hasattr(value, "__slots__") else None
     slots = state[1] if isinstance(state, tuple) else {}
     return {**getattr(value, "__dict__", {}), **slots}
@@ -248,5 +225,5 @@ def _as_array(values: Any) -> np.ndarray:
     return (values.float() if values.dtype == torch.bfloat16 else values).numpy()
 
 
-def _hashed(description: Any) -> str:
+def hashed(description: Any) -> str:
     return hashlib.sha256(json.dumps(description, sort_keys=True).encode()).hexdigest()
