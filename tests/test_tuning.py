@@ -11,6 +11,7 @@ from problems import KINDS, problem
 import predlearn as pr
 from predlearn.data.splits import RowStructure
 from predlearn.estimator.rows import Rows, build_objective
+from predlearn.tuning.folds import with_known_classes
 
 
 def sparse(n=150, d=30, seed=0):
@@ -153,3 +154,37 @@ def test_the_curve_holds_at_tiny_strengths_between_separated_classes(loss):
         alone = pr.ERM("linear", loss, {"ridge": strength}, standardize=False)
         risks = [alone.fit(X[a], y[a] > 0).risk(X[b], y[b] > 0) for a, b in folds]
         assert found == pytest.approx(np.mean(risks), rel=0.01)
+
+
+def with_a_class_of_one_row():
+    random = np.random.default_rng(5)
+    X = random.normal(size=(150, 10))
+    y = (2 * X[:, :3].sum(1) + random.logistic(size=150) > 0).astype(int)
+    return X, y, np.r_[2, y[1:]]
+
+
+def test_a_class_of_one_row_does_not_decide_the_strength():
+    X, *labels = with_a_class_of_one_row()
+    without, with_one = (pr.ERM("linear", "logistic", "lasso").fit(X, y) for y in labels)
+    assert 0.5 < with_one.strengths_["lasso"] / without.strengths_["lasso"] < 2
+
+
+@pytest.mark.parametrize("solver", ["auto", {"lightning": {"epochs": 100}}], ids=str)
+def test_a_class_that_a_fold_never_saw_is_not_in_its_risk(solver):
+    X, _, y = with_a_class_of_one_row()
+    penalty = {"ridge": {"grid": [0.1], "folds": 2}}
+    model = pr.ERM("linear", "logistic", penalty, solver=solver, standardize=False)
+    risks = []
+    for train, test in RowStructure(150, y).folds(2, 0):
+        # Softmax shares the weights out between two classes, which halves their ridge.
+        ridge, rows = 0.1 if 0 in train else 0.05, test[test != 0]
+        fit = pr.ERM("linear", "logistic", {"ridge": ridge}, standardize=False)
+        risks += [fit.fit(X[train], y[train]).risk(X[rows], y[rows])] * len(rows)
+    assert model.fit(X, y).path_.validation[0] == pytest.approx(np.mean(risks), rel=0.02)
+
+
+def test_only_rows_of_unseen_classes_leave_the_test_folds():
+    folds = [([0, 1], [2, 3]), ([1, 2], [3]), ([2, 3], [0, 1])]
+    folds = [tuple(map(np.array, fold)) for fold in folds]
+    kept = with_known_classes(folds, np.array([0, 1, 0, 2]))
+    assert [[part.tolist() for part in fold] for fold in kept] == [[[0, 1], [2]], [[2, 3], [0]]]

@@ -16,7 +16,7 @@ from predlearn.objective import Objective
 from predlearn.penalties import Sum
 from predlearn.solvers import Solver
 from predlearn.solvers.exact import ExactSolver, problem_on
-from predlearn.tuning.folds import validate
+from predlearn.tuning.folds import validate, with_known_classes
 from predlearn.tuning.grids import candidates
 
 
@@ -45,7 +45,8 @@ def cross_validate(objective: Objective, solver: Solver, device: str) -> tuple[S
     with single_threaded():
         options = candidates(objective, solver, device)
     wanted = max(term.folds for term in objective.penalty.terms() if term.strength == "cv")
-    folds = objective.rows.inner_folds(wanted, objective.task.seed)
+    rows = objective.rows
+    folds = with_known_classes(rows.inner_folds(wanted, objective.task.seed), rows.classes)
     if isinstance(solver, ExactSolver):
         with single_threaded():
             risks, thetas = validate(solver, problem_on(objective, device), options, folds)
