@@ -60,9 +60,12 @@ def _strengths(fitted: Fitted) -> dict[str, float] | None:
     return None if path is None else {n: float(s[path.best]) for n, s in path.strengths.items()}
 
 
-def _classifies(model: "ERM") -> bool:
-    if not isinstance(model._loss(), losses.ClassLoss):
-        raise AttributeError("This needs a classification loss, such as loss='logistic'.")
+def _has_scores(model: "ERM") -> bool:
+    loss = model._loss()
+    if not (isinstance(loss, losses.ClassLoss) or loss.has_link):
+        raise AttributeError(
+            "This needs a classification loss, such as loss='logistic', or a loss with a link."
+        )
     return True
 
 
@@ -204,16 +207,39 @@ class ERM(Statistics, BaseEstimator):
         return self._encoded(X).clone()
 
     def predict(self, X: Any) -> np.ndarray:
-        """One number or class label for each row (n,)."""
+        """Predict a number or a class label for each row.
+
+        Parameters
+        ----------
+        X : data frame, array or tensor of shape (n, d)
+            The rows.
+
+        Returns
+        -------
+        ndarray of shape (n,)
+            A classifier's labels, or the loss's ``inverse_link`` of a regressor's scores.
+        """
         fitted, score = self.fitted_state(), self._scores(X)
         if fitted.classes is None or not isinstance(fitted.loss, losses.ClassLoss):
-            return score.numpy()
+            return fitted.loss.inverse_link(score).detach().numpy()
         return fitted.classes[fitted.loss.decide(score).numpy()]
 
-    @available_if(_classifies)
+    @available_if(_has_scores)
     def decision_function(self, X: Any) -> np.ndarray:
-        """The score of the last class (n,), or with more than two, of each (n, classes)."""
-        return self._class_loss().class_scores(self._scores(X)).numpy()
+        """The scores of a classifier, or of a regressor whose loss has a link.
+
+        Parameters
+        ----------
+        X : data frame, array or tensor of shape (n, d)
+            The rows.
+
+        Returns
+        -------
+        ndarray of shape (n,) or (n, classes)
+            The score before ``inverse_link``; of two classes, the last one's; of more, each one's.
+        """
+        loss, score = self.fitted_state().loss, self._scores(X)
+        return (loss.class_scores(score) if isinstance(loss, losses.ClassLoss) else score).numpy()
 
     @available_if(_has_probabilities)
     def predict_log_proba(self, X: Any) -> np.ndarray:
@@ -238,7 +264,8 @@ class ERM(Statistics, BaseEstimator):
         rows = Rows.of(X, y, sample_weight)
         target = rows.targets(self.loss_, None)
         variance = float((target - target @ rows.weight).square() @ rows.weight)
-        error = float((target - self._scores(rows.table)).square() @ rows.weight)
+        prediction = self.loss_.inverse_link(self._scores(rows.table)).detach()
+        error = float((target - prediction).square() @ rows.weight)
         return 1 - error / variance if variance else float(error == 0)
 
     def save(self, path: str | os.PathLike[str]) -> None:

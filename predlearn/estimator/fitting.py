@@ -80,7 +80,7 @@ def fit_path(fit: Fit) -> Path:
         job = _Job(fit)
         path = trace(job.objective, job.solver, job.device)
     for status in set(path.status or []) & set(_SHORTFALLS):
-        warnings.warn(f"On part of the path: {_SHORTFALLS[status]}", FitWarning, stacklevel=3)
+        warnings.warn(f"On part of the path: {job.shortfall(status)}", FitWarning, stacklevel=3)
     return path
 
 
@@ -92,8 +92,8 @@ def _fitting_mode() -> Iterator[None]:
 
 _SHORTFALLS = {
     "separation": (
-        "The classes show separation: some coefficients can grow forever while the loss falls, so "
-        "their values mean nothing. Add a penalty, such as penalty={'ridge': 'cv'}."
+        "The {rows} show separation: some coefficients can grow forever while the loss falls, so "
+        "their values mean nothing. Add a penalty, such as penalty={{'ridge': 'cv'}}."
     ),
     "not_converged": (
         "The solver stopped short of the optimum; result_.certificate says by how much. A penalty "
@@ -145,7 +145,12 @@ class _Job:
             self.classes, result, marks, self.path, rank, edf, evidence,
         )  # fmt: skip
         if result.status in _SHORTFALLS:
-            warnings.warn(_SHORTFALLS[result.status], FitWarning, stacklevel=4)
+            warnings.warn(self.shortfall(result.status), FitWarning, stacklevel=4)
+
+    def shortfall(self, status: str) -> str:
+        """The warning for a fit that ended so."""
+        targets = "targets (such as a level's counts that are all 0)"
+        return _SHORTFALLS[status].format(rows=targets if self.classes is None else "classes")
 
     def _or_trained(self, result: Result) -> Result:
         """A loss that did not say whether it is smooth goes to Lightning if Newton fails on it."""
@@ -168,7 +173,7 @@ class _Job:
     def _with_separation(self, result: Result) -> Result:
         """Training stops too early to show separation, so an exact solver looks for it."""
         objective = self.objective
-        if result.status != "uncertified" or not binary_part(objective.loss).unbounded_margin:
+        if result.status != "uncertified" or not binary_part(objective.loss).can_separate:
             return result
         solver = solvers.choose(solvers.Auto(), objective)
         if not isinstance(solver, ExactSolver) or not isinstance(objective.hypothesis, FeatureMap):
