@@ -154,7 +154,8 @@ def rare_level(loss, count, size=1):
         model = pr.ERM(loss=loss).fit(
             np.c_[X, groups < count], y, groups=groups if size > 1 else None
         )
-        return model.summary(draws=100).table.loc["x3", "p"] < 0.05
+        p = model.summary(draws=100).table.loc["x3", "p"]
+        return np.nan if np.isnan(p) else p < 0.05
 
     return trial
 
@@ -272,6 +273,7 @@ DEFAULTS = {
     "lognormal_mean": (default(lognormal, "mean"), 0.92, 0.05),
     "lognormal_response": (default(lognormal, "response"), 0.92, 0.05),
     "lognormal_posterior": (default(lognormal, "posterior"), 0.92, 0.05),
+    "lognormal_huber": (default(lognormal, "x0", "huber"), 0.92, 0.4),
     "ar_slope": (default(series(0.9), "x0"), 0.9, 0.1),
     "ar_intercept": (default(series(0.9), "intercept"), 0.9, 0.1),
     "ar_mean": (default(series(0.9), "mean"), 0.9, 0.1),
@@ -283,10 +285,10 @@ DEFAULTS = {
     "ar_hidden": (default(series(0.9, white=1.0), "x0"), 0.9, 0.1),
     "tied_times": (default(panel(5, 40, False), "x0"), 0.92, 0.1),
     "panel": (default(panel(12, 30, True), "x0"), 0.92, 0.1),
-    "ten_groups_slope": (default(clusters(10), "x0"), 0.92, 1.0),
+    "ten_groups_slope": (default(clusters(10), "x0"), 0.92, 0.1),
     "ten_groups_posterior": (default(clusters(10), "posterior"), 0.92, 1.0),
     "two_treated_mean": (default(clusters(20, 2), "mean"), 0.92, 1.0),
-    "eight_treated_mean": (default(clusters(20, 8), "mean"), 0.92, 0.0),
+    "four_treated_mean": (default(clusters(20, 4), "mean"), 0.92, 0.0),
     "small_weights": (small_weights(False), 0.92, 0.0),
     "small_weights_conformal": (small_weights(True), 0.92, 0.0),
     "training_rows": (calibrated_on_training_rows, 0.92, 1.0),
@@ -325,6 +327,8 @@ REJECTION = {
     "split_forward": after_selection("forward"),
     "huber_rare": rare_level("huber", 6),
     "absolute_rare": rare_level("absolute", 6),
+    "huber_rarer": rare_level("huber", 4),
+    "absolute_rarer": rare_level("absolute", 4),
     "groups_rare": rare_level("squared", 6, size=4),
 }
 #: What goes wrong without the methods above. These must fall outside the bounds.

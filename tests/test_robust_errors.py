@@ -57,6 +57,22 @@ def test_least_squares_covers_where_far_rows_are_noisy():
     assert np.mean(covered, 0).min() >= 0.92
 
 
+def test_a_stored_spline_keeps_its_robust_posterior(tmp_path):
+    X, y = lognormal(0)
+    model = pr.ERM("spline", penalty={"roughness": 0.01}).fit(X, y)
+    model.save(tmp_path / "model")
+    loaded = pr.load(tmp_path / "model").posterior()
+    assert loaded.cov == "HC3"
+    same(loaded.credible_interval(X), model.posterior().credible_interval(X))
+
+
+@pytest.mark.parametrize("unit", [1e-90, 1e90])
+def test_errors_over_time_do_not_depend_on_units(unit):
+    X, y = series(0)
+    plain, scaled = (pr.OLS().fit(X, y * u, time=np.arange(200)).summary() for u in (1, unit))
+    same(scaled.table["p"], plain.table["p"])
+
+
 def test_hc3_is_hardly_wider_under_equal_noise():
     random = np.random.default_rng(0)
     models = [
@@ -214,6 +230,15 @@ def test_training_rows_are_recognized_when_each_has_copies():
     model = pr.OLS().fit(X.repeat(3, 0), y.repeat(3))
     with pytest.raises(pr.InputError, match="training rows"):
         model.calibrate(X[:40], y[:40])
+
+
+def test_a_table_too_large_for_leverage_to_matter_has_students_hc3_intervals(tmp_path):
+    X, y = series(0, 20_000, 0.0)
+    pr.OLS().fit(X, y).save(tmp_path / "model")
+    theirs = sm.OLS(y, sm.add_constant(X)).fit("pinv", "HC3", use_t=True)
+    model = pr.load(tmp_path / "model")
+    same(model.summary().table[BOUNDS], theirs.conf_int())
+    same(model.predict_interval([[2]], kind="mean"), theirs.get_prediction([1, 2]).conf_int())
 
 
 def test_a_design_that_spans_a_constant_has_the_centred_r2():

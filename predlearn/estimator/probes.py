@@ -87,8 +87,7 @@ def _loss_values(loss: Loss, score: Tensor, y: Tensor) -> Tensor:
 
 
 def _penalty_values(hypothesis: Hypothesis, penalty: Sum) -> Tensor:
-    shape, penalty = hypothesis.penalized().shape, penalty.copy()
-    penalty.bind(hypothesis.layout())
+    shape = hypothesis.penalized().shape
     weights = torch.arange(1, shape.numel() + 1, dtype=torch.float64).sin().view(shape)
     return torch.stack([penalty(size * weights) for size in (0.01, 0.3, 3.0, 100.0)])
 

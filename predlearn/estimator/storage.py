@@ -173,6 +173,8 @@ def _rebuilt(
     # A penalty of the user's comes back with its "cv", which the fit had settled.
     for term, strength in zip(penalty.terms(), document["strengths"], strict=False):
         term.strength = strength if term.strength == "cv" else term.strength
+    if penalty.terms():
+        penalty.bind(hypothesis.layout())
     inputs, evidence = _under("probe.", tensors), document["evidence"]
     probes.refuse_other_modules(
         _under("output.", tensors), inputs, hypothesis.eval(), loss, penalty

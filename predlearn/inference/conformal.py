@@ -12,6 +12,8 @@ from predlearn.errors import InputError, check_number
 _STRAYS, _COPIES = 0.005, 0.2
 #: The chance of refusing rows that only repeat training rows by chance.
 _FALSE_ALARM = 1e-4
+#: Entries up to which rows are hashed during the fit, before the caller can change them.
+_AT_ONCE = 2**15
 
 
 def conformal_reach(residuals: Tensor, level: float) -> float:
@@ -29,7 +31,7 @@ def conformal_reach(residuals: Tensor, level: float) -> float:
 class Marks:
     """A hash of every training row, by which it can be recognized later.
 
-    Hashing would slow a fast fit, so it waits until the hashes are needed or the model is stored.
+    Hashing a large table would slow its fit, so that waits until the hashes are needed or stored.
     """
 
     def __init__(self, rows: tuple[Tensor, Tensor] | None, hashes: Tensor | None = None) -> None:
@@ -38,7 +40,8 @@ class Marks:
     def hashes(self) -> Tensor:
         """The hashes (n,), in no order. The rows are let go."""
         if (rows := self.rows) is not None:
-            self._hashes, self.rows = _hashes(*rows).sort().values, None
+            hashes = _hashes(*rows) if self._hashes is None else self._hashes
+            self._hashes, self.rows = hashes.sort().values, None
         assert self._hashes is not None
         return self._hashes
 
@@ -51,7 +54,7 @@ class Marks:
 
 def training_marks(x: Tensor, y: Tensor) -> Marks:
     """What recognizes these rows later."""
-    return Marks((x, y))
+    return Marks((x, y), _hashes(x, y) if x.numel() <= _AT_ONCE else None)
 
 
 def refuse_training_rows(marks: Marks, x: Tensor, y: Tensor, purpose: str) -> None:

@@ -86,6 +86,8 @@ def memory(series: Tensor, tested: int = 1) -> Tensor:
     and longer runs are looked at too, as noise from step to step can hide a slow drift. They count
     only once some correlation is beyond what chance gives among so many ``tested`` series.
     """
+    # Fourth powers follow, which targets in extreme units would take out of range.
+    series = series / series.abs().amax(0)
     longest, run = series.new_zeros(series.shape[1]), 1
     dependent, threshold = longest > 0, math.sqrt(2 * math.log(40 * tested))
     while len(series) >= (4 if run == 1 else 16):

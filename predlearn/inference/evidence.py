@@ -115,6 +115,11 @@ class Evidence:
         robust kind also has a ``.reliability`` and a ``.profile``, which say how good it is.
         """
         facts, key = self.facts(), self._key(kind, draws)
+        if key not in self.roots and kind.endswith(".profile"):
+            freedom = self.root(kind.replace("profile", "reliability"))[..., 1]
+            # Where no row matters much, there is nothing for a profile to say.
+            if freedom.isinf().all():
+                self.roots[key] = torch.zeros(0)
         if key not in self.roots:
             size = self.hypothesis.theta.numel()
             check_entries("The covariance is a matrix", 8 * size, size)

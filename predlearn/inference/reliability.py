@@ -18,14 +18,14 @@ from predlearn.inference.facts import has_kink
 from predlearn.linalg.factors import Cholesky
 from predlearn.linalg.products import is_even, product
 from predlearn.linalg.threads import row_blocks
-from predlearn.losses import ClassLoss
+from predlearn.losses import ClassLoss, ResidualLoss
 from predlearn.losses.margin import Reduction
 from predlearn.objective import LinearObjective
 from predlearn.solvers.exact import binary_part
 
 #: A group with less leverage than this gets a bound on its effect instead of the effect itself.
 _SLIGHT = 0.01
-#: If no row has more leverage, HC3 has hundreds of degrees of freedom, and their number is moot.
+#: If no row has more leverage, there are hundreds of degrees of freedom, whose number is moot.
 _NEGLIGIBLE = 0.003
 
 
@@ -35,7 +35,8 @@ def reliability(
 ) -> Tensor:  # fmt: skip
     """For each term and output (terms, c, 2): the share of its variance seen, and the freedom.
 
-    ``to_terms`` carries directions (p, r) to the user's coefficients (terms, r).
+    The freedom is infinite if no row matters much. ``to_terms`` carries directions (p, r) to the
+    user's coefficients (terms, r).
     """
     outputs = _outputs(problem, score, dependence, kind)
     found = torch.stack([part.of(to_terms(part.whitener).T) for part in outputs], dim=1)
@@ -52,11 +53,9 @@ def profile(problem: LinearObjective, score: Tensor, dependence: Dependence, kin
 
     It is worked out at training rows, and averaged by their shares in the prediction's variance.
     The variances under the roots are the total of these shares, and their sums times the share
-    seen and times the inverse of the freedom. With nothing to allow for, ``r`` is 0.
+    seen and times the inverse of the freedom.
     """
     [output], design = _outputs(problem, score, dependence, kind), problem.design
-    if output.is_ample:
-        return score.new_zeros(design.width, 3, 0)
     keys = [output.leverage.numpy()]
     if units := [output.of_units(c)[c] for c in dependence.clusterings() if c is not None]:
         keys.append(torch.stack(units).amax(0).numpy())
@@ -82,7 +81,7 @@ def _outputs(
 ) -> list["_Output"]:
     slopes = problem.loss.value_and_slope(score, problem.y)[1].reshape(len(score), -1)
     pairs = zip(slopes.T, _says(problem, score).T, strict=True)
-    return [_Output(problem, slope, say, dependence, kind) for slope, say in pairs]
+    return [_Output(problem, score, slope, say, dependence, kind) for slope, say in pairs]
 
 
 def _says(problem: LinearObjective, score: Tensor) -> Tensor:
@@ -105,19 +104,17 @@ class _Output:
     """The linear model that stands in for one output of a fit, under one ``kind`` of errors."""
 
     def __init__(
-        self, problem: LinearObjective, slope: Tensor, say: Tensor, dependence: Dependence,
-        kind: str,
+        self, problem: LinearObjective, score: Tensor, slope: Tensor, say: Tensor,
+        dependence: Dependence, kind: str,
     ) -> None:  # fmt: skip
         self.problem, self.dependence, self.kind = problem, dependence, kind
         self.slope, self.say, self.weight = slope, say, problem.weight * say
+        self.score = score
         self.counts = torch.ones_like(say) if dependence.counts is None else dependence.counts
-        ridge = 2 * problem.shrinkage.quadratic[:, 0]
-        gram = problem.design.gram(self.weight) + ridge.diag()
+        self.ridge = 2 * problem.shrinkage.quadratic[:, 0]
+        gram = problem.design.gram(self.weight) + self.ridge.diag()
         self.whitener = Cholesky.nearest(gram).whitener().T
         self.leverage = leverages(problem.design, self.weight, self.whitener)
-        self.is_ample = (
-            kind == "HC3" and is_even(problem.weight) and bool(self.leverage.max() < _NEGLIGIBLE)
-        )
 
     @cached_property
     def variance(self) -> Tensor:
@@ -130,7 +127,9 @@ class _Output:
         if isinstance(loss, ClassLoss) or has_kink(loss):
             return weight
         leverage, shares = self.leverage / self.counts, self.counts / self.counts.sum()
-        size = self.slope.abs() / (self.say * (1 - leverage).clamp_min(LONE)).sqrt()
+        # A robust loss caps its slope, which would hide the noise.
+        residual = self.problem.y - self.score if isinstance(loss, ResidualLoss) else self.slope
+        size = residual.abs() / (self.say * (1 - leverage).clamp_min(LONE)).sqrt()
         size = size.masked_fill(leverage > 1 - LONE, 0.0)
         distance = leverage.sqrt() - leverage.sqrt() @ shares
         rise = (distance * size) @ shares / (distance.square() @ shares + LONE * leverage.mean())
@@ -143,10 +142,10 @@ class _Output:
 
     def of(self, contrasts: Tensor) -> Tensor:
         """The share seen and the freedom (k, 2) of contrasts (p, k) in whitened parameters."""
-        design, dependence = self.problem.design, self.dependence
-        if self.is_ample:
-            ample = [1.0, design.rows - design.width]
-            return contrasts.new_tensor(ample).repeat(contrasts.shape[1], 1)
+        dependence = self.dependence
+        single = dependence.groups is None and dependence.times is None
+        if single and is_even(self.problem.weight) and self.leverage.max() < _NEGLIGIBLE:
+            return contrasts.new_tensor([1.0, torch.inf]).repeat(contrasts.shape[1], 1)
         contrasts = (contrasts / contrasts.abs().amax(0)).nan_to_num(0.0)
         parts = []
         for codes in dependence.clusterings():
@@ -171,6 +170,8 @@ class _Output:
         # HC3 makes up for what the fit absorbs, unless that is everything.
         left = (left > LONE).double() if self.kind == "HC3" else left
         sums, directions = contrasts.new_zeros(3, contrasts.shape[1]), self.whitener @ contrasts
+        # A prior's part of the variance is known, and so adds no noise.
+        sums[:2] = self.ridge @ directions.square() * self.variance.mean()
         for rows in row_blocks(self.problem.design.matrix, copied=True):
             variance = self._variances(rows, directions)
             squares = (left[rows].square() / self.counts[rows]) @ variance.square()

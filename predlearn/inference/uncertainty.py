@@ -30,9 +30,10 @@ from predlearn.inference.tables import (
 )
 from predlearn.losses import Loss
 
-#: An error is withheld if it sees less of the variance, or has fewer degrees of freedom. HC3 errs
-#: on the wide side however few rows there are, and periods are few wherever dependence is long.
-_LEAST, _LEAST_HC3, _LEAST_OVER_TIME = (0.5, 4.0), (0.5, 0.0), (0.1, 2.0)
+#: An error is withheld if it sees less of the variance. Over time, what it misses is well known.
+_LEAST_SEEN, _LEAST_SEEN_OVER_TIME = 0.5, 0.1
+#: Or if it has fewer degrees of freedom; but HC3 errs on the wide side however few rows there are.
+_LEAST_FREEDOM = 2 - 1e-9
 
 
 @dataclass(frozen=True)
@@ -137,7 +138,7 @@ class Uncertainty:
     def _ignored(self) -> list[str]:
         facts = self._facts
         ignored = {
-            "These errors ignore the groups.": facts.groups and not self._by_group,
+            "These errors ignore the groups.": facts.groups > 1 and not self._by_group,
             "These errors ignore any dependence over time.": facts.timed and not self._over_time,
         }
         return [text for text, applies in ignored.items() if applies]
@@ -151,12 +152,12 @@ class Uncertainty:
         if found is None:
             return 1.0, 1.0, self._freedom
         (seen, freedom), facts = found, self._facts
-        least = _LEAST_HC3 if self.kind == "HC3" else _LEAST
-        least = _LEAST_OVER_TIME if self._over_time else least
-        factor = np.where((seen < least[0]) | (freedom < least[1] - 1e-9), np.nan, 1.0)
+        thin = seen < (_LEAST_SEEN_OVER_TIME if self._over_time else _LEAST_SEEN)
+        factor = np.where(thin | ((freedom < _LEAST_FREEDOM) & (self.kind != "HC3")), np.nan, 1.0)
         if self.kind == "sandwich" and self._by_group:
             seen = seen * cluster_factor(facts.rows, facts.groups, self.root.shape[2])
-        scale, freedom = seen.clip(1e-9, 1.0) ** -0.5, freedom.clip(1.0)
+        scale = seen.clip(1e-9, 1.0) ** -0.5
+        freedom = np.where(np.isinf(freedom), self._freedom, freedom.clip(1.0))
         # HC3 and the sandwich keep their textbook errors, and are corrected in their t alone.
         return (factor * scale, 1.0, freedom) if self._over_time else (factor, scale, freedom)
 
