@@ -17,6 +17,8 @@ _EXCESS, _LEVEL = 3.0, 0.01
 _MOST_REPEATS = 10
 #: A row that makes up more than this share of the table is a common value, not a copy.
 _COMMON_SHARE = 0.2
+#: So many distinct rows do not all occur a multiple of some number of times by chance.
+_FEWEST_DISTINCT = 20
 _COLUMNS_EXAMINED = 200
 
 
@@ -27,6 +29,10 @@ def find_copies(table: Table, target: np.ndarray) -> np.ndarray | None:
     if codes.max() + 1 == count:
         return None
     first, sizes = np.unique(codes, return_index=True, return_counts=True)[1:]
+    if (times := np.gcd.reduce(sizes)) > 1 and len(sizes) >= _FEWEST_DISTINCT:
+        # The whole table was repeated. Any further repeats were in it before, by chance.
+        turn = pd.Series(codes).groupby(codes).cumcount().to_numpy()
+        return pd.factorize(codes * count + turn // times)[0]
     distinct = np.column_stack([target[first], as_matrix(table, first, _COLUMNS_EXAMINED)])
     copied = (sizes > 1) & _has_own_value(distinct, sizes > 1)
     pairs = (sizes * (sizes - 1) / 2)[~copied].sum()
@@ -94,7 +100,7 @@ def _chance_pairs(distinct: np.ndarray, sizes: np.ndarray) -> float:
     """How many pairs of equal rows to expect, if ``sizes`` rows of each were drawn one by one.
 
     Independent columns give one estimate. Dependent ones give more repeats than that, and also
-    more pairs that differ in one column alone, from which the other estimates come.
+    more pairs that differ in one column or two, from which the other estimates extrapolate.
     """
     hashes = _hashes(distinct)
     whole, pairs = hashes.sum(1), sizes.sum() * (sizes.sum() - 1) / 2
@@ -108,4 +114,7 @@ def _chance_pairs(distinct: np.ndarray, sizes: np.ndarray) -> float:
     near = np.array([matching(whole - column) for column in hashes.T]) - equal
     # A nearly constant column has too few differences to extrapolate from.
     odds = agree / np.maximum(1 - agree, 0.1)
-    return max(pairs * agree.prod(), (near * odds).max())
+    two = np.array([matching(whole - both) for both in (hashes[:, 1:] + hashes[:, :-1]).T])
+    two -= equal + near[1:] + near[:-1]
+    by_ratio = near[1:] @ near[:-1] / (two.sum() + sizes.mean() ** 2)
+    return max(pairs * agree.prod(), (near * odds).max(), by_ratio)

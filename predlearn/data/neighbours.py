@@ -5,6 +5,8 @@ only comes from sorting by a column says nothing about dependence, so that colum
 taken out first.
 """
 
+from dataclasses import dataclass
+
 import numpy as np
 import pandas as pd
 from scipy import special
@@ -18,10 +20,15 @@ _STRETCHES, _STRETCH_ROWS = 16, 512
 _COLUMNS_EXAMINED, _CLASSES_EXAMINED = 100, 10
 #: A row is compared with the mean of so many rows before it. Long windows find faint drifts.
 _WINDOWS = (1, 4, 16, 64)
-#: The chance that independent rows are taken for dependent.
-_LEVEL = 0.02
-#: The effect of a sorted column is fitted by a parabola on each piece of about this many rows.
-_PIECE_ROWS, _MOST_PIECES = 40, 40
+#: It is also compared with each single row up to this far back, as units may take turns in a panel.
+_LONGEST_LAG = 256
+#: The chance that each of those two tests takes independent rows for dependent.
+_LEVEL = 0.01
+#: The effect of a sorted column is a parabola on each piece of this many rows. Whole numbers and
+#: dates may be a clock, along which a drift must not pass for an effect, so their pieces are long.
+_PIECE_ROWS, _CLOCK_PIECE_ROWS, _MOST_CLOCK_PIECES = 12, 40, 40
+#: What is left of a curve after short pieces, as a share of its SD, and is no sign of a series.
+_CURVE_REMAINDER = 0.1
 _COLUMNS_FOR_JUMPS = 8
 
 
@@ -40,26 +47,26 @@ def find_alike_neighbours(
         rows = rows[(starts[:, None] + np.arange(_STRETCH_ROWS)).ravel()]
     x, text = as_matrix(table, rows, _COLUMNS_EXAMINED), is_text(table, _COLUMNS_EXAMINED)
     y = pd.factorize(target[rows])[0] if classify else target[rows]
-    values = _standardized(np.column_stack([y, x]))
-    pieces, key, by_target = _sorting(values, np.append(classify, text))
-    features = _detrended(values[:, 1:], pieces, key)
-    series = features if by_target else _target_series(y, classify, features, pieces, key)
-    series = series[:, series.std(0) > 1e-7]
+    raw, coded = np.column_stack([y, x]), np.append(classify, text)
+    values = _standardized(raw)
+    order = _Sorting.of(values, coded, (raw == raw.round()).all(0))
+    features = order.removed(values[:, 1:])
+    series = features if order.by_target else _target_series(y, classify, features, order)
+    series = series[:, series.std(0) > order.remainder]
+    if order.key is not None and not order.by_target:
+        # The target may follow any curve in the key. A drift still shows in the other features.
+        others = _Sorting.of(values, coded, np.ones_like(coded)).removed(values[:, 1:])
+        series = np.hstack([series, others[:, others.std(0) > _CURVE_REMAINDER]])
     if not series.size:
         return None
     ranks = pd.DataFrame(series.round(9)).rank().to_numpy() - (len(series) + 1) / 2
-    z = np.max([_serial_z(ranks, window) for window in _WINDOWS if 5 * window <= len(ranks)], 0)
-    alike = z > -special.ndtri(_LEVEL / (len(_WINDOWS) * len(z)))
-    if not alike.any():
-        return None
-    span = float(np.median([persistence(column) for column in ranks.T[alike]]))
-    return span, _jumps(table, target, values, classify)
+    span = _drift_span(ranks) or _panel_span(ranks)
+    return (span, _jumps(table, target, values, classify)) if span else None
 
 
 def persistence(series: np.ndarray) -> float:
     """The integrated autocorrelation time, summed up to the first lag that is not positive."""
-    spectrum = np.fft.rfft(series - series.mean(), 2 * len(series))
-    covariance = np.fft.irfft(np.abs(spectrum) ** 2)[: len(series)]
+    covariance = _lagged_products(series - series.mean())
     if not covariance[0] > 0:
         return 1.0
     return float(2 * covariance @ np.cumprod(covariance > 0) / covariance[0] - 1)
@@ -76,68 +83,104 @@ def _standardized(matrix: np.ndarray) -> np.ndarray:
     return matrix / matrix.std(0).clip(1e-300)
 
 
-def _sorting(values: np.ndarray, coded: np.ndarray) -> tuple[np.ndarray, np.ndarray | None, bool]:
-    """Where the pieces start; the sorted column of many values; whether column 0 is sorted.
+@dataclass(frozen=True)
+class _Sorting:
+    """How a table is sorted: pieces of rows, on which the sorted columns hardly change."""
 
-    Each level of a sorted column of few values, or of text, is a piece of its own.
-    """
-    steps = np.diff(values, axis=0)
-    rises, falls = (steps > 0).sum(0), (steps < 0).sum(0)
-    # The dummy of a sorted column rises once and falls once.
-    is_sorted = (np.minimum(rises, falls) == 0) | (rises + falls == 2)
-    count = int(np.clip(len(values) // _PIECE_ROWS, 1, _MOST_PIECES))
-    levelled = is_sorted & (coded | (rises + falls < max(count, 12)))
-    starts = [np.zeros(1, dtype=np.int64), np.flatnonzero(steps[:, levelled].any(1)) + 1]
-    smooth, key = np.flatnonzero(is_sorted & ~levelled), None
-    if len(smooth):
-        key = values[:, smooth[(rises + falls)[smooth].argmax()]]
-        starts.append(np.arange(count) * len(values) // count)
-    return np.unique(np.concatenate(starts)), key, bool(is_sorted[0])
+    starts: np.ndarray
+    #: The sorted column with many values, if there is one.
+    key: np.ndarray | None
+    by_target: bool
+    #: The SD below which what is left of a standardized column counts as nothing.
+    remainder: float = 1e-7
 
+    @classmethod
+    def of(cls, values: np.ndarray, coded: np.ndarray, whole: np.ndarray) -> "_Sorting":
+        """For the target and the features, with masks of those that are codes or whole numbers."""
+        rows, steps = len(values), np.diff(values, axis=0)
+        rises, falls = (steps > 0).sum(0), (steps < 0).sum(0)
+        # The dummy of a sorted column rises once and falls once.
+        is_sorted = (np.minimum(rises, falls) == 0) | (rises + falls == 2)
+        count = int(np.clip(rows // _CLOCK_PIECE_ROWS, 1, _MOST_CLOCK_PIECES))
+        # Each level of text, or of a column with few values, is a piece of its own.
+        levelled = is_sorted & (coded | (rises + falls < max(count, _PIECE_ROWS)))
+        starts = np.union1d([0], np.flatnonzero(steps[:, levelled].any(1)) + 1)
+        if not (smooth := is_sorted & ~levelled).any():
+            return cls(starts, None, is_sorted[0])
+        key = np.argmax(smooth * (rises + falls))
+        clock = whole[smooth].any() and not is_sorted[0]
+        # A value of the key is never divided, or the effect of a cluster would pass for a curve.
+        changes = np.flatnonzero(steps[:, key]) + 1
+        count = count if clock else max(1, len(changes) // _PIECE_ROWS)
+        starts = np.union1d(starts, changes[np.arange(1, count) * len(changes) // count])
+        return cls(starts, values[:, key], is_sorted[0], 1e-7 if clock else _CURVE_REMAINDER)
 
-def _detrended(values: np.ndarray, starts: np.ndarray, key: np.ndarray | None) -> np.ndarray:
-    """The residuals of each column from a constant, or a parabola in ``key``, on each piece."""
-    sizes = np.diff(starts, append=len(values))
+    def removed(self, values: np.ndarray) -> np.ndarray:
+        """The residuals of each column from a constant, or a parabola in ``key``, on each piece."""
+        sizes = np.diff(self.starts, append=len(values))
 
-    def without(basis: np.ndarray, matrix: np.ndarray) -> np.ndarray:
-        squares = np.add.reduceat(basis**2, starts)
-        slope = np.add.reduceat(basis * matrix, starts) / np.where(squares > 1e-20, squares, np.inf)
-        return matrix - basis * slope.repeat(sizes, 0)
+        def without(basis: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+            squares = np.add.reduceat(basis**2, self.starts)
+            products = np.add.reduceat(basis * matrix, self.starts)
+            slope = products / np.where(squares > 1e-20, squares, np.inf)
+            return matrix - basis * slope.repeat(sizes, 0)
 
-    bases = [np.ones((len(values), 1))]
-    if key is not None:
-        line = without(bases[0], key[:, None])
-        bases += [line, without(line, without(bases[0], line**2))]
-    for basis in bases:
-        values = without(basis, values)
-    return values
+        bases = [np.ones((len(values), 1))]
+        if self.key is not None:
+            line = without(bases[0], self.key[:, None])
+            bases += [line, without(line, without(bases[0], line**2))]
+        for basis in bases:
+            values = without(basis, values)
+        return values
 
 
 def _target_series(
-    y: np.ndarray, classify: bool, features: np.ndarray, starts: np.ndarray, key: np.ndarray | None
+    y: np.ndarray, classify: bool, features: np.ndarray, order: _Sorting
 ) -> np.ndarray:
     """The target, or the indicators of its commonest classes; then their residuals."""
     targets = y[:, None]
     if classify:
         commonest = np.argsort(-np.bincount(y), kind="stable")
         targets = targets == commonest[: 1 if len(commonest) == 2 else _CLASSES_EXAMINED]
-    targets = _detrended(_standardized(targets.astype(np.float64)), starts, key)
+    targets = order.removed(_standardized(targets.astype(np.float64)))
     if 4 * features.shape[1] > len(y):
         return targets
     gram = features.T @ features + 1e-9 * len(y) * np.eye(features.shape[1])
     return np.hstack([targets, targets - features @ np.linalg.solve(gram, features.T @ targets)])
 
 
-def _serial_z(series: np.ndarray, window: int) -> np.ndarray:
-    """Each column's z-statistic for a correlation with the sum of the ``window`` rows before.
+def _drift_span(series: np.ndarray) -> float:
+    """For how long the columns of ``series`` resemble the rows just before; 0 if none does.
 
-    It is self-normalized, so that a few rare values side by side do not count as evidence.
+    The z-statistics are self-normalized, so a few rare values side by side are no evidence.
     """
-    totals = series.cumsum(0)
-    before = totals[:-1].copy()
-    before[window:] -= totals[: -1 - window]
-    products = series[1:] * before
-    return products.sum(0) / np.linalg.norm(products, axis=0).clip(1e-300)
+    totals, z = series.cumsum(0), []
+    for window in [window for window in _WINDOWS if 5 * window <= len(series)]:
+        before = totals[:-1].copy()
+        before[window:] -= totals[: -1 - window]
+        products = series[1:] * before
+        z.append(products.sum(0) / np.linalg.norm(products, axis=0).clip(1e-300))
+    alike = np.max(z, 0) > -special.ndtri(_LEVEL / np.size(z))
+    return float(np.median([*map(persistence, series.T[alike])])) if alike.any() else 0.0
+
+
+def _panel_span(series: np.ndarray) -> float:
+    """The same for the rows a fixed number back, where that is more than one."""
+    lags = slice(min(_LONGEST_LAG, len(series) // 4) + 1)
+    products, squares = _lagged_products(series)[lags], _lagged_products(series**2)[lags]
+    z = products[1:] / np.sqrt(squares[1:].clip(1e-9 * squares[0]))
+    lag, column = np.add(np.unravel_index(z.argmax(), z.shape), (1, 0))
+    correlation = products[lag, column] / products[0, column] / (1 - lag / len(series))
+    # A column that repeats exactly was laid out so by design.
+    if lag == 1 or z.max() < -special.ndtri(_LEVEL / z.size) or correlation > 0.99:
+        return 0.0
+    return float(lag * (1 + correlation) / (1 - correlation))
+
+
+def _lagged_products(series: np.ndarray) -> np.ndarray:
+    """The sum of ``series[i] * series[i + lag]`` for each lag from 0, along the first axis."""
+    spectrum = np.fft.rfft(series, 2 * len(series), axis=0)
+    return np.fft.irfft(np.abs(spectrum) ** 2, axis=0)[: len(series)]
 
 
 def _jumps(table: Table, target: np.ndarray, values: np.ndarray, classify: bool) -> np.ndarray:

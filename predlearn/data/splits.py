@@ -61,7 +61,7 @@ class RowStructure:
         unit = self.units()
         sizes = np.bincount(unit)
         if len(sizes) < count:
-            self._refuse_overlap()
+            self.refuse_overlap()
             kind = "rows" if len(sizes) == self.count else "distinct rows"
             kind = kind if self.groups is None else "groups"
             kind = kind if self.time is None else "distinct times"
@@ -94,7 +94,7 @@ class RowStructure:
         count = min(wanted, int(self.units().max()) + (self.time is None))
         folds = [fold for fold in self.folds(count, seed) if len(fold[0])] if count >= 2 else []
         if not folds:
-            self._refuse_overlap()
+            self.refuse_overlap()
             raise InputError(
                 "Tuning needs at least two folds, but there are too few rows, groups or times "
                 f"(n_samples={self.count}). Give a number in place of 'cv' or tune."
@@ -115,7 +115,7 @@ class RowStructure:
             splits.append((np.flatnonzero((part < period) & (moment < moment[test].min())), test))
         return splits
 
-    def _refuse_overlap(self) -> None:
+    def refuse_overlap(self) -> None:
         """Raise if some group begins before an earlier one has ended."""
         if self.groups is not None and self.time is not None:
             moment = pd.Series(pd.factorize(self.time, sort=True)[0])

@@ -129,12 +129,12 @@ def holdout(sample: Sample, fraction: float, repeats: int, seed: int) -> list[Sp
     fraction = check_number("test_fraction", fraction, below=1.0)
     structure = sample.structure()
     units = int(structure.units().max()) + 1
-    serial = sample.dependence.serial
-    if serial:
+    if sample.dependence.serial:
         # A finer fraction would need more and shorter blocks.
         units = min(units, max(10, round(1 / min(fraction, 1 - fraction))))
     share = Fraction(fraction).limit_denominator(max(2, min(units, 1000)))
     if not 0 < share < 1:
+        structure.refuse_overlap()
         raise InputError(f"test_fraction={fraction} leaves no test rows, or no training rows.")
     splits = []
     for repeat in range(repeats):

@@ -243,7 +243,8 @@ class Study:
     def __repr__(self) -> str:
         notes = [printable(f"Warning: {warning}") for warning in self.warnings]
         table = export.plain(export.summary_cells(self))
-        return "\n".join([table, "", printable(self.verdict), *notes])
+        split = printable(f"Split: {self.plan.method}.")
+        return "\n".join([table, "", printable(self.verdict), split, *notes])
 
     def _repr_html_(self) -> str:
         from predlearn.studies.report import render_summary
