@@ -75,6 +75,30 @@ def test_a_network_starts_in_the_units_of_its_link():
     assert model.score(X, y) > 0.9
 
 
+LINKED = {
+    "poisson": poisson,
+    "gamma": lambda s, y: s + (y + 1) / s.exp(),
+    "distribution": lambda s, y: -torch.distributions.Poisson(s.exp()).log_prob(y),
+    "logarithm": lambda s, y: (s - y.log1p()).square(),
+    "double": lambda s, y: (s - 2 * y).abs(),
+    "bernoulli": lambda s, y: bernoulli(s, y.clamp_max(1)),
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "level"),
+    [*((name, 2) for name in LINKED), ("poisson", 0.01), ("poisson", 1e7), ("distribution", 1e7)],
+)
+def test_an_undeclared_link_is_refused(name, level):
+    X, y = counts(level)
+    with pytest.raises(pr.InputError, match=r"not smallest at score = y.*inverse_link"):
+        pr.ERM(loss=Own(LINKED[name])).fit(X, y)
+    with pytest.raises(pr.InputError, match="inverse_link"):
+        pr.ERMModule(loss=Own(LINKED[name])).build(torch.tensor(X), torch.tensor(y))
+    with pytest.raises(pr.InputError, match="inverse_link"):
+        pr.differentiable.fit(torch.tensor(X), torch.tensor(y), Own(LINKED[name]))
+
+
 UNLINKED = {
     "flat": lambda s, y: ((y - s).abs() - 3).relu().square(),
     "expectile": lambda s, y: torch.where(y > s, 0.99, 0.01) * (y - s).square(),

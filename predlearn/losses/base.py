@@ -103,19 +103,19 @@ class Loss(Component, nn.Module):
         deviation = float((y - mean).square() @ weight) ** 0.5 or abs(mean) or 1.0
         if self.has_link:
             return linked_units(self.inverse_link, mean, deviation, y)
+        self.check_link(y)
         return mean, deviation
 
-    def check_link(self, y: Tensor, weight: Tensor) -> None:
+    def check_link(self, y: Tensor) -> None:
         """Refuse a loss whose best score is not the target, unless it declares what that is."""
         if self.has_link or self.quadratic:
             return
-        rows = slice(None, None, 1 + len(y) // _CHECKED_ROWS)
-        y, weight = y[rows], weight[rows] / weight[rows].sum()
+        y = y[:: 1 + len(y) // _CHECKED_ROWS]
         at = self(y, y)
         if at.shape != y.shape:
             return  # ``risk`` says so.
-        center = weighted_median(y, weight)
-        spread = robust_deviation(y - center, weight) or abs(float(center)) or 1.0
+        center = y.median()
+        spread = robust_deviation(y - center, torch.ones_like(y)) or abs(float(center)) or 1.0
         # An overflow hides the slope, as in exp(score) at a count of 1,000.
         overflow = ~at.isfinite() & (y != 0)
         better = overflow.any() and (self(0 * y, y).isfinite() & overflow).any()

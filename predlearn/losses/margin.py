@@ -40,7 +40,7 @@ class ClassLoss(Loss):
     def score_units(self, y: Tensor, weight: Tensor) -> tuple[float, float]:
         return 0.0, 1.0
 
-    def check_link(self, y: Tensor, weight: Tensor) -> None:
+    def check_link(self, y: Tensor) -> None:
         """``decide`` says what its scores predict."""
 
 

@@ -46,6 +46,7 @@ class Objective:
         rows: RowStructure,
         seed: int = 0,
     ) -> None:
+        loss.check_link(y)
         self.template, self.loss, self.penalty = template, loss, penalty.copy()
         self.features, self.y, self.weight, self.rows = features, y, features.weight, rows
         isotropic = all(term.isotropic for term in penalty.terms())

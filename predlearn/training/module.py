@@ -90,6 +90,7 @@ class ERMModule(LightningModule):
         task = Task(
             self.loss, self._targets(y), features.weight, bool(self.penalty.terms()), self.seed
         )
+        self.loss.check_link(task.y)
         if self.loss.needs_residual_scale:
             self.loss.set_residual_scale(task.units[1])
         self.hypothesis.start(features, task)
