@@ -78,3 +78,10 @@ def test_the_check_is_seeded_and_leaves_the_generator_alone():
     first, second = (fitted(bars(5 + SIDE), SIDE).decision_function(bars(SIDE)) for _ in range(2))
     assert np.array_equal(first, second)
     assert torch.equal(state, torch.get_rng_state())
+
+
+@pytest.mark.parametrize(("axes", "flip"), [((0, 1, 2), False), ((0, 2, 1), True)])
+def test_a_lightning_module_makes_the_same_check(axes, flip):
+    images = torch.tensor(bars(2 + 7 * SIDE).transpose(axes)).unsqueeze(1)
+    module = pr.ERMModule({"conv_resnet": NARROW}, "logistic").build(images, torch.tensor(SIDE))
+    assert module.hypothesis.flip is flip

@@ -123,6 +123,14 @@ def test_a_drifting_test_set_counts_by_periods():
     assert pr.compare({"ols": pr.OLS()}, *plain(), test=plain(1)).plan.unit_name == "rows"
 
 
+def test_a_test_set_that_was_cut_from_copied_rows_is_refused():
+    X, y, _ = copied()
+    arguments = ({"ols": pr.OLS()}, X[:200], y[:200])
+    with pytest.raises(pr.InputError, match="of the 400 test rows are copies of training rows"):
+        pr.compare(*arguments, test=(X[200:], y[200:]))
+    assert pr.compare(*arguments, test=(X[200:], y[200:]), independent=True).best == "ols"
+
+
 def test_a_rare_class_that_was_oversampled_is_found_among_text_and_gaps():
     random = np.random.default_rng(0)
     X = pd.DataFrame(random.integers(6, size=(300, 8)).astype(float)).assign(
@@ -240,3 +248,10 @@ def test_groups_that_overlap_in_time_are_explained(split):
         pr.compare({"ols": pr.OLS()}, X, y, **ties, **split)
     with pytest.raises(pr.InputError, match=r"groups overlap in time.*time alone"):
         pr.OLS("cv").fit(X, y, **ties)
+
+
+def test_a_summary_says_when_its_rows_look_dependent():
+    X, y = drifting()
+    assert "neighbouring rows are alike" in repr(pr.OLS().fit(X, y).summary())
+    assert "independent" not in repr(pr.OLS().fit(*plain()).summary())
+    assert "alike" not in repr(pr.OLS().fit(X, y, time=np.arange(500)).summary())

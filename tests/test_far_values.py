@@ -127,3 +127,11 @@ def test_a_code_among_zeros_and_ones_is_far_and_weights_count_as_repeats():
         bulk = Bulk.of(features)
         assert (bulk.low, bulk.high) == (0, 1)
         assert float(bulk.scale) == pytest.approx(0.24**0.5)
+
+
+@pytest.mark.parametrize(("hypothesis", "value"), [("spline", 1e6), ("kernel", 1e3)])
+def test_a_far_row_whose_target_follows_it_does_not_decide_the_tuning(hypothesis, value):
+    X, y, fresh = rows("one")
+    X[0] = 5, value
+    y[0] = wave(X)[0]
+    assert error(pr.ERM(hypothesis).fit(X, y), fresh) < 0.07

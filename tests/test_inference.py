@@ -34,6 +34,9 @@ class Poisson(torch.nn.Module):
     def forward(self, score, y):
         return score.exp() - y * score + torch.lgamma(y + 1)
 
+    def inverse_link(self, score):
+        return score.exp()
+
 
 @pytest.mark.parametrize("n", [200, 30_000])
 @pytest.mark.parametrize(

@@ -51,7 +51,7 @@ def test_a_damaged_file_is_named(copy, name, damage):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format": 2}, "format 2.*Upgrade"),
+        ({"format": 3}, "format 3.*Upgrade"),
         ({"format": "1"}, "damaged"),
         ({"versions": 3}, "damaged"),
     ],

@@ -86,3 +86,16 @@ def test_what_is_not_the_logistic_loss_is_refused(loss, message):
         pr.ERM(loss=loss).fit(X, THREE)
     with pytest.raises(pr.InputError, match=message):
         pr.ERMModule(loss=loss).build(torch.tensor(X), torch.tensor(THREE))
+
+
+def test_a_network_may_give_two_classes_a_logit_each(tmp_path):
+    X = np.random.default_rng(0).normal(size=(200, 2))
+    y, network = X[:, 0] > 0, nn.Sequential(nn.Linear(2, 8), nn.ReLU(), nn.Linear(8, 2))
+    solver = {"lightning": {"epochs": 30}}
+    model = pr.ERM(network, nn.CrossEntropyLoss(), solver=solver).fit(X, y)
+    assert model.score(X, y) > 0.9
+    model.save(tmp_path / "model")
+    loaded = pr.load(tmp_path / "model", hypothesis=network)
+    assert (loaded.predict_proba(X) == model.predict_proba(X)).all()
+    with pytest.raises(pr.InputError, match="must give 1 score"):
+        pr.ERM(network).fit(X, X[:, 0])

@@ -11,7 +11,6 @@ from problems import KINDS, problem
 import predlearn as pr
 from predlearn.data.splits import RowStructure
 from predlearn.estimator.rows import Rows, build_objective
-from predlearn.tuning.folds import with_known_classes
 
 
 def sparse(n=150, d=30, seed=0):
@@ -184,7 +183,6 @@ def test_a_class_that_a_fold_never_saw_is_not_in_its_risk(solver):
 
 
 def test_only_rows_of_unseen_classes_leave_the_test_folds():
-    folds = [([0, 1], [2, 3]), ([1, 2], [3]), ([2, 3], [0, 1])]
-    folds = [tuple(map(np.array, fold)) for fold in folds]
-    kept = with_known_classes(folds, np.array([0, 1, 0, 2]))
-    assert [[part.tolist() for part in fold] for fold in kept] == [[[0, 1], [2]], [[2, 3], [0]]]
+    classes = np.append(np.arange(20) % 2, 2)
+    tested = np.concatenate([test for _, test in RowStructure(21, classes).inner_folds(5, 0)])
+    assert sorted(tested) == list(range(20))

@@ -90,7 +90,11 @@ class RowStructure:
         return parts * int(np.clip((self.units().max() + 1) / (parts * length), 1, MOST_BLOCKS))
 
     def inner_folds(self, wanted: int, seed: int) -> list[Split]:
-        """Folds for tuning: fewer than ``wanted`` where the rows allow no more."""
+        """Folds for tuning: fewer than ``wanted`` where the rows allow no more.
+
+        A row is not tested if its class is absent from the fold's training rows. Its loss would
+        grow without bound as a model becomes more sure, and decide the tuning by itself.
+        """
         count = min(wanted, int(self.units().max()) + (self.time is None))
         folds = [fold for fold in self.folds(count, seed) if len(fold[0])] if count >= 2 else []
         if not folds:
@@ -99,7 +103,10 @@ class RowStructure:
                 "Tuning needs at least two folds, but there are too few rows, groups or times "
                 f"(n_samples={self.count}). Give a number in place of 'cv' or tune."
             )
-        return folds
+        if (label := self.classes) is None:
+            return folds
+        known = [(train, test[np.isin(label[test], label[train])]) for train, test in folds]
+        return [fold for fold in known if len(fold[1])] or folds
 
     def folds(self, count: int, seed: int) -> list[Split]:
         """Training and test rows for cross-validation; with time, training precedes testing."""

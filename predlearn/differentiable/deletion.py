@@ -92,7 +92,9 @@ def leave_one_out(
             theta = minimize(without_row(problem, row), minimum.theta)
             score[row] = problem.design.dense(slice(row, row + 1))[0] @ theta
         loss, score, classes = problem.loss, score.squeeze(1), solved.fitted.classes
-        prediction = pd.Series(score.numpy() if classes is None else None, dtype=float)
+        prediction = pd.Series(
+            loss.inverse_link(score).numpy() if classes is None else None, dtype=float
+        )
         if classes is not None and isinstance(loss, ClassLoss):
             prediction = pd.Series(classes[loss.decide(score).numpy()]).where(known.numpy())
         columns = {"loss": loss(score, problem.y).numpy(), "leverage": leverage.numpy()}

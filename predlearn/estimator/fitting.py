@@ -17,6 +17,7 @@ from predlearn.hypotheses import FeatureMap
 from predlearn.inference import Evidence, TrainingRows
 from predlearn.inference.conformal import training_marks
 from predlearn.linalg.threads import single_threaded
+from predlearn.process import filters_kept
 from predlearn.solvers import Result, freedom
 from predlearn.solvers.curvature import MAX_ORDER
 from predlearn.solvers.exact import ExactSolver, binary_part, problem_on
@@ -86,7 +87,7 @@ def fit_path(fit: Fit) -> Path:
 
 @contextmanager
 def _fitting_mode() -> Iterator[None]:
-    with torch.inference_mode(False), torch.enable_grad():
+    with filters_kept(), torch.inference_mode(False), torch.enable_grad():
         yield
 
 

@@ -1,5 +1,6 @@
 """The model file: safetensors, with one JSON document in its metadata. Loading runs no code."""
 
+import copy
 import json
 import os
 import zlib
@@ -23,9 +24,11 @@ from predlearn.errors import InputError
 from predlearn.estimator import probes
 from predlearn.estimator.fitted import Fitted
 from predlearn.files import write_atomically
+from predlearn.hypotheses.base import seeded
 from predlearn.hypotheses.state import replace_tensors
 from predlearn.inference import Evidence
 from predlearn.inference.conformal import Marks
+from predlearn.losses.base import SuppliedLoss
 from predlearn.losses.margin import Reduction, Softmax
 from predlearn.tuning import Path
 
@@ -158,6 +161,10 @@ def _rebuilt(
             )
         if name is not None:
             specs[role] = arguments[role] = module
+    if document["format"] == 1 and _own_name(document["loss"]) and document["classes"] is None:
+        # Format 1 took every plain module as a regression loss, torch's own too.
+        own = specs["loss"]
+        specs["loss"] = own if isinstance(own, losses.Loss) else SuppliedLoss(copy.deepcopy(own))
     encoder, loss = encoder_from_json(document["encoder"]), losses.resolve(specs["loss"])
     classes = None if document["classes"] is None else _classes_from_json(document["classes"])
     if isinstance(loss, losses.MarginLoss) != (classes is not None):
@@ -165,7 +172,7 @@ def _rebuilt(
     if classes is not None and isinstance(loss, losses.MarginLoss):
         loss = loss.for_classes(len(classes), document["multiclass"])
     hypothesis = hypotheses.resolve(specs["hypothesis"])
-    with torch.random.fork_rng(devices=[]):
+    with seeded(0):
         hypothesis.allocate(encoder.features(), loss.outputs)
     replace_tensors(hypothesis, _under("module.", tensors))
     path = None if document["path"] is None else _path_from_json(document["path"], tensors)

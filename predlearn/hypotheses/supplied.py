@@ -13,6 +13,7 @@ from predlearn.hypotheses.far_values import Bulk
 from predlearn.hypotheses.parameters import mark_normalizations, weights_in
 from predlearn.hypotheses.recipe import Pace, Recipe
 from predlearn.hypotheses.trained import Trained, default_pace, input_moments
+from predlearn.losses import ClassLoss
 
 _PROBE_ROWS = 256
 _RESHAPES = ("Squeeze", "Unsqueeze", "View", "UnsafeView", "Reshape", "Select", "Slice", "ToCopy")
@@ -39,6 +40,8 @@ class Supplied(Trained):
         super().__init__()
         self.module = module
         self._notes: list[str] = []
+        # A stored module was checked when it was fitted.
+        self._two_classes = True
 
     def weights(self) -> list[nn.Parameter]:
         """The parameters that penalties act on."""
@@ -52,6 +55,7 @@ class Supplied(Trained):
 
     def build(self, features: Features, task: Task) -> None:
         self.allocate(features.columns, task.loss.outputs)
+        self._two_classes = isinstance(task.loss, ClassLoss)
         if not any(parameter.requires_grad for parameter in self.module.parameters()):
             raise InputError(f"{type(self.module).__name__} has no parameters to train.")
         self.module.cpu()
@@ -129,10 +133,13 @@ class Supplied(Trained):
         squeezed = shape == () and rows == 1
         if self.outputs == 1 and (squeezed or (shape[1:] in ((), (1,)) and shape[:1] == (rows,))):
             return output.reshape(rows)
+        if self._two_classes and self.outputs == 1 and shape == (rows, 2):
+            # The softmax of two logits is the logistic function of their difference.
+            return output[:, 1] - output[:, 0]
         if shape != (rows, self.outputs):
             raise InputError(
                 f"{type(self.module).__name__} must give {self.outputs} score(s) for each of "
-                f"{rows} rows, but gave {shape}. Two classes take one score."
+                f"{rows} rows, but gave {shape}."
             )
         return output
 

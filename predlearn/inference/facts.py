@@ -123,7 +123,7 @@ def shortfall(facts: Facts, loss: Loss) -> str | None:
     """Why the fit is no minimizer that errors or a posterior could be centred on, if so."""
     if facts.status == "separation":
         return (
-            "the classes show separation, so some coefficients have no finite value. Add a "
+            "the rows show separation, so some coefficients have no finite value. Add a "
             "penalty, such as {'ridge': 'cv'}, and use posterior()"
         )
     if binary_part(loss).convex is False:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
+from predlearn.data.dependence import Dependence
 from predlearn.errors import check_choice, check_integer
 from predlearn.inference.evidence import Evidence
 from predlearn.inference.facts import KINDS, Facts, is_gaussian, residual_freedom
@@ -78,6 +79,7 @@ def summarize(
     if thin := _terms(rows.index[np.isnan(errors.se) & ~np.isnan(coef)]):
         listed = ", ".join(thin[:10]) + ", ..." * (len(thin) > 10)
         notes.append(f"No p-values for {listed}: {uncertainty.why_withheld()}")
+    notes += _undeclared_dependence(evidence, classes is not None)
     with np.errstate(all="ignore"):
         half, covariance = errors.half_width(level), root @ root.T
         columns = [
@@ -92,6 +94,19 @@ def summarize(
         pd.DataFrame(np.column_stack(columns), rows.index, COLUMNS), uncertainty.kind, level,
         notes + uncertainty.notes(), pd.DataFrame(covariance, rows.index, rows.index), **statistics,
     )  # fmt: skip
+
+
+def _undeclared_dependence(evidence: Evidence, classify: bool) -> list[str]:
+    """The order of rows does not say what ties them, so errors follow only what the user gave."""
+    rows = evidence.training
+    if rows is None or rows.structure.groups is not None or rows.structure.time is not None:
+        return []
+    found = Dependence.find(rows.features.x.numpy(), rows.task.y.numpy(), classify).findings()
+    note = (
+        f"These errors take the rows as independent, but {' and '.join(found)}. They may be "
+        "too small: give fit the groups or the time."
+    )
+    return [note] * bool(found)
 
 
 def _terms(index: pd.Index) -> list[str]:

@@ -25,7 +25,7 @@ from predlearn.files import write_atomically
 from predlearn.studies.metrics import Output, metrics_for
 from predlearn.studies.records import Plan, Record
 
-FORMAT = 1
+FORMAT = 2
 #: How the note on a fit begins whose model has no file.
 NOT_SAVED = "The model was not saved"
 _KEY = "predlearn"
@@ -67,9 +67,12 @@ class RunFolder:
                     pass
             if (self.path / _MANIFEST).exists():
                 self._check_same(identity)
+                manifest = self.manifest()
             else:
-                manifest = {"format": FORMAT, "versions": _versions(), **identity}
-                self.write(_MANIFEST, json.dumps(manifest, indent=1).encode())
+                manifest = {"format": None, "versions": _versions(), **identity}
+            if manifest["format"] != FORMAT:
+                # Later formats only add fields, so a resumed folder keeps its older files.
+                self.write(_MANIFEST, json.dumps(manifest | {"format": FORMAT}, indent=1).encode())
             for folder in (self.path, self.path / _FITS, self.path / _MODELS):
                 folder.mkdir(exist_ok=True)
                 for partial in folder.glob(".*.partial"):
@@ -218,7 +221,9 @@ class RunFolder:
 
         stored = self.manifest()
         if reason := first_difference(stored["config"], identity["config"], "config"):
-            raise InputError(f"{self.path} holds another config: {reason}. {_ELSEWHERE}")
+            shuffled = reason.startswith("config.split.method") and ", so every" in reason
+            advice = " To go on with plainly shuffled folds, set independent." * shuffled
+            raise InputError(f"{self.path} holds another config: {reason}. {_ELSEWHERE}{advice}")
         if reason := first_difference(stored["data"], identity["data"], "data"):
             raise InputError(f"{self.path} holds a study of other data: {reason}. {_ELSEWHERE}")
         if stored["splits"] != identity["splits"]:

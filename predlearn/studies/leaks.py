@@ -10,6 +10,7 @@ import pandas as pd
 from pandas.api.types import is_numeric_dtype
 from scipy import special
 
+from predlearn.data.copies import find_copies
 from predlearn.data.identifiers import refuse_identifiers, telltale_counters
 from predlearn.data.inputs import Table
 from predlearn.errors import DataWarning, InputError
@@ -17,6 +18,8 @@ from predlearn.errors import DataWarning, InputError
 _UNLIKELY = 1e-4
 #: With this many distinct rows, two samples do not hold each equally often by chance.
 _DISTINCT_IN_A_COPY = 12
+#: Public test sets often share a few rows with their training sets.
+_TOLERATED_COPIES = 0.05
 
 
 def check_columns(
@@ -61,6 +64,22 @@ def refuse_copies(train: Table, test: Table, target: np.ndarray) -> None:
             f"{repeated:,} of the {len(theirs):,} test rows are training rows, so the scores would "
             "favour whichever model memorizes most. Test on rows that were held out, or let folds "
             "or test_fraction split the data."
+        )
+
+
+def refuse_divided_copies(train: Table, test: Table, target: np.ndarray) -> None:
+    """Raise if rows were copied before the table was divided, as by oversampling a class."""
+    both = pd.concat([train, test]) if isinstance(train, pd.DataFrame) else np.vstack([train, test])
+    copies = find_copies(both, target)
+    if copies is None:
+        return
+    shared = int(np.isin(copies[len(train) :], copies[: len(train)]).sum())
+    if shared > max(2, _TOLERATED_COPIES * len(test)):
+        raise InputError(
+            f"{shared:,} of the {len(test):,} test rows are copies of training rows, so the scores "
+            "would favour whichever model memorizes most. Divide the table before copying rows, or "
+            "let folds or test_fraction split it. If new rows will repeat old ones as often, set "
+            "independent."
         )
 
 

@@ -23,7 +23,7 @@ from predlearn.data.inputs import (
 from predlearn.data.labels import class_indices, learn_classes, positions
 from predlearn.data.splits import RowStructure
 from predlearn.errors import DataWarning, InputError
-from predlearn.studies.leaks import refuse_copies, refuse_future
+from predlearn.studies.leaks import refuse_copies, refuse_divided_copies, refuse_future
 from predlearn.studies.metrics import Truth
 
 
@@ -129,7 +129,7 @@ def gather(given: tuple, test: Any, classify: bool, independent: bool) -> tuple[
         numbers = as_numbers(sample.y, "The target", advice)
         sample = replace(sample, y=numbers, target=numbers)
     if sample.test_X is not None:
-        _check_test_set(sample, sample.test_X)
+        _check_test_set(sample, sample.test_X, independent)
     return sample if independent else sample.examined(), len(parts[0][1])
 
 
@@ -205,9 +205,11 @@ def _spelled_like(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
     return spelled
 
 
-def _check_test_set(sample: Sample, test_X: Table) -> None:
+def _check_test_set(sample: Sample, test_X: Table, independent: bool) -> None:
     count = len(sample.X)
     refuse_copies(sample.X, test_X, sample.target)
+    if not independent and sample.groups is None and sample.time is None:
+        refuse_divided_copies(sample.X, test_X, sample.target)
     if sample.time is not None:
         advice = "Test on the later rows"
         refuse_future(sample.time[:count], sample.time[count:], "The test set", advice)

@@ -13,6 +13,7 @@ from torch.optim import Optimizer
 
 from predlearn import hypotheses, losses, penalties
 from predlearn.data.features import Feature, Features
+from predlearn.data.splits import RowStructure
 from predlearn.errors import DivergenceError, InputError, check_flag, check_integer, check_number
 from predlearn.hypotheses import Task
 from predlearn.hypotheses.networks import Network
@@ -94,6 +95,10 @@ class ERMModule(LightningModule):
         if self.loss.needs_residual_scale:
             self.loss.set_residual_scale(task.units[1])
         self.hypothesis.start(features, task)
+        if isinstance(self.hypothesis, Trained):
+            labelled = isinstance(self.loss, losses.ClassLoss)
+            classes = task.y.long().clamp_min(0).numpy() if labelled else None
+            self.hypothesis.choose_augmentation(features, task, RowStructure(len(x), classes))
         lr, unit = pace_of(self.hypothesis, len(x)).lr, null_risk(task)
         if isinstance(self.hypothesis, hypotheses.FeatureMap):
             self.hypothesis.theta.data[0] = task.units[0] * self.hypothesis.intercept

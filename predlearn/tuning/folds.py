@@ -3,7 +3,6 @@
 import itertools
 from collections.abc import Sequence
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -11,18 +10,6 @@ from predlearn.data.splits import Split
 from predlearn.objective import LinearObjective
 from predlearn.penalties import Sum
 from predlearn.solvers.exact import ExactSolver, binary_part
-
-
-def with_known_classes(folds: Sequence[Split], classes: np.ndarray | None) -> list[Split]:
-    """The folds without test rows whose class (n,) is absent from their training rows.
-
-    No fit can predict such a row, and its loss grows without bound as a model becomes more sure,
-    so it would decide any tuning by itself. If no other test row is left, the folds stay whole.
-    """
-    if classes is None:
-        return list(folds)
-    known = [(train, test[np.isin(classes[test], classes[train])]) for train, test in folds]
-    return [fold for fold in known if len(fold[1])] or list(folds)
 
 
 def validate(

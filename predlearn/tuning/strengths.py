@@ -16,7 +16,7 @@ from predlearn.objective import Objective
 from predlearn.penalties import Sum
 from predlearn.solvers import Solver
 from predlearn.solvers.exact import ExactSolver, problem_on
-from predlearn.tuning.folds import validate, with_known_classes
+from predlearn.tuning.folds import validate
 from predlearn.tuning.grids import candidates
 
 
@@ -45,8 +45,10 @@ def cross_validate(objective: Objective, solver: Solver, device: str) -> tuple[S
     with single_threaded():
         options = candidates(objective, solver, device)
     wanted = max(term.folds for term in objective.penalty.terms() if term.strength == "cv")
-    rows = objective.rows
-    folds = with_known_classes(rows.inner_folds(wanted, objective.task.seed), rows.classes)
+    folds = objective.rows.inner_folds(wanted, objective.task.seed)
+    if isinstance(objective.hypothesis, FeatureMap) and objective.hypothesis.far_rows is not None:
+        far = objective.hypothesis.far_rows.numpy()
+        folds = [(train, test[~far[test]]) for train, test in folds if not far[test].all()] or folds
     if isinstance(solver, ExactSolver):
         with single_threaded():
             risks, thetas = validate(solver, problem_on(objective, device), options, folds)
