@@ -176,7 +176,7 @@ def test_a_newer_damaged_or_foreign_folder_is_named(tmp_path):
     fit.write_bytes(fit.read_bytes()[:-9])
     with pytest.raises(pr.InputError, match=r"ols\.0\.safetensors is missing, damaged"):
         pr.load_study(tmp_path)
-    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": 2}))
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": 3}))
     with pytest.raises(pr.InputError, match="Upgrade"):
         pr.load_study(tmp_path)
 

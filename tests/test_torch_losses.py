@@ -90,8 +90,9 @@ def test_what_is_not_the_logistic_loss_is_refused(loss, message):
 
 def test_a_network_may_give_two_classes_a_logit_each(tmp_path):
     X = np.random.default_rng(0).normal(size=(200, 2))
+    torch.manual_seed(0)
     y, network = X[:, 0] > 0, nn.Sequential(nn.Linear(2, 8), nn.ReLU(), nn.Linear(8, 2))
-    solver = {"lightning": {"epochs": 30}}
+    solver = {"lightning": {"epochs": 30, "lr": 0.1}}
     model = pr.ERM(network, nn.CrossEntropyLoss(), solver=solver).fit(X, y)
     assert model.score(X, y) > 0.9
     model.save(tmp_path / "model")

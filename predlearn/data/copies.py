@@ -47,6 +47,8 @@ def find_copies(table: Table, target: np.ndarray) -> np.ndarray | None:
 
 def equal_rows(table: Table, target: np.ndarray) -> np.ndarray:
     """A number for each row (n,), from 0 up, that equal rows share."""
+    if np.diff(np.sort(target)).all():
+        return np.arange(len(target))
     rows, hashes = np.arange(len(target)), _hashes(target[:, None]).sum(1)
     # Most rows differ from all others in their first columns, and are not read further.
     for columns in _growing_slices(table.shape[1]):
@@ -71,14 +73,19 @@ def _growing_slices(count: int) -> Iterator[slice]:
 
 def _hashes(matrix: np.ndarray) -> np.ndarray:
     """A hash of each value and its column (n, d), so that their sums are hashes of rows."""
-    bits = (matrix.astype(np.float64) + 0.0).view(np.uint64)
-    return _mixed(_mixed(bits) + np.arange(1, matrix.shape[1] + 1, dtype=np.uint64))
+    bits = np.add(matrix, 0.0, dtype=np.float64).view(np.uint64)
+    bits = _mixed(bits)
+    bits += np.arange(1, matrix.shape[1] + 1, dtype=np.uint64)
+    return _mixed(bits)
 
 
 def _mixed(bits: np.ndarray) -> np.ndarray:
+    """Scramble ``bits`` in place."""
     # Round numbers differ in their top bits alone, which multiplying would push out.
-    spread = (bits ^ (bits >> np.uint64(32))) * np.uint64(0x2545F4914F6CDD1D)
-    return spread ^ (spread >> np.uint64(29))
+    bits ^= bits >> np.uint64(32)
+    bits *= np.uint64(0x2545F4914F6CDD1D)
+    bits ^= bits >> np.uint64(29)
+    return bits
 
 
 def _has_own_value(distinct: np.ndarray, wanted: np.ndarray) -> np.ndarray:
@@ -116,5 +123,6 @@ def _chance_pairs(distinct: np.ndarray, sizes: np.ndarray) -> float:
     odds = agree / np.maximum(1 - agree, 0.1)
     two = np.array([matching(whole - both) for both in (hashes[:, 1:] + hashes[:, :-1]).T])
     two -= equal + near[1:] + near[:-1]
-    by_ratio = near[1:] @ near[:-1] / (two.sum() + sizes.mean() ** 2)
+    # Ten pairs are added, as a ratio of a few is mostly noise.
+    by_ratio = near[1:] @ near[:-1] / (two.sum() + 10 * sizes.mean() ** 2)
     return max(pairs * agree.prod(), (near * odds).max(), by_ratio)

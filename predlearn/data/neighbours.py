@@ -48,8 +48,8 @@ def find_alike_neighbours(
     x, text = as_matrix(table, rows, _COLUMNS_EXAMINED), is_text(table, _COLUMNS_EXAMINED)
     y = pd.factorize(target[rows])[0] if classify else target[rows]
     raw, coded = np.column_stack([y, x]), np.append(classify, text)
-    values = _standardized(raw)
-    order = _Sorting.of(values, coded, (raw == raw.round()).all(0))
+    values, head = _standardized(raw), raw[:: 1 + len(raw) // 200]
+    order = _Sorting.of(values, coded, (head == head.round()).all(0))
     features = order.removed(values[:, 1:])
     series = features if order.by_target else _target_series(y, classify, features, order)
     series = series[:, series.std(0) > order.remainder]
@@ -78,9 +78,10 @@ def _standardized(matrix: np.ndarray) -> np.ndarray:
         frame = pd.DataFrame(np.where(np.isfinite(matrix), matrix, np.nan))
         matrix = frame.ffill().bfill().fillna(0.0).to_numpy()
     matrix = matrix - matrix[0]
-    matrix /= np.abs(matrix).max(0).clip(1e-300)
+    matrix /= np.maximum(matrix.max(0), -matrix.min(0)).clip(1e-300)
     matrix -= matrix.mean(0)
-    return matrix / matrix.std(0).clip(1e-300)
+    matrix /= np.sqrt(np.einsum("ij,ij->j", matrix, matrix) / len(matrix)).clip(1e-300)
+    return matrix
 
 
 @dataclass(frozen=True)
@@ -116,7 +117,9 @@ class _Sorting:
         return cls(starts, values[:, key], is_sorted[0], 1e-7 if clock else _CURVE_REMAINDER)
 
     def removed(self, values: np.ndarray) -> np.ndarray:
-        """The residuals of each column from a constant, or a parabola in ``key``, on each piece."""
+        """Centred columns, less a constant or a parabola in ``key`` on each piece."""
+        if len(self.starts) == 1 and self.key is None:
+            return values
         sizes = np.diff(self.starts, append=len(values))
 
         def without(basis: np.ndarray, matrix: np.ndarray) -> np.ndarray:
