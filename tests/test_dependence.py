@@ -255,3 +255,19 @@ def test_a_summary_says_when_its_rows_look_dependent():
     assert "neighbouring rows are alike" in repr(pr.OLS().fit(X, y).summary())
     assert "independent" not in repr(pr.OLS().fit(*plain()).summary())
     assert "alike" not in repr(pr.OLS().fit(X, y, time=np.arange(500)).summary())
+
+
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_an_oversampled_class_is_no_series(shuffled):
+    random = np.random.default_rng(0)
+    X, y = random.normal(size=(400, 4)), (random.random(400) < 0.1).astype(int)
+    rows = np.append(np.arange(400), random.choice(np.flatnonzero(y), 320))
+    rows = random.permutation(rows) if shuffled else rows
+    assert find(X[rows], y[rows]).findings() == ["320 rows are copies"]
+
+
+def test_a_series_is_found_beside_an_oversampled_class():
+    X, y = drifting()
+    y = (y > np.quantile(y, 0.85)).astype(int)
+    rows = np.append(np.arange(500), np.flatnonzero(y).repeat(4))
+    assert find(X[rows], y[rows]).serial

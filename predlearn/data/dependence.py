@@ -30,6 +30,11 @@ class Dependence:
         rows = np.arange(len(target)) if copies is None else np.unique(copies, True)[1]
         with single_threaded():
             alike = find_alike_neighbours(table, target, rows, classify)
+            if alike and copies is not None and np.ptp(np.bincount(copies)):
+                # Once shuffled, rows with many copies first occur early, which looks like a drift.
+                order = np.random.default_rng(0).permutation(len(target))
+                rows = np.sort(order[np.unique(copies[order], True)[1]])
+                alike = find_alike_neighbours(table, target, rows, classify) and alike
         return cls(copies) if alike is None else cls(copies, alike[1], alike[0])
 
     @classmethod
