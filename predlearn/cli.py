@@ -152,7 +152,7 @@ def predict(
             separator=separator,
             header_row=header_row,
             sheet=sheet,
-            names=None if names is None else [name.strip() for name in names.split(",")],
+            names=names,
         )
     columns["prediction"] = fitted.predict(X)
     if probabilities:

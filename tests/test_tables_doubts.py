@@ -31,7 +31,7 @@ def workbook(rows, *merged):
 
 
 @pytest.mark.parametrize("separator", " \t,")
-@pytest.mark.parametrize("above", ["", "Run 4 of the trial\n"])
+@pytest.mark.parametrize("above", ["", "Run 4 of the trial\n", "First trial\n"])
 @pytest.mark.parametrize("form", ["%d", "%.18e", "%6.1f"])
 def test_numpys_header_names_the_columns(read, separator, above, form):
     content, rows = io.StringIO(), [[1, 10, 3], [2, 30, 5], [3, 20, 7]]
@@ -218,3 +218,7 @@ def test_empty_last_rows_are_rows_to_predict(read, separator, empty):
 def test_arff_may_be_sparse_and_its_nominal_numbers_are_levels(read):
     content = "@relation r\n@attribute a integer\n@attribute c {0,1}\n@data\n{0 2.5}\n{1 1}\n"
     assert read(content) == {"a": [2.5, 0], "c": ["0", "1"]}
+
+
+def test_names_may_be_one_text_with_commas(read):
+    assert read("1,2\n4,5\n", names="a, b") == {"a": [1, 4], "b": [2, 5]}

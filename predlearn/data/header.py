@@ -49,7 +49,8 @@ def find_header(rows: Sequence[Row], wanted: Collection[str]) -> Header:
 
     def has_index(row: Row) -> bool:
         """pandas leaves the name of its index empty, and R leaves it out."""
-        return 1 < len(row) == width - 1 or (used[0] < len(row) and not row[used[0]])
+        short = 1 < len(row) == width - 1 and not row[0].startswith("# ")
+        return short or (used[0] < len(row) and not row[used[0]])
 
     def begins_data(index: int) -> bool:
         row, complete = rows[index], top[1] == len(used)

@@ -47,6 +47,8 @@ class Reading:
             raise InputError(f"types must map columns to {', '.join(TYPES)}, not {self.types!r}.")
         self.types = {str(n): check_choice("type", kind, TYPES) for n, kind in self.types.items()}
         self.gaps, self.names = as_names(self.gaps), as_names(self.names)
+        if len(self.names) == 1:
+            self.names = [name.strip() for name in self.names[0].split(",")]
         if "" in self.names or len(set(self.names)) < len(self.names):
             raise InputError(f"names must give each column a name of its own, not {self.names}.")
 
