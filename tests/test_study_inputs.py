@@ -101,3 +101,36 @@ def test_tuning_on_r2_chooses_as_rmse_does():
     models = {"m": pr.ERM(loss=pr.tune(["squared", "absolute"]))}
     by_r2, by_rmse = (pr.compare(models, X, y, metric=m).fits["chosen"] for m in ("r2", "rmse"))
     assert by_r2.tolist() == by_rmse.tolist()
+
+
+@pytest.mark.parametrize("flaw", ["gap", "repeat", "copies"])
+def test_an_identifier_is_refused_despite_gaps_repeats_and_copies(flaw):
+    X = pd.DataFrame({"id": np.arange(200.0), "x": NOISE})
+    X.loc[3, "id"] = {"gap": np.nan, "repeat": 4, "copies": 3}[flaw]
+    rows = np.arange(600 if flaw == "copies" else 200) % 200
+    with pytest.raises(pr.InputError, match="'id' looks like an identifier"):
+        pr.compare({"m": LOGISTIC}, X.iloc[rows], CLASSES[rows])
+
+
+def test_numbered_patients_with_several_rows_are_named_if_they_sort_the_target():
+    X = pd.DataFrame({"patient_id": np.arange(200) // 4, "x": NOISE})
+    with pytest.warns(pr.DataWarning, match="'patient_id' numbers the rows"):
+        pr.compare({"m": LOGISTIC}, X, CLASSES)
+
+
+def test_a_column_of_durations_gives_no_warning():
+    X = pd.DataFrame({"wait": pd.to_timedelta(NOISE, "D"), "x": np.roll(NOISE, 1)})
+    assert pr.compare({"ols": pr.OLS()}, X, NOISE + np.roll(NOISE, 99)).best == "ols"
+
+
+def test_another_order_of_levels_or_classes_does_not_resume(tmp_path):
+    def run(levels, classes):
+        grade = pd.Categorical.from_codes(np.arange(200) % 3, list("abc"), ordered=True)
+        X = pd.DataFrame({"grade": grade.reorder_categories(list(levels)), "x": NOISE})
+        pr.compare({"m": LOGISTIC}, X, pd.Categorical(CLASSES, classes, True), out=tmp_path)
+
+    run("abc", [0, 1])
+    run("abc", [0, 1])
+    for changed in ("cab", [0, 1]), ("abc", [1, 0]):
+        with pytest.raises(pr.InputError, match="other data"):
+            run(*changed)

@@ -11,6 +11,9 @@ from predlearn.data.inputs import Table
 from predlearn.errors import InputError
 
 _FEWEST_ROWS = 21
+#: An identifier may have some gaps and repeats: this share of the rows has a number of its own.
+#: A study asks for less than a fit, as its folds have fewer repeats than the whole table.
+_DISTINCT_IN_FIT, DISTINCT_IN_STUDY = 0.95, 0.75
 #: ``id``, ``patient_id``, ``PassengerId``, and what pandas and R call row numbers.
 _NAME = re.compile(
     r"(?i:(.*[\W_])?(id|uid|identifier)|id[\W_].*|idx|index|row[\W_]?(id|names?|num(ber)?|no)?"
@@ -18,17 +21,19 @@ _NAME = re.compile(
 )
 
 
-def refuse_identifiers(table: Table, categorical: Any = None) -> None:
-    """Raise for a column that is named as an identifier, and has a whole number for each row."""
+def refuse_identifiers(
+    table: Table, categorical: Any = None, share: float = _DISTINCT_IN_FIT
+) -> None:
+    """Raise for a column that is named as an identifier, and numbers a ``share`` of the rows."""
     if not isinstance(table, pd.DataFrame) or len(table) < _FEWEST_ROWS:
         return
-    names = list(map(str, table.columns))
+    names, least = list(map(str, table.columns)), share * len(table)
     for place, name in enumerate(names):
-        suspect = _NAME.fullmatch(name) and _numbers_rows(table.iloc[:, place])
+        suspect = _NAME.fullmatch(name) and _whole_numbers(table.iloc[:, place]) >= least
         if suspect and name not in declared_levels(categorical, names):
             raise InputError(
                 f"The column {name!r} looks like an identifier: it has another whole number in "
-                "every row. A model would learn the order of the rows from it, which new rows "
+                "most rows. A model would learn the order of the rows from it, which new rows "
                 "will not follow. Drop the column, or rename it if it is a quantity."
             )
 
@@ -38,17 +43,21 @@ def telltale_counters(table: Table, target: np.ndarray, classify: bool) -> list[
     if table.ndim != 2 or len(table) < _FEWEST_ROWS or table.shape[1] < 2:
         return []
     frame, found = pd.DataFrame(table, copy=False), []
-    head = frame.iloc[:_FEWEST_ROWS].select_dtypes("number")
-    for name in head.columns[(head.round() == head).all()]:
-        if _numbers_rows(frame[name]):
-            ordered = target[frame[name].argsort().to_numpy()]
+    head = frame.iloc[:_FEWEST_ROWS].select_dtypes("number", exclude="timedelta")
+    for name in head.columns[((head.round() == head) | head.isna()).all()]:
+        # Under an identifier's name, it may also number patients who have several rows.
+        least = _FEWEST_ROWS if _NAME.fullmatch(str(name)) else _DISTINCT_IN_FIT * len(frame)
+        if _whole_numbers(frame[name]) >= least:
+            ordered = target[frame[name].reset_index(drop=True).dropna().sort_values().index]
             steps = np.diff(pd.factorize(ordered)[0] if classify else ordered)
             if steps.any() and (steps.min() >= 0 or steps.max() <= 0):
                 found.append(f"x{name}" if isinstance(table, np.ndarray) else str(name))
     return found
 
 
-def _numbers_rows(column: pd.Series) -> bool:
-    if column.dtype.kind not in "iuf" or column.isna().any():
-        return False
-    return bool(column.is_unique and (column.round() == column).all())
+def _whole_numbers(column: pd.Series) -> int:
+    """How many distinct numbers ``column`` holds, or 0 unless all are whole."""
+    if column.dtype.kind not in "iuf":
+        return 0
+    values = column.dropna().to_numpy()
+    return len(pd.unique(values)) if (values.round() == values).all() else 0

@@ -91,7 +91,8 @@ def compare(
             sample, given, folds, repeats, test_fraction, test, seed
         )
         ours = [contender.candidates[0] for contender in contenders if contender.ours]
-        notes = check_columns(sample.X, sample.target[: len(sample.X)], classify, ours)
+        target, copies = sample.target[: len(sample.X)], sample.dependence.copies
+        notes = check_columns(sample.X, target, copies, classify, ours)
         tests = [test_rows for _, test_rows in splits]
         unit, unit_name = evidence_units(sample, splits, independent)
         plan = Plan(

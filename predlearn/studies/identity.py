@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from sklearn.base import clone
 
 from predlearn.data.dependence import Dependence
@@ -86,7 +87,10 @@ def _objective(model: ERM, train: Callable[[], Sample]) -> Objective:
 def hash_sample(sample: Sample) -> str:
     """A SHA-256 of the rows' values and the columns' names."""
     columns = [sample.y, sample.row, sample.weight, sample.groups, sample.time]
-    return hash_arrays([*sample.tables(), *columns])
+    # A declared order sets the reference level and the event, in the saved models too.
+    kinds = sample.X.dtypes if isinstance(sample.X, pd.DataFrame) else []
+    orders = [kind.categories for kind in kinds if getattr(kind, "ordered", False)]
+    return hash_arrays([*sample.tables(), *columns, *orders, *[sample.classes] * sample.ordered])
 
 
 def first_difference(stored: Any, given: Any, place: str) -> str | None:

@@ -2,7 +2,6 @@
 
 import math
 import warnings
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,8 +10,8 @@ from pandas.api.types import is_numeric_dtype
 from scipy import special
 
 from predlearn.data.copies import find_copies
-from predlearn.data.identifiers import refuse_identifiers, telltale_counters
-from predlearn.data.inputs import Table
+from predlearn.data.identifiers import DISTINCT_IN_STUDY, refuse_identifiers, telltale_counters
+from predlearn.data.inputs import Table, take_rows
 from predlearn.errors import DataWarning, InputError
 
 _UNLIKELY = 1e-4
@@ -23,12 +22,15 @@ _TOLERATED_COPIES = 0.05
 
 
 def check_columns(
-    table: Table, target: np.ndarray, classify: bool, models: Sequence[Any]
+    table: Table, target: np.ndarray, copies: np.ndarray | None, classify: bool, models: list[Any]
 ) -> list[str]:
     """Refuse an identifier; warn of each column that may be one, and return those warnings."""
+    if copies is not None:
+        first = np.unique(copies, return_index=True)[1]
+        table, target = take_rows(table, first), target[first]
     # A pipeline of the user's may drop the column itself, so it gets the warning.
     for model in models:
-        refuse_identifiers(table, model.categorical)
+        refuse_identifiers(table, model.categorical, DISTINCT_IN_STUDY)
     notes = [
         f"The column {name!r} numbers the rows in the order of the target, so it gives the target "
         "away. If it is an identifier, drop it."
