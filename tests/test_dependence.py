@@ -271,3 +271,17 @@ def test_a_series_is_found_beside_an_oversampled_class():
     y = (y > np.quantile(y, 0.85)).astype(int)
     rows = np.append(np.arange(500), np.flatnonzero(y).repeat(4))
     assert find(X[rows], y[rows]).serial
+
+
+@pytest.mark.parametrize("rows", [drifting, clustered])
+@pytest.mark.parametrize("split", [{"folds": 100}, {"test_fraction": 0.01, "repeats": 60}])
+def test_short_blocks_let_no_memorizer_win(rows, split):
+    study = pr.compare(LINEAR_AND_FLEXIBLE, *rows(), **split)
+    assert study.table.loc["ols", "rmse"] < study.table.loc["near", "rmse"]
+    assert min(study.plan.train_sizes) >= 440
+
+
+def test_a_margin_leaves_a_small_class_in_training():
+    classes = (np.abs(np.arange(500) - 250) < 6).astype(int)
+    rows = RowStructure(500, classes, dependence=Dependence(None, np.zeros(500), 40.0))
+    assert all(classes[train].any() for train, _ in rows.folds(100, 0))

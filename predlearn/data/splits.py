@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
+from scipy import ndimage
 
 from predlearn.data.dependence import Dependence
 from predlearn.errors import InputError
@@ -13,6 +14,8 @@ Split = tuple[np.ndarray, np.ndarray]
 #: Alike neighbours are cut into blocks this many times as long as their resemblance lasts,
 #: with at most so many blocks to a part.
 BLOCK_SPANS, MOST_BLOCKS = 2, 4
+#: More parts than this may have blocks too short to part neighbours, and then get a margin.
+PARTS_WITHOUT_MARGIN = 10
 
 GROUPS_OVERLAP = (
     "The groups overlap in time, so no split can keep each group whole and also put training rows "
@@ -89,6 +92,21 @@ class RowStructure:
         length = BLOCK_SPANS * self.dependence.span
         return parts * int(np.clip((self.units().max() + 1) / (parts * length), 1, MOST_BLOCKS))
 
+    def usable(self, tested: np.ndarray, parts: int) -> np.ndarray:
+        """A mask of the training rows: all but the ``tested`` and a margin around short blocks."""
+        if not self.dependence.serial or parts <= PARTS_WITHOUT_MARGIN:
+            return ~tested
+        unit = self.units()
+        held = np.bincount(unit, tested) > 0
+        rows = len(held) / np.count_nonzero(np.diff(held, prepend=False) & held)
+        length = min(BLOCK_SPANS * self.dependence.span, rows / PARTS_WITHOUT_MARGIN)
+        margin = max(0, round((length - rows / parts) / 2))
+        near = ndimage.maximum_filter1d(held, 2 * margin + 1)[unit]
+        if (label := self.classes) is not None:
+            # A small class in one stretch must still be learned.
+            near &= (2 * np.bincount(label, near) <= np.bincount(label))[label]
+        return ~(near | tested)
+
     def inner_folds(self, wanted: int, seed: int) -> list[Split]:
         """Folds for tuning: fewer than ``wanted`` where the rows allow no more.
 
@@ -112,7 +130,8 @@ class RowStructure:
         """Training and test rows for cross-validation; with time, training precedes testing."""
         if self.time is None:
             part = self.parts(count, seed)
-            return [(np.flatnonzero(part != k), np.flatnonzero(part == k)) for k in range(count)]
+            tests = (part == k for k in range(count))
+            return [(np.flatnonzero(self.usable(t, count)), np.flatnonzero(t)) for t in tests]
         part = self.parts(count + 1, seed)
         moment = pd.factorize(self.time, sort=True)[0]
         splits = []

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from predlearn import limits
-from predlearn.data.splits import GROUPS_OVERLAP, Split
+from predlearn.data.splits import GROUPS_OVERLAP, PARTS_WITHOUT_MARGIN, Split
 from predlearn.errors import InputError, check_integer, check_number
 from predlearn.studies.leaks import refuse_future
 from predlearn.studies.sample import Sample
@@ -79,7 +79,9 @@ def evidence_units(
         return unit, "periods"
     if sample.dependence.serial:
         folds = round(len(sample) / np.mean([len(test) for _, test in splits]))
-        return unit * structure.blocks(max(2, folds)) // (unit.max() + 1), "blocks"
+        # Blocks that need a margin are too short to count as evidence of their own.
+        blocks = structure.blocks(min(max(2, folds), PARTS_WITHOUT_MARGIN))
+        return unit * blocks // (unit.max() + 1), "blocks"
     if sample.groups is not None:
         return unit, "groups"
     return unit, "rows" if sample.dependence.copies is None else "distinct rows"
@@ -142,7 +144,7 @@ def holdout(sample: Sample, fraction: float, repeats: int, seed: int) -> list[Sp
         if sample.time is None:
             # Evenly spaced parts, so that a small class is still divided in the right shares.
             tested = part * share.numerator % share.denominator < share.numerator
-            usable = ~tested
+            usable = structure.usable(tested, share.denominator)
         else:
             tested = part >= share.denominator - share.numerator
             usable = ~tested & (sample.time < sample.time[tested].min())
