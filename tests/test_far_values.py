@@ -135,3 +135,15 @@ def test_a_far_row_whose_target_follows_it_does_not_decide_the_tuning(hypothesis
     X[0] = 5, value
     y[0] = wave(X)[0]
     assert error(pr.ERM(hypothesis).fit(X, y), fresh) < 0.07
+
+
+@pytest.mark.parametrize("gaps", [0, 60])
+@pytest.mark.parametrize("hypothesis", ["spline", "kernel"])
+def test_gaps_are_filled_with_the_mean_of_the_ordinary_values(hypothesis, gaps):
+    X, y, fresh = rows("one")
+    X[1 : 1 + gaps, 0] = np.nan
+    model = pr.ERM(hypothesis).fit(X, y)
+    gap, mean = model.predict([[np.nan, 5.0], [np.nanmean(X[1:, 0]), 5.0]])
+    assert gap == pytest.approx(mean)
+    X[0, 0] = np.nan
+    assert error(model, fresh) < 1.1 * error(pr.ERM(hypothesis).fit(X, y), fresh)

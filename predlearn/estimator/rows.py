@@ -20,6 +20,8 @@ from predlearn.data.pixels import ImageEncoder
 from predlearn.data.splits import RowStructure
 from predlearn.errors import DataWarning, InputError
 from predlearn.estimator.settings import Settings
+from predlearn.hypotheses import Linear
+from predlearn.hypotheses.far_values import fill_from_bulk
 from predlearn.linalg.moments import largest
 from predlearn.losses import ClassLoss, Loss, MarginLoss
 from predlearn.objective import Objective
@@ -103,13 +105,17 @@ def _encoded(settings: Settings, rows: Rows) -> tuple[Encoder, Features]:
             raise InputError("categorical names columns of a table, but X holds images.")
         return ImageEncoder.of(rows.table, rows.weight, settings.standardize)
     refuse_identifiers(rows.table, settings.categorical)
-    return Encoder.learn(
+    encoder, features = Encoder.learn(
         rows.table,
         rows.weight,
         categorical=settings.categorical,
         coding=settings.hypothesis.coding(bool(settings.penalty.terms())),
         standardize=settings.standardize,
     )
+    # For a line, the mean is the one fill value that leaves the slope alone.
+    if not isinstance(settings.hypothesis, Linear):
+        features = fill_from_bulk(encoder, features, rows.table)
+    return encoder, features
 
 
 def build_objective(settings: Settings, rows: Rows) -> tuple[Objective, Encoder, np.ndarray | None]:

@@ -1,11 +1,14 @@
 """Far values, such as 9999 among 0 to 10, which must not set a flexible hypothesis's scales."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
+from predlearn.data.columns import Numeric
+from predlearn.data.encoding import Encoder
 from predlearn.data.features import Features
+from predlearn.data.inputs import Table
 from predlearn.linalg.moments import column_moments
 
 #: A far value is this many times further from the median than every ordinary one.
@@ -78,6 +81,25 @@ class Bulk:
             f"Far values in {listed} can dominate this hypothesis. If they are codes or mistakes, "
             "make them gaps; the default spline, kernel, mlp and resnet set them apart."
         ]
+
+
+def fill_from_bulk(encoder: Encoder, features: Features, table: Table) -> Features:
+    """Let ``encoder`` fill gaps with the mean of the ordinary values; the features that result."""
+    numeric = {column.name: column for column in encoder.columns if isinstance(column, Numeric)}
+    refilled = False
+    for j in _long_tailed(features.x, features.weight).nonzero()[:, 0].tolist():
+        if (column := numeric.get(features.columns[j].name)) is None:
+            continue
+        present = features.x[:, j] != column.fill
+        values, weight = features.x[present, j], features.weight[present]
+        if len(values) and not (ordinary := _ordinary(values, weight / weight.sum())).all():
+            column.fill = float(values[ordinary] @ weight[ordinary] / weight[ordinary].sum())
+            refilled |= column.name in features.imputed
+    if not refilled:
+        return features
+    x = encoder.transform(table)
+    mean, deviation = column_moments(x, features.weight)
+    return replace(features, x=x, mean=mean, deviation=deviation)
 
 
 def _long_tailed(x: Tensor, weight: Tensor) -> Tensor:
