@@ -147,3 +147,11 @@ def test_gaps_are_filled_with_the_mean_of_the_ordinary_values(hypothesis, gaps):
     assert gap == pytest.approx(mean)
     X[0, 0] = np.nan
     assert error(model, fresh) < 1.1 * error(pr.ERM(hypothesis).fit(X, y), fresh)
+
+
+@pytest.mark.parametrize("count", [45, 120])
+@pytest.mark.parametrize("hypothesis", ["spline", "kernel"])
+def test_a_code_in_many_rows_does_not_flatten_a_smoother(hypothesis, count):
+    X, y, fresh = rows("one")
+    X[:count, 0] = -999
+    assert error(pr.ERM(hypothesis).fit(X, y), fresh) < 0.2

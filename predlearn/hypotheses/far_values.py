@@ -17,6 +17,8 @@ _RATIO = 4.0
 _GAP = 8.0
 #: There are this many ordinary rows for each far one, not counting those at the commonest value.
 _ORDINARY_PER_FAR = 8.0
+#: Among more distinct values than this, one far value may fill up to half of the rows.
+_CODE_AMONG = 16
 _SAMPLE_ROWS = 512
 
 
@@ -106,9 +108,11 @@ def _long_tailed(x: Tensor, weight: Tensor) -> Tensor:
     """A mask (d,) of the columns that could have far values, which spares sorting the others."""
     draws = torch.rand(_SAMPLE_ROWS, generator=torch.Generator().manual_seed(0), dtype=weight.dtype)
     sample = x[torch.searchsorted(weight.cumsum(0)[:-1], draws)].double()
-    median = sample.median(0).values
-    reach = torch.maximum(x.amax(0) - median, median - x.amin(0))
-    return reach > _RATIO * (sample - median).abs().kthvalue(1 + len(sample) * 4 // 5, 0).values
+    median, low, high = sample.median(0).values, x.amin(0), x.amax(0)
+    distance, rank = (sample - median).abs(), 1 + len(sample) * 4 // 5
+    usual = distance.kthvalue(rank, 0).values
+    inner = distance.masked_fill((sample == low) | (sample == high), 0).kthvalue(rank, 0).values
+    return torch.maximum(high - median, median - low) > _RATIO * inner.where(inner > 0, usual)
 
 
 def _ordinary(values: Tensor, weight: Tensor) -> Tensor:
@@ -120,6 +124,7 @@ def _ordinary(values: Tensor, weight: Tensor) -> Tensor:
     within = mass[order].cumsum(0)[:-1]
     # Or else the entries of a column of mostly zeros would all be far.
     few = _ORDINARY_PER_FAR * (1 - within) <= within - mass.max() + 1e-9
+    few[-1:] |= len(distinct) > _CODE_AMONG and bool(mass[order[-1]] > 0.05)
     near, beyond = distance[:-1], distance[1:]
     tail = near - distance[(within < 0.75 - 1e-9).sum()]
     ends = near[few & (near > 0) & (beyond > _RATIO * near) & (beyond - near > _GAP * tail)]
