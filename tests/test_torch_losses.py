@@ -1,5 +1,7 @@
 """torch's own classification losses, given as ``loss``."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -100,3 +102,13 @@ def test_a_network_may_give_two_classes_a_logit_each(tmp_path):
     assert (loaded.predict_proba(X) == model.predict_proba(X)).all()
     with pytest.raises(pr.InputError, match="must give 1 score"):
         pr.ERM(network).fit(X, X[:, 0])
+
+
+@pytest.mark.parametrize(
+    ("loss", "score"), [(nn.BCEWithLogitsLoss(), -1.62533851), (nn.PoissonNLLLoss(), -1.17918435)]
+)
+def test_a_model_of_the_first_format_stays_the_same_when_saved_again(loss, score, tmp_path):
+    file = Path(__file__).parent / "fixtures" / f"format1_{type(loss).__name__}.safetensors"
+    pr.load(file, loss=loss).save(tmp_path / "again")
+    for path in (file, tmp_path / "again"):
+        assert pr.load(path, loss=loss).predict([[0.0]]) == pytest.approx([score])

@@ -161,8 +161,8 @@ def _rebuilt(
             )
         if name is not None:
             specs[role] = arguments[role] = module
-    if document["format"] == 1 and _own_name(document["loss"]) and document["classes"] is None:
-        # Format 1 took every plain module as a regression loss, torch's own too.
+    if "output.loss" not in tensors and _own_name(document["loss"]) and document["classes"] is None:
+        # First saved in format 1, which took every plain module, torch's too, as a regression loss.
         own = specs["loss"]
         specs["loss"] = own if isinstance(own, losses.Loss) else SuppliedLoss(copy.deepcopy(own))
     encoder, loss = encoder_from_json(document["encoder"]), losses.resolve(specs["loss"])

@@ -129,7 +129,8 @@ class Loss(Component, nn.Module):
             raise InputError(
                 f"The loss {self} is not smallest at score = y, so its scores are not predictions. "
                 "Give it a method inverse_link(score) that turns them into predictions, such as "
-                "score.exp() for a log link. For class labels, subclass pr.losses.MarginLoss."
+                "score.exp() for a log link, or the score itself for a smoothed quantile or a "
+                "censored target. For class labels, subclass pr.losses.MarginLoss."
             )
 
 
