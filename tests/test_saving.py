@@ -258,3 +258,14 @@ def test_a_damaged_file_opens_whole_or_is_refused(tmp_path_factory, data):
     X = rows_for(source)[0]
     whole = pr.load(FOLDER / f"models-{FORMAT}" / f"{source}.safetensors")
     np.testing.assert_array_equal(model.predict(X), whole.predict(X))
+
+
+def test_another_activation_is_refused_when_the_targets_lie_far_from_zero(tmp_path):
+    def network(activation):
+        return nn.Sequential(nn.Linear(2, 8), activation, nn.Linear(8, 1))
+
+    X = np.random.default_rng(0).normal(size=(60, 2))
+    pr.ERM(network(nn.ReLU()), solver=BRIEF).fit(X, 1e7 + X[:, 0]).save(tmp_path / "net")
+    pr.load(tmp_path / "net", hypothesis=network(nn.ReLU()))
+    with pytest.raises(pr.InputError, match="computes something else"):
+        pr.load(tmp_path / "net", hypothesis=network(nn.Tanh()))

@@ -13,6 +13,7 @@ from predlearn import hypotheses, losses, penalties
 from predlearn.errors import InputError
 from predlearn.hypotheses import Hypothesis
 from predlearn.hypotheses.base import seeded
+from predlearn.hypotheses.supplied import Supplied
 from predlearn.losses import ClassLoss, Loss
 from predlearn.losses.margin import Reduction, Softmax
 from predlearn.penalties import Sum
@@ -113,6 +114,9 @@ def refuse_other_modules(
 def _agree(found: Tensor, expected: Tensor, module: nn.Module) -> bool:
     types = {p.dtype for p in module.parameters() if p.is_floating_point()}
     tolerance = max([_TOLERANCE, *(8 * torch.finfo(dtype).eps for dtype in types)])
+    if isinstance(module, Supplied):
+        # The offset is exact, and would swell what is allowed for rounding.
+        found, expected = found - module.offset, expected - module.offset
     finite = expected[expected.isfinite()]
     if isinstance(module, Hypothesis) and len(finite):
         # Scores may lie far from 0, where their spread is what matters.
