@@ -325,3 +325,17 @@ def test_intervals_and_risks_are_on_the_scale_of_the_target_under_a_link():
     np.testing.assert_allclose(bounds, theirs.predicted_mean[:, None] + [-half, half], atol=1e-3)
     with pytest.raises(pr.InputError, match="link"):
         pr.OLS().fit(X, y).risk(X, y, Poisson())
+
+
+def test_rows_of_a_single_time_are_a_cross_section():
+    X, y = np.random.default_rng(0).normal(size=(2, 50, 1))
+    timed = pr.OLS().fit(X, y[:, 0], time=np.full(50, 2020)).summary()
+    np.testing.assert_allclose(timed.table, pr.OLS().fit(X, y[:, 0]).summary().table)
+
+
+def test_predictions_with_a_term_for_each_group_are_pointed_to_errors_by_row():
+    groups, y = np.arange(100) % 5, np.random.default_rng(0).normal(size=100)
+    model = pr.OLS(categorical=[0]).fit(groups[:, None], y, groups=groups)
+    with pytest.warns(pr.FitWarning, match="cov='HC3'"):
+        model.predict_interval([[0]])
+    assert np.isfinite(model.predict_interval([[0]], cov="HC3")).all()

@@ -275,6 +275,7 @@ def _facts_of(problem: LinearObjective, score: Tensor, rows: TrainingRows, named
     centred, given = y - y @ weight * intercept, weight * rows.weight_total
     # The solver's own value may carry more digits than one from rounded scores.
     value = risk(problem.loss, score, problem.y, weight) if penalized else rows.result.objective
+    times = _distinct(rows.structure.time)
     return Facts(
         rows=len(y),
         weight_total=rows.weight_total,
@@ -282,8 +283,9 @@ def _facts_of(problem: LinearObjective, score: Tensor, rows: TrainingRows, named
         even_weights=is_even(weight),
         whole_weights=bool(((given - given.round()).abs() <= 1e-12 * given).all()),
         groups=_distinct(rows.structure.groups),
-        timed=rows.structure.time is not None,
-        times=_distinct(rows.structure.time),
+        # Rows of a single time are a cross-section.
+        timed=times > 1,
+        times=times * (times > 1),
         imputed=list(rows.features.imputed),
         status=rows.result.status,
         objective=rows.result.objective,

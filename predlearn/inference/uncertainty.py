@@ -110,10 +110,11 @@ class Uncertainty:
                 "cov='classical' if all rows are equally noisy."
             )
         units = ["groups"] * self._by_group + ["independent periods"] * self._over_time
-        return (
-            f"too few {' or '.join(units) or 'rows'} decide them for robust errors. Merge rare "
-            "levels, or get more data."
-        )
+        reason = f"too few {' or '.join(units) or 'rows'} decide them for robust errors."
+        advice = "Merge rare levels, or get more data."
+        if units and is_gaussian(self._evidence.loss):
+            advice += " If the noise is independent from row to row, use cov='HC3'."
+        return f"{reason} {advice}"
 
     def notes(self) -> list[str]:
         """What these errors allow for, and what they do not."""
