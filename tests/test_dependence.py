@@ -177,6 +177,8 @@ def sorted_tables(random, n=300):
     yield X[labels.argsort(kind="stable")], np.sort(labels)
     yield shops.iloc[level.argsort(kind="stable")], (y + level % 3)[level.argsort(kind="stable")]
     yield X, np.arange(n) % 3
+    grid = np.indices((5, 5)).reshape(2, -1).T.repeat(n // 25, 0)
+    yield grid, np.sin(grid.prod(1)) + 0.5 * noise
 
 
 def rare_values(random, n=300):

@@ -52,6 +52,9 @@ def find_alike_neighbours(
     order = _Sorting.of(values, coded, (head == head.round()).all(0))
     features = order.removed(values[:, 1:])
     series = features if order.by_target else _target_series(y, classify, features, order)
+    if not order.by_target and (cells := _grid_cells(x)) is not None:
+        # A factorial design lists its replicates together, and each cell has a mean of its own.
+        series = series - pd.DataFrame(series).groupby(cells).transform("mean").to_numpy()
     series = series[:, series.std(0) > order.remainder]
     if order.key is not None and not order.by_target:
         # The target may follow any curve in the key. A drift still shows in the other features.
@@ -70,6 +73,17 @@ def persistence(series: np.ndarray) -> float:
     if not covariance[0] > 0:
         return 1.0
     return float(2 * covariance @ np.cumprod(covariance > 0) / covariance[0] - 1)
+
+
+def _grid_cells(x: np.ndarray) -> np.ndarray | None:
+    """Each row's combination of levels, if the rows could hold every combination twice."""
+    cells, size = np.zeros(len(x), dtype=np.int64), 1
+    for column in x.T:
+        codes, levels = pd.factorize(column, use_na_sentinel=False)
+        cells, size = cells * len(levels) + codes, size * len(levels)
+        if len(levels) > _PIECE_ROWS or 2 * size > len(x):
+            return None
+    return cells
 
 
 def _standardized(matrix: np.ndarray) -> np.ndarray:
