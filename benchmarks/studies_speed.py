@@ -1,15 +1,17 @@
 """Tuned models and a whole study, beside scikit-learn and skorch on the same folds and grids.
 
-    python benchmarks/studies_speed.py [lasso] [logistic] [study] [defaults] [--rounds 3]
+    python benchmarks/studies_speed.py [lasso] [logistic] [study] [defaults] [checks] [--rounds 3]
 
 Each side is timed serially and with a worker for each core; the faster time counts.
 In ``study`` both sides train the same network for the same steps. In ``defaults`` ours is the
-default ensemble, and skorch's is one network with early stopping.
+default ensemble, and skorch's is one network with early stopping. ``checks`` is what looking
+for copies and alike neighbours adds to a study of one linear model.
 """
 
 import argparse
 import os
 import warnings
+from functools import partial
 
 import numpy as np
 import torch
@@ -156,7 +158,7 @@ def study(rounds, defaults=False):
     }
 
     def with_predlearn(jobs):
-        table = pr.compare(ours, X, y, folds=folds, jobs=jobs).table
+        table = pr.compare(ours, X, y, independent=True, folds=folds, jobs=jobs).table
         return {name: round(float(table.loc[name, "rmse"]), 3) for name in ours}
 
     def with_skorch(jobs):
@@ -178,8 +180,25 @@ def study(rounds, defaults=False):
     race("study with defaults" if defaults else "whole study", contestants, rounds)
 
 
+def checks(rounds):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(100_000, 40))
+    y = X[:, 0] + random.normal(size=len(X))
+    studies = {
+        "least squares": ({"ols": pr.OLS()}, X, y),
+        "logistic": ({"logit": pr.ERM(loss="logistic")}, X, y > 0),
+        "logistic, 0/1 features": ({"logit": pr.ERM(loss="logistic")}, (X > 0) * 1.0, y > 0),
+    }
+    for name, arguments in studies.items():
+        plain, checked = (
+            timed(partial(pr.compare, *arguments, independent=flag), np.inf, rounds)[1]
+            for flag in (True, False)
+        )
+        print(f"checks, {name}: {checked:.3f} s for {plain:.3f} s, {checked / plain - 1:+.1%}")
+
+
 if __name__ == "__main__":
-    races = {"lasso": lasso, "logistic": logistic, "study": study}
+    races = {"lasso": lasso, "logistic": logistic, "study": study, "checks": checks}
     races["defaults"] = lambda rounds: study(rounds, defaults=True)
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("races", nargs="*", default=list(races))

@@ -49,15 +49,16 @@ def equal_rows(table: Table, target: np.ndarray) -> np.ndarray:
     """A number for each row (n,), from 0 up, that equal rows share."""
     if np.diff(np.sort(target)).all():
         return np.arange(len(target))
-    rows, hashes = np.arange(len(target)), _hashes(target[:, None]).sum(1)
+    rows, hashes = np.arange(len(target)), _row_hashes(target[:, None], seed=0)
     # Most rows differ from all others in their first columns, and are not read further.
     for columns in _growing_slices(table.shape[1]):
-        tied = pd.Series(hashes).duplicated(keep=False).to_numpy()
-        rows, hashes = rows[tied], hashes[tied]
-        if not len(rows):
-            return np.arange(len(target))
         part = table.iloc[:, columns] if isinstance(table, pd.DataFrame) else table[:, columns]
-        hashes = _mixed(hashes) + _hashes(as_matrix(part, rows)).sum(1)
+        hashes += _row_hashes(as_matrix(part, rows), seed=columns.stop)
+        if np.diff(np.sort(hashes)).all():
+            return np.arange(len(target))
+        if columns.start:
+            tied = pd.Series(hashes).duplicated(keep=False).to_numpy()
+            rows, hashes = rows[tied], hashes[tied]
     codes = np.arange(len(target))
     codes[rows] = len(target) + pd.factorize(hashes)[0]
     return pd.factorize(codes)[0]
@@ -66,9 +67,20 @@ def equal_rows(table: Table, target: np.ndarray) -> np.ndarray:
 def _growing_slices(count: int) -> Iterator[slice]:
     start = 0
     while start < count:
-        stop = min(3 * start + 1, start + 64)
+        stop = start + 64 if start else 1
         yield slice(start, stop)
         start = stop
+
+
+def _row_hashes(matrix: np.ndarray, seed: int) -> np.ndarray:
+    """A random linear hash (n,) of the bits of each row, a block of rows at a time."""
+    factors = np.random.default_rng(seed).integers(2**64, size=matrix.shape[1], dtype=np.uint64)
+    parts = []
+    for block in np.array_split(matrix, 1 + matrix.size // 2**15):
+        bits = np.add(block, 0.0, dtype=np.float64).view(np.uint64)
+        bits ^= bits >> np.uint64(32)
+        parts.append(bits @ (factors | np.uint64(1)))
+    return np.concatenate(parts)
 
 
 def _hashes(matrix: np.ndarray) -> np.ndarray:

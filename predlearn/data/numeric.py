@@ -7,7 +7,7 @@ from predlearn.data.inputs import Table
 
 
 def as_matrix(table: Table, rows: np.ndarray, most: int | None = None) -> np.ndarray:
-    """These rows in float64, with text as codes in order of appearance, and NaN for gaps.
+    """These ascending rows in float64, with text as codes in order of appearance, and NaN for gaps.
 
     Of more than ``most`` columns, evenly spaced ones are taken.
     """
@@ -17,7 +17,7 @@ def as_matrix(table: Table, rows: np.ndarray, most: int | None = None) -> np.nda
             places = np.unravel_index(columns, table.shape[1:])
             return table[rows[:, None], *places].astype(np.float64)
         part = table if len(columns) == table.shape[1] else table[:, columns]
-        return part[rows].astype(np.float64, copy=False)
+        return (part if len(rows) == len(part) else part[rows]).astype(np.float64, copy=False)
     frame = (table if len(columns) == table.shape[1] else table.iloc[:, columns]).iloc[rows]
     if all(kind.kind in "biuf" for kind in frame.dtypes):
         return frame.to_numpy(np.float64, na_value=np.nan)
