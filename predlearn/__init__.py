@@ -17,10 +17,10 @@ if TYPE_CHECKING:
         simulators,
         solvers,
     )
-    from predlearn.data.images import read_images
-    from predlearn.data.tables import read_table
     from predlearn.errors import DataWarning, DivergenceError, FitWarning, InputError
     from predlearn.estimator import ERM, OLS, load
+    from predlearn.reading.images import read_images
+    from predlearn.reading.tables import read_table
     from predlearn.studies.comparison import compare
     from predlearn.studies.grids import sweep, tune
     from predlearn.studies.study import Study, load_study
@@ -58,8 +58,8 @@ __all__ = [
 
 # Names load on first use: torch and Lightning take seconds to import.
 _HOMES = {
-    "data.images": ["read_images"],
-    "data.tables": ["read_table"],
+    "reading.images": ["read_images"],
+    "reading.tables": ["read_table"],
     "errors": ["DataWarning", "DivergenceError", "FitWarning", "InputError"],
     "estimator": ["ERM", "OLS", "load"],
     "studies.comparison": ["compare"],

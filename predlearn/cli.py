@@ -138,7 +138,7 @@ def predict(
         needed = "a table" if data.is_dir() else "a folder of images"
         raise InputError(f"This model needs {needed}, which {data} is not.")
     if data.is_dir():
-        from predlearn.data.images import read_images
+        from predlearn.reading.images import read_images
 
         X, _, columns["file"] = read_images(data, size=getattr(fitted, "image_size_", None))
     else:

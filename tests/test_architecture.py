@@ -8,9 +8,10 @@ import pytest
 PACKAGE = Path(__file__).parents[1] / "predlearn"
 #: From the bottom up. Parts that are joined by a plus may import each other.
 ORDER = """
-    errors terminal files limits components fingerprint linalg data datasets losses penalties
-    hypotheses objective solvers+training inference tuning estimator simulators differentiable
-    selection studies+plots cli __main__
+    errors terminal process files limits components importing devices fingerprint linalg
+    reading+data validation datasets losses penalties hypotheses objective solving linear
+    solvers+training inference tuning estimator simulators differentiable selection
+    studies+reporting+plots+study cli __main__
 """
 RANK = {part: rank for rank, parts in enumerate(ORDER.split()) for part in parts.split("+")}
 SOURCES = [source for source in sorted(PACKAGE.rglob("*.py")) if source != PACKAGE / "__init__.py"]

@@ -12,11 +12,11 @@ from pandas.api import types
 from predlearn import limits
 from predlearn.data.features import Feature
 from predlearn.data.labels import as_number, in_order, positions, spelling
-from predlearn.data.numerals import mostly_numbers
 from predlearn.data.spellings import MISSING_LEVEL, MISSING_MARKERS, merged_spellings
 from predlearn.data.written_dates import as_dates, row_name, written_order
 from predlearn.errors import InputError, InputTypeError
 from predlearn.linalg.moments import present_means
+from predlearn.reading.numerals import mostly_numbers
 
 _GAPS = MISSING_MARKERS | {MISSING_LEVEL}
 _TRUTH_VALUES = {"true": 1.0, "false": 0.0}

@@ -7,10 +7,10 @@ import pandas as pd
 import pyarrow as pa
 from pandas.api import types
 
-from predlearn.data.cells import Cells
-from predlearn.data.dates import as_moments
-from predlearn.data.guesses import Guess, guess
 from predlearn.errors import InputError
+from predlearn.reading.cells import Cells
+from predlearn.reading.dates import as_moments
+from predlearn.reading.guesses import Guess, guess
 
 
 def row_name(values: pd.Series, row: int) -> str:

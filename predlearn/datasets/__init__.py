@@ -25,7 +25,7 @@ def path(name: str) -> Path:
 
 def load(name: str, target: str | None = None) -> "tuple[pd.DataFrame, pd.Series]":
     """The features and target of a bundled table."""
-    from predlearn.data.tables import read_table
+    from predlearn.reading.tables import read_table
 
     return read_table(path(name), target or TARGETS[name])
 

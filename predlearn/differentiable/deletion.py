@@ -16,17 +16,18 @@ import torch
 from torch import Tensor
 
 from predlearn.data.labels import spelling
+from predlearn.data.rows import Rows
 from predlearn.differentiable.minimum import Minimum, minimize, without_row
-from predlearn.differentiable.models import Solved
+from predlearn.differentiable.models import FitOnRows
 from predlearn.errors import DataWarning, InputError, check_choice, check_integer
 from predlearn.estimator import ERM
-from predlearn.estimator.rows import Rows
+from predlearn.estimator.encoded import encode_targets
 from predlearn.inference.tables import CoefficientRows
 from predlearn.limits import check_entries
 from predlearn.linalg.threads import single_threaded
+from predlearn.linear.columns import reconditioned
 from predlearn.losses import ClassLoss
 from predlearn.objective import risk
-from predlearn.objective.coordinates import reconditioned
 
 #: Within this of a leverage of 1, a row alone determines some parameter.
 _ALONE = 1e-9
@@ -78,7 +79,7 @@ def leave_one_out(
     [-3.0, 2.5, 2.0]
     """
     refit = check_integer("refit", refit, least=0)
-    solved = Solved.of(model, X, y, sample_weight)
+    solved = FitOnRows.of(model, X, y, sample_weight)
     with torch.no_grad(), single_threaded():
         minimum, _ = _expansion(solved)
         problem, score = minimum.problem, minimum.score.clone()
@@ -124,7 +125,7 @@ def influence(
     deletion = check_choice("kind", kind, ["deletion", "derivative"]) == "deletion"
     if test is not None and not (isinstance(test, tuple | list) and len(test) in (2, 3)):
         raise InputError("test must be (X, y), or (X, y, sample_weight).")
-    solved = Solved.of(model, X, y, sample_weight)
+    solved = FitOnRows.of(model, X, y, sample_weight)
     with torch.no_grad(), single_threaded():
         minimum, lift = _expansion(solved)
         problem, hypothesis = minimum.problem, solved.hypothesis
@@ -136,7 +137,11 @@ def influence(
             check_entries("The influences would fill a table", len(solved.index), len(terms.index))
         gram, parts, coefs = problem.gram(), [], []
         for _, step, leverage in _steps(minimum, deletion):
-            felt = step - step.mean(2, keepdim=True) if problem.loss.relative_scores else step
+            felt = (
+                step - step.mean(2, keepdim=True)
+                if minimum.hessian.curvature.shift_invariant
+                else step
+            )
             columns = [leverage, (felt * (gram @ felt)).sum((1, 2)).clamp_min(0).sqrt()]
             columns += [] if gradient is None else [(step * gradient).sum((1, 2))]
             parts.append(torch.stack(columns, dim=1))
@@ -151,7 +156,7 @@ def influence(
     return Influence(table, pd.DataFrame(np.concatenate(coefs), solved.index, terms.index))
 
 
-def _expansion(solved: Solved) -> tuple[Minimum, Tensor]:
+def _expansion(solved: FitOnRows) -> tuple[Minimum, Tensor]:
     """The minimum in well-conditioned columns, and the matrix back to the hypothesis's own."""
     problem, theta = solved.problem, solved.theta
     inner, back = reconditioned(problem)
@@ -165,7 +170,7 @@ def _steps(minimum: Minimum, deletion: bool) -> Iterator[tuple[slice, Tensor, Te
     """Blocks of rows, with what each adds to the parameters (rows, p, c) and its leverage."""
     identity = torch.eye(minimum.theta.shape[1]).to(minimum.theta)
     for rows, response, own in minimum.responses():
-        hat, pull = minimum.bends(rows) @ own, -minimum.slope[rows]
+        hat, pull = minimum.hessian.curvature.take(rows).blocks() @ own, -minimum.slope[rows]
         if deletion:
             # The row's curvature leaves the Hessian with it: Woodbury's identity.
             alone = torch.linalg.det(identity - hat) < _ALONE
@@ -192,10 +197,12 @@ def _determined(known: Tensor, index: pd.Index) -> Tensor:
     return known
 
 
-def _risk_gradient(solved: Solved, rows: Rows) -> Tensor:
+def _risk_gradient(solved: FitOnRows, rows: Rows) -> Tensor:
     """The gradient of these rows' risk in the hypothesis's parameters (1 + m, c)."""
     fitted, hypothesis = solved.fitted, solved.hypothesis
     with torch.enable_grad():
         score = hypothesis.requires_grad_()(fitted.encoder.transform(rows.table))
-        value = risk(fitted.loss, score, rows.targets(fitted.loss, fitted.classes), rows.weight)
+        value = risk(
+            fitted.loss, score, encode_targets(rows, fitted.loss, fitted.classes), rows.weight
+        )
         return torch.autograd.grad(value, hypothesis.theta)[0]

@@ -1,25 +1,24 @@
 """From an ``ERM`` and its training rows to the problem that it solved."""
 
 import copy
-import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 from torch import Tensor
 
 from predlearn.data.features import Features
 from predlearn.data.inputs import as_table
+from predlearn.data.rows import Rows
 from predlearn.differentiable.minimum import check_smooth, check_status
 from predlearn.errors import InputError, InputTypeError
 from predlearn.estimator import ERM
+from predlearn.estimator.encoded import encode_targets
 from predlearn.estimator.fitted import Fitted
-from predlearn.estimator.rows import Rows
 from predlearn.hypotheses import FeatureMap, Task
-from predlearn.objective import LinearObjective
-from predlearn.objective.coordinates import linear_objective
+from predlearn.linear.model import FittedProblem
+from predlearn.linear.problem import LinearProblem
 
 
 def check_model(model: Any) -> None:
@@ -36,17 +35,17 @@ def check_model(model: Any) -> None:
 
 
 @dataclass(frozen=True)
-class Solved:
+class FitOnRows:
     """A fitted model's ``problem`` and its minimizer ``theta`` (p, c), on the rows ``index``."""
 
     fitted: Fitted
     hypothesis: FeatureMap
-    problem: LinearObjective
+    problem: LinearProblem
     theta: Tensor
     index: pd.Index
 
     @classmethod
-    def of(cls, model: ERM, X: Any, y: Any, sample_weight: Any) -> "Solved":
+    def of(cls, model: ERM, X: Any, y: Any, sample_weight: Any) -> "FitOnRows":
         """For a fitted model, on the rows of its fit; any other is fitted as a copy."""
         check_model(model)
         if not model.__sklearn_is_fitted__():
@@ -67,22 +66,12 @@ class Solved:
                 f"Differentiating a fit needs ridge, roughness or lasso penalties, not {penalty}."
             )
         features = Features.of(fitted.encoder.transform(rows.table), rows.weight)
-        target = rows.targets(fitted.loss, fitted.classes)
+        target = encode_targets(rows, fitted.loss, fitted.classes)
         task = Task(fitted.loss, target, rows.weight, bool(penalty.terms()))
-        with torch.no_grad():
-            expanded = hypothesis.expand_rows(features.x)
-            problem = linear_objective(hypothesis, expanded, features, task, penalty)
-            theta = problem.coordinates.lower(hypothesis.theta.detach())
-            _check_same_rows(problem, theta, fitted.result.objective)
-        return cls(fitted, hypothesis, problem, theta, index[rows.groups])
-
-
-def _check_same_rows(problem: LinearObjective, theta: Tensor, expected: float) -> None:
-    found = problem.value(problem.evaluate(theta))
-    # An exact fit leaves only rounding, which is on the scale of the constant predictor's risk.
-    rounding = 1e-12 * abs(problem.evaluate(problem.constant()).risk)
-    if not math.isclose(found, expected, rel_tol=1e-7, abs_tol=rounding):
-        raise InputError(
-            f"These are not the rows and weights that the model was fitted to: its objective on "
-            f"them is {found:.8g}, not {expected:.8g}. Pass those, or a model that is not fitted."
-        )
+        fit = FittedProblem.of(hypothesis, features, task, penalty, reduced=True)
+        if not fit.reproduces(hypothesis, fitted.result.objective):
+            raise InputError(
+                "These are not the rows and weights that the model was fitted to, as its objective "
+                "on them differs. Pass those, or a model that is not fitted."
+            )
+        return cls(fitted, hypothesis, fit.problem, fit.theta, index[rows.groups])

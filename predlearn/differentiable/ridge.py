@@ -11,17 +11,19 @@ from scipy.optimize import minimize
 from torch import Tensor
 
 from predlearn.data.dependence import Dependence
+from predlearn.data.rows import Rows
 from predlearn.differentiable.models import check_model
 from predlearn.differentiable.tensors import solve_linear
 from predlearn.errors import InputError, check_integer, check_number
 from predlearn.estimator import ERM
-from predlearn.estimator.rows import Rows
+from predlearn.estimator.encoded import encode_targets
 from predlearn.estimator.settings import Settings
 from predlearn.hypotheses import FeatureMap
 from predlearn.linalg.threads import single_threaded
 from predlearn.losses import ClassLoss
 from predlearn.objective import risk
 from predlearn.penalties import ColumnRidge, Ridge
+from predlearn.validation import CrossValidation
 
 #: A strength stays within this many powers of e of the shared one, so that every fit exists.
 _REACH = 12.0
@@ -128,20 +130,21 @@ class _HeldOut:
         # In these columns the coefficients are the weights that penalties act on.
         self.x = (expanded - hypothesis.center) / (hypothesis.scale * hypothesis.unit)
         self.loss, self.intercept = model.loss_, hypothesis.intercept
-        self.y, self.weight = rows.targets(self.loss, classes), rows.weight
+        self.y, self.weight = encode_targets(rows, self.loss, classes), rows.weight
         layout = hypothesis.layout()
         self.names, self.block = list(layout.names), layout.block
         strata = None if classes is None else self.y.long().clamp_min(0).numpy()
-        self.folds = rows.structure(strata).inner_folds(folds, seed)
+        self.folds = CrossValidation.of(rows.structure(strata), self.weight, folds, seed)
 
     def __call__(self, strengths: Tensor) -> Tensor:
-        ridge, x, y, weight, risks = strengths[self.block], self.x, self.y, self.weight, []
-        for train, test in self.folds:
+        ridge, x, y, weight = strengths[self.block], self.x, self.y, self.weight
+
+        def held_out(train: np.ndarray, test: np.ndarray) -> Tensor:
             table = solve_linear(
                 x[train], y[train], weight[train], self.loss, ridge, torch.zeros_like(ridge),
                 self.intercept, standardize=False,
             )  # fmt: skip
             score = torch.addmm(table[0], x[test], table[1:]).squeeze(1)
-            risks.append(risk(self.loss, score, y[test], weight[test]))
-        shares = torch.stack([weight[test].sum() for _, test in self.folds])
-        return shares @ torch.stack(risks) / shares.sum()
+            return risk(self.loss, score, y[test], weight[test])
+
+        return self.folds.mean(self.folds.risks(held_out))

@@ -14,13 +14,12 @@ from predlearn.data.labels import class_indices, learn_classes
 from predlearn.differentiable.implicit import attach, pull_back
 from predlearn.differentiable.minimum import Minimum, check_smooth, minimize
 from predlearn.errors import InputError, InputTypeError, check_flag, check_keys
-from predlearn.inference.tables import identified
 from predlearn.linalg.design import Design
 from predlearn.linalg.moments import column_moments
 from predlearn.linalg.threads import single_threaded
+from predlearn.linear.problem import Coordinates, LinearProblem
 from predlearn.losses import Loss, MarginLoss
-from predlearn.objective import LinearObjective, risk
-from predlearn.objective.linear import Coordinates
+from predlearn.objective import risk
 from predlearn.penalties import Form, Penalty, Sum
 
 
@@ -114,10 +113,10 @@ def solve_linear(
         problem = _problem(loss, intercept, *(part.detach().clone() for part in inputs))
         minimum = Minimum.at(problem, minimize(problem))
         root = minimum.polished()
-    theta = attach(root, gradient, minimum.solve, *inputs)
+    theta = attach(root, gradient, minimum.hessian.solve, *inputs)
     coef = theta[first:] / scale.unsqueeze(1)
     table = torch.cat([(theta[:first].sum(0) - center @ coef).unsqueeze(0), coef])
-    return identified(table, loss, bool(problem.penalty.terms()))
+    return loss.identified(table, bool(problem.penalty.terms()))
 
 
 class _Given(Penalty):
@@ -134,14 +133,14 @@ class _Given(Penalty):
 def _problem(
     loss: Loss, intercept: bool, design: Tensor, y: Tensor, weight: Tensor, quadratic: Tensor,
     absolute: Tensor,
-) -> LinearObjective:  # fmt: skip
+) -> LinearProblem:  # fmt: skip
     first, kinked = int(intercept), bool(absolute.any())
     # A form has one lasso strength, so each feature's own goes into the unit of its weight.
     unit = absolute[first:] if kinked else torch.ones_like(absolute[first:])
     terms = [_Given(quadratic[first:] / unit.square(), kinked)] if kinked or quadratic.any() else []
     columns = torch.arange(1 - first, len(unit) + 1, device=design.device)
     coordinates = Coordinates(len(unit) + 1, columns, F.pad(unit, (first, 0)), intercept)
-    return LinearObjective(Design(design), y, weight, loss, Sum(terms), coordinates)
+    return LinearProblem(Design(design), y, weight, loss, Sum(terms), coordinates)
 
 
 def _loss(spec: Any, labels: Tensor) -> tuple[Loss, np.ndarray | None]:

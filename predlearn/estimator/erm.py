@@ -15,14 +15,15 @@ from torch import Tensor, nn
 from predlearn import hypotheses, losses
 from predlearn.data.dependence import Dependence
 from predlearn.data.pixels import ImageEncoder
-from predlearn.data.reading import Schema
+from predlearn.data.rows import Rows
 from predlearn.errors import InputError
 from predlearn.estimator import storage
+from predlearn.estimator.encoded import encode_targets
 from predlearn.estimator.fitted import Fitted
 from predlearn.estimator.fitting import Fit, fit_path, fit_together
-from predlearn.estimator.rows import Rows
 from predlearn.estimator.settings import Settings
 from predlearn.estimator.statistics import Statistics
+from predlearn.reading.settings import Schema
 from predlearn.solvers import Result
 from predlearn.tuning import Path
 
@@ -254,7 +255,7 @@ class ERM(Statistics, BaseEstimator):
     def risk(self, X: Any, y: Any, loss: Any = None, sample_weight: Any = None) -> float:
         """The mean of ``loss``, or of the model's own, on ``X`` (n, d) and ``y`` (n,)."""
         fitted, rows = self.fitted_state(), Rows.of(X, y, sample_weight)
-        target = rows.targets(fitted.loss, fitted.classes)
+        target = encode_targets(rows, fitted.loss, fitted.classes)
         return fitted.risk(self._scores(rows.table), target, rows.weight, loss)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
@@ -262,7 +263,7 @@ class ERM(Statistics, BaseEstimator):
         if self.fitted_state().classes is not None:
             return 1 - self.risk(X, y, "zero_one", sample_weight)
         rows = Rows.of(X, y, sample_weight)
-        target = rows.targets(self.loss_, None)
+        target = encode_targets(rows, self.loss_, None)
         variance = float((target - target @ rows.weight).square() @ rows.weight)
         prediction = self.loss_.inverse_link(self._scores(rows.table)).detach()
         error = float((target - prediction).square() @ rows.weight)

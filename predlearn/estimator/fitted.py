@@ -15,7 +15,6 @@ from predlearn.estimator.probes import made_up_inputs, own_roles
 from predlearn.hypotheses import FeatureMap, Hypothesis
 from predlearn.inference import Evidence
 from predlearn.inference.conformal import Marks
-from predlearn.inference.tables import identified
 from predlearn.losses import ClassLoss, Loss, MarginLoss
 from predlearn.objective import risk
 from predlearn.penalties import Sum
@@ -59,7 +58,7 @@ class Fitted:
         """The intercept and the coefficients (1 + terms,), or one such row for each output."""
         if not isinstance(self.hypothesis, FeatureMap) or not self.hypothesis.has_coefficients:
             return None
-        table = identified(self.hypothesis.coefficients(), self.loss, bool(self.penalty.terms()))
+        table = self.loss.identified(self.hypothesis.coefficients(), bool(self.penalty.terms()))
         return table.T.squeeze(0).numpy()
 
     def risk(self, score: Tensor, y: Tensor, weight: Tensor, loss: Any = None) -> float:

@@ -15,7 +15,7 @@ from predlearn.hypotheses import Hypothesis
 from predlearn.hypotheses.base import seeded
 from predlearn.hypotheses.supplied import Supplied
 from predlearn.losses import ClassLoss, Loss
-from predlearn.losses.margin import Reduction, Softmax
+from predlearn.losses.margin import Softmax
 from predlearn.penalties import Sum
 
 _ROWS = 64
@@ -27,7 +27,7 @@ _TOLERANCE = 1e-4
 
 def own_roles(hypothesis: Hypothesis, loss: Loss, penalty: Sum) -> list[str]:
     """Which of the three are the user's own code."""
-    binary = loss.binary if isinstance(loss, Reduction) else loss
+    binary = loss.binary_loss
     own = {
         "hypothesis": hypotheses.FAMILY.describe(hypothesis) is None,
         "loss": not isinstance(loss, Softmax) and losses.FAMILY.describe(binary) is None,

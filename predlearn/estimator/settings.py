@@ -8,9 +8,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from predlearn import hypotheses, losses, penalties, solvers
+from predlearn.devices import choose_device
 from predlearn.errors import InputError, check_choice, check_flag, check_integer
 from predlearn.losses.margin import STRATEGIES
-from predlearn.solvers.base import choose_device
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,12 @@ import numpy as np
 from torch import Tensor
 
 from predlearn.data.inputs import as_table
+from predlearn.data.rows import Rows
 from predlearn.errors import InputError, check_choice, check_integer
+from predlearn.estimator.encoded import encode_targets
 from predlearn.estimator.fitted import Fitted
-from predlearn.estimator.rows import Rows
 from predlearn.inference import Posterior, Summary, summarize
-from predlearn.inference.conformal import conformal_reach, refuse_training_rows
+from predlearn.inference.conformal import conformal_half_width, refuse_training_rows
 from predlearn.inference.evidence import DRAWS
 from predlearn.inference.facts import is_gaussian
 from predlearn.inference.posterior import noise_level
@@ -83,7 +84,7 @@ class Statistics:
         self
         """
         fitted, rows = self._regressor("calibrate"), Rows.of(X, y, sample_weight)
-        x, target = self._encoded(rows.table), rows.targets(fitted.loss, None)
+        x, target = self._encoded(rows.table), encode_targets(rows, fitted.loss, None)
         refuse_training_rows(fitted.marks, x, target, "Calibration")
         precision = rows.weight * rows.weight_total
         sizes = (
@@ -128,7 +129,7 @@ class Statistics:
         score, loss = fitted.hypothesis.scores(x), fitted.loss
         if kind == "prediction" and fitted.calibration is not None:
             spread = precisions(sample_weight, len(x), fitted.calibration_weight).rsqrt()
-            half_width = conformal_reach(fitted.calibration, level) * spread
+            half_width = conformal_half_width(fitted.calibration, level) * spread
             return around(loss.inverse_link(score), half_width)
         modelled = is_gaussian(loss) or (kind == "mean" and loss.has_link)
         if evidence is None or not modelled or evidence.objection() is not None:

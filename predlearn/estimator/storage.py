@@ -29,7 +29,7 @@ from predlearn.hypotheses.state import replace_tensors
 from predlearn.inference import Evidence
 from predlearn.inference.conformal import Marks
 from predlearn.losses.base import SuppliedLoss
-from predlearn.losses.margin import Reduction, Softmax
+from predlearn.losses.margin import Softmax
 from predlearn.tuning import Path
 
 FORMAT = 2
@@ -44,7 +44,7 @@ def save(
 ) -> None:
     """Write an estimator of this ``kind``."""
     loss, arguments = fitted.loss, dict(arguments)
-    binary = loss.binary if isinstance(loss, Reduction) else loss
+    binary = loss.binary_loss
     binary = losses.Logistic() if isinstance(loss, Softmax) else binary
     arguments["categorical"] = _by_name(arguments["categorical"], fitted.encoder.names)
     tensors = {f"module.{name}": t for name, t in fitted.hypothesis.state_dict().items()}

@@ -1,6 +1,8 @@
 """Hypotheses that are linear in their parameters, and the plainest of them."""
 
+import copy
 from collections.abc import Callable, Sequence
+from typing import Self
 
 import torch
 from torch import Tensor, nn
@@ -91,6 +93,13 @@ class FeatureMap(Hypothesis):
         self.theta = nn.Parameter(mean.new_zeros(len(mean) + 1, task.loss.outputs))
         self.theta_low = torch.zeros_like(self.theta)
         return expanded
+
+    def with_parameters(self, theta: Tensor, low: Tensor, aliased: Tensor) -> Self:
+        """A copy with a solver's solution, which shares all else with this hypothesis."""
+        other = copy.copy(self)
+        other._parameters = self._parameters | {"theta": nn.Parameter(theta)}
+        other._buffers = self._buffers | {"theta_low": low, "aliased": aliased}
+        return other
 
     def expand_rows(self, x: Tensor) -> Tensor:
         """``expand`` of many rows, block by block, in float64."""
@@ -210,7 +219,7 @@ class Linear(FeatureMap):
             return super().scores(x)
         everything = torch.arange(len(self.theta))
         design = standardized(x.flatten(1), self.center, self.scale, everything)
-        return design.scores(self.theta.detach()).squeeze(1)
+        return design.matvec(self.theta.detach()).squeeze(1)
 
     def _expanded_with_moments(self, features: Features) -> tuple[Tensor, Tensor, Tensor]:
         return self.expand_rows(features.x), features.mean, features.deviation

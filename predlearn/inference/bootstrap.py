@@ -10,8 +10,8 @@ from predlearn.inference.covariance import square_root
 from predlearn.inference.dependence import Dependence
 from predlearn.inference.facts import has_kink
 from predlearn.linalg.threads import map_blocks, slices
-from predlearn.objective import LinearObjective
-from predlearn.solvers import InteriorPoint, LeastSquares, Newton
+from predlearn.linear.problem import LinearProblem
+from predlearn.linear.solvers import InteriorPoint, LeastSquares, Newton
 
 #: Entries of the weights of one stack.
 _STACK = 2**17
@@ -20,7 +20,7 @@ _ROUGH_ROWS = 2000
 
 
 def bootstrap_root(
-    problem: LinearObjective, start: Tensor | None, dependence: Dependence, draws: int, seed: int
+    problem: LinearProblem, start: Tensor | None, dependence: Dependence, draws: int, seed: int
 ) -> Tensor:
     """A root (p, c, r) of the covariance of ``draws`` refits; ``start`` is the fit itself.
 
@@ -54,9 +54,8 @@ def bootstrap_root(
     def by_unit(codes: Tensor | None) -> Tensor:
         blocks = slices(draws, max(4, _STACK // rows))
         thetas = torch.cat(map_blocks(partial(refit, codes), blocks, theta))
-        if problem.loss.relative_scores:
-            thetas = thetas - thetas[:, :, :1]
-        return thetas.flatten(1).T.cov().view(theta.numel(), -1)
+        thetas = problem.loss.identified(thetas.permute(1, 2, 0), penalized=False)
+        return thetas.flatten(0, 1).cov().view(theta.numel(), -1)
 
     covariance = dependence.combined(by_unit, lambda: by_unit(dependence.periods()))
     return square_root(covariance).unflatten(0, theta.shape)

@@ -16,7 +16,7 @@ _FALSE_ALARM = 1e-4
 _AT_ONCE = 2**15
 
 
-def conformal_reach(residuals: Tensor, level: float) -> float:
+def conformal_half_width(residuals: Tensor, level: float) -> float:
     """The size that a new residual stays within, given the sorted sizes (n,) of earlier ones."""
     check_number("level", level, below=1.0)
     rank = math.ceil(level * (len(residuals) + 1) - 1e-9)

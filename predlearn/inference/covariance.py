@@ -8,13 +8,12 @@ from torch import Tensor
 
 from predlearn.errors import InputError
 from predlearn.inference.dependence import Dependence, cosine_covariance, gradient_sums
-from predlearn.linalg.design import Design
-from predlearn.linalg.factors import Cholesky, triangular_factor
-from predlearn.linalg.products import product, sums_of_squares
-from predlearn.linalg.threads import map_blocks, row_blocks, sum_blocks
+from predlearn.linalg.products import product
+from predlearn.linalg.threads import row_blocks, sum_blocks
+from predlearn.linear.optimum import Hessian
+from predlearn.linear.problem import LinearProblem
 from predlearn.losses import MarginLoss
-from predlearn.objective import LinearObjective
-from predlearn.solvers.curvature import risk_hessian
+from predlearn.losses.curvature import Curvature
 
 #: Entries of a design up to which the more accurate QR factorization costs next to nothing.
 _SMALL = 50_000
@@ -22,48 +21,34 @@ _SMALL = 50_000
 LONE = 1e-9
 
 
-def inverse_root(problem: LinearObjective, score: Tensor, expected: bool = False) -> Tensor:
-    """A root of the inverse of the objective's Hessian, as observed or as ``expected``."""
-    design, weight, outputs = problem.design, problem.weight, problem.loss.outputs
-    curvature = _curvature(problem, score, expected)
-    ridge = 2 * problem.shrinkage.quadratic.expand(-1, outputs).flatten()
-    moving = torch.ones(design.width, outputs, dtype=torch.bool)
-    if problem.loss.relative_scores:
-        # Moving all classes together changes nothing, so the first one stays put.
-        moving[problem.shrinkage.free, 0] = False
-    moving = moving.flatten()
-    if curvature.ndim == 1 and curvature.min() == 0:
+def hessian_at(problem: LinearProblem, score: Tensor, expected: bool = False) -> Hessian:
+    """The objective's Hessian at these scores, as observed or as ``expected``."""
+    design, curvature = problem.design, _curvature(problem, score, expected)
+    if curvature.outputs == 1 and curvature.values.min() == 0:
         # Where only rows without curvature decide a coefficient, its error is huge, not undefined.
-        curvature = curvature + 1e-9 * (curvature @ weight)
-    if problem.loss.quadratic and outputs == 1 and design.rows * design.width <= _SMALL:
-        stacked = torch.cat([triangular_factor(design, weight * curvature), ridge.sqrt().diag()])
-        upper = torch.linalg.qr(stacked, mode="r").R
-        identity = torch.eye(len(upper), dtype=weight.dtype)
-        return torch.linalg.solve_triangular(upper, identity, upper=True).unsqueeze(1)
-    matrix = risk_hessian(design, curvature, weight, problem.loss)
-    factor = Cholesky.attempt((matrix + ridge.diag())[moving][:, moving])
-    if factor is None or factor.smallest_eigenvalue() < 1e-13:
+        curvature = Curvature(curvature.values + 1e-9 * (curvature.values @ problem.weight))
+    if problem.loss.quadratic and design.rows * design.width <= _SMALL:
+        return Hessian.by_qr(problem, curvature)
+    if (hessian := Hessian.of(problem, curvature)) is None:
         raise InputError(
             "The objective is flat or bends down along some direction at this fit, so its "
             "Hessian gives no errors. If the loss has a kink, declare its slopes."
         )
-    root = weight.new_zeros(len(moving), len(factor.lower))
-    root[moving] = factor.whitener().T
-    return root.view(design.width, outputs, -1)
+    return hessian
 
 
 def sandwich_root(
-    problem: LinearObjective, score: Tensor, dependence: Dependence, kind: str, prior: float = 0.0
+    problem: LinearProblem, score: Tensor, dependence: Dependence, kind: str, prior: float = 0.0
 ) -> Tensor:
     """A root of a robust covariance: ``HC3``, ``HAC``, or the ``sandwich`` (HC0, by group CR1).
 
     A quadratic penalty adds its Hessian to the meat, times ``prior``.
     """
-    design, bread, counts = problem.design, inverse_root(problem, score), dependence.counts
-    slope, curvature = problem.loss.derivatives(score, problem.y)
+    design, hessian, counts = problem.design, hessian_at(problem, score), dependence.counts
+    bread, slope = hessian.inverse_root(), problem.loss.value_and_slope(score, problem.y)[1]
     slope, flat = slope.reshape(design.rows, -1), bread.flatten(0, 1)
     if kind == "HC3":
-        leverage = leverages(design, problem.weight * curvature, bread[:, 0])
+        leverage = hessian.leverage()
         left = (1 - (leverage if counts is None else leverage / counts)).unsqueeze(1)
         slope = torch.where(left > LONE, slope / left, 0.0)
     weight = problem.weight if counts is None else problem.weight / counts.sqrt()
@@ -105,22 +90,13 @@ def square_root(matrix: Tensor) -> Tensor:
     return vectors * sizes.clamp_min(0).sqrt()
 
 
-def leverages(design: Design, weight: Tensor, root: Tensor) -> Tensor:
-    """The diagonal (n,) of the hat matrix, for a root (p, r) of the inverse of the Gram matrix."""
-
-    def visit(rows: slice) -> Tensor:
-        return sums_of_squares(product(design.dense(rows), root), 1)
-
-    return weight * torch.cat(map_blocks(visit, row_blocks(design.matrix, copied=True), root))
-
-
-def _curvature(problem: LinearObjective, score: Tensor, expected: bool) -> Tensor:
+def _curvature(problem: LinearProblem, score: Tensor, expected: bool) -> Curvature:
     loss = problem.loss
     # The curvature of the squared loss and of softmax does not depend on the targets.
-    if not expected or loss.quadratic or loss.relative_scores:
-        return loss.derivatives(score, problem.y)[1]
+    if not expected or loss.quadratic or loss.curvature_type.shift_invariant:
+        return loss.curvature(score, problem.y)
     chances = loss.log_probabilities(score) if isinstance(loss, MarginLoss) else None
     if chances is None:
         raise InputError(f"cov='expected' needs class probabilities, and {loss} defines none.")
     bends = [loss.derivatives(score, torch.full_like(score, label))[1] for label in (-1.0, 1.0)]
-    return (chances.exp() * torch.stack(bends, dim=1)).sum(1)
+    return Curvature((chances.exp() * torch.stack(bends, dim=1)).sum(1))

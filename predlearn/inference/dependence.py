@@ -9,7 +9,7 @@ from scipy import fft
 from torch import Tensor
 
 from predlearn.linalg.threads import row_blocks
-from predlearn.objective import LinearObjective
+from predlearn.linear.problem import LinearProblem
 
 #: Fewer cosines than this would leave a covariance too noisy to be of use.
 _FEWEST_COSINES = 10
@@ -56,7 +56,7 @@ class Dependence:
         return by_unit(self.groups) + (vectors * sizes.clamp_min(0)) @ vectors.T
 
 
-def gradient_sums(problem: LinearObjective, slope: Tensor, codes: Tensor) -> Tensor:
+def gradient_sums(problem: LinearProblem, slope: Tensor, codes: Tensor) -> Tensor:
     """The risk's gradient (units, p * c) within each unit, for the loss's slopes (n, c)."""
     design, weighted = problem.design, slope * problem.weight.unsqueeze(1)
     sums = slope.new_zeros(int(codes.max()) + 1, design.width * slope.shape[1])

@@ -14,9 +14,9 @@ from torch import Tensor
 from predlearn.data.features import Features
 from predlearn.data.splits import RowStructure
 from predlearn.errors import InputError, check_choice
-from predlearn.hypotheses import FeatureMap, Task
+from predlearn.hypotheses import FeatureMap, Hypothesis, Task
 from predlearn.inference.bootstrap import bootstrap_root
-from predlearn.inference.covariance import inverse_root, sandwich_root
+from predlearn.inference.covariance import hessian_at, sandwich_root
 from predlearn.inference.dependence import Dependence, cosine_count, gradient_sums
 from predlearn.inference.facts import (
     ROBUST,
@@ -35,12 +35,14 @@ from predlearn.inference.reliability import profile, reliability
 from predlearn.limits import check_entries
 from predlearn.linalg.products import is_even
 from predlearn.linalg.threads import single_threaded
+from predlearn.linear.columns import reconditioned
+from predlearn.linear.model import FittedProblem
+from predlearn.linear.optimum import rows_on_kink
+from predlearn.linear.problem import LinearProblem
 from predlearn.losses import Loss
-from predlearn.objective import LinearObjective, risk
-from predlearn.objective.coordinates import reconditioned, unreduced_objective
+from predlearn.objective import Objective, risk
 from predlearn.penalties import Sum
-from predlearn.solvers import Result
-from predlearn.solvers.exact import binary_part
+from predlearn.solving import Result
 
 DRAWS = 1000
 #: Parameters up to which a saved model holds its default covariance, and every other closed form.
@@ -78,6 +80,17 @@ class Evidence:
     roots: dict[str, Tensor] = field(default_factory=dict)
     #: Whether each weight is taken for a number of identical rows.
     counted: bool = False
+
+    @classmethod
+    def of(
+        cls, objective: Objective, hypothesis: Hypothesis, weight_total: float, result: Result,
+        rank: int | None,
+    ) -> "Evidence | None":  # fmt: skip
+        """For the ``hypothesis`` that solved ``objective``; None unless it is a ``FeatureMap``."""
+        if not isinstance(hypothesis, FeatureMap):
+            return None
+        seen = (objective.features, objective.task, objective.rows, weight_total, result, rank)
+        return cls(hypothesis, objective.loss, objective.penalty, TrainingRows(*seen))
 
     def facts(self) -> Facts:
         """What summaries need to know of the training rows."""
@@ -187,7 +200,7 @@ class Evidence:
                     own.root(f"{kind}.profile")
 
     def _root_of(
-        self, name: str, problem: LinearObjective, score: Tensor, rows: TrainingRows, draws: int
+        self, name: str, problem: LinearProblem, score: Tensor, rows: TrainingRows, draws: int
     ) -> Tensor:
         (kind, _, part), hypothesis, facts = name.partition("."), self.hypothesis, self.facts()
         inner, back = reconditioned(problem)
@@ -209,11 +222,11 @@ class Evidence:
         elif kind in ROBUST:
             root = sandwich_root(inner, score, dependence, kind, posterior_scale(facts, self.loss))
         else:
-            root = inverse_root(inner, score, expected=kind == "expected")
+            root = hessian_at(inner, score, expected=kind == "expected").inverse_root()
         return lift(root.flatten(1)).unflatten(1, root.shape[1:])
 
     def _dependence(
-        self, kind: str, problem: LinearObjective, score: Tensor, rows: TrainingRows
+        self, kind: str, problem: LinearProblem, score: Tensor, rows: TrainingRows
     ) -> Dependence:
         facts, structure = self.facts(), rows.structure
         groups = _codes(structure.groups) if follows_groups(facts, kind) else None
@@ -225,7 +238,7 @@ class Evidence:
         return Dependence(groups, times, counts, cosine_count(gradient_sums(problem, slope, times)))
 
     @contextmanager
-    def _problem(self, wanted: str) -> Iterator[tuple[LinearObjective, Tensor, TrainingRows]]:
+    def _problem(self, wanted: str) -> Iterator[tuple[LinearProblem, Tensor, TrainingRows]]:
         rows, hypothesis = self.training, self.hypothesis
         if rows is None:
             raise InputError(
@@ -233,29 +246,15 @@ class Evidence:
                 "Ask for it before saving, and it is kept; or fit again."
             )
         with single_threaded(), torch.no_grad():
-            expanded = hypothesis.expand_rows(rows.features.x)
-            problem = unreduced_objective(hypothesis, expanded, rows.task, self.penalty)
-            theta = problem.coordinates.lower(hypothesis.theta.detach())
-            score = problem.design.scores(theta).squeeze(1)
-            value = risk(self.loss, score, problem.y, problem.weight)
-            drift = abs(
-                float(value + hypothesis.penalty_value(self.penalty)) - rows.result.objective
+            fit = FittedProblem.of(
+                hypothesis, rows.features, rows.task, self.penalty, reduced=False
             )
-            size = abs(float(risk(self.loss, score.mean(0).expand_as(score), problem.y)))
-            if not drift <= 1e-6 * abs(rows.result.objective) + 1e-9 * size + _rounding(problem):
+            if not fit.reproduces(hypothesis, rows.result.objective):
                 raise InputError(
                     "The training data or the model's parameters have changed since the fit, and "
                     f"{wanted.lower()} needs them as they were. Fit again."
                 )
-            yield problem, score, rows
-
-
-def _rounding(problem: LinearObjective) -> float:
-    """What rounding the scores can do to a risk."""
-    y = problem.y[:: 1 + len(problem.y) // 100]
-    if not y.is_floating_point():
-        return 0.0
-    return abs(float((problem.loss(y * (1 + 1e-12), y) - problem.loss(y, y)).mean()))
+            yield fit.problem, fit.score, rows
 
 
 def _codes(values: Any, in_order: bool = False) -> Tensor:
@@ -266,7 +265,7 @@ def _distinct(values: Any) -> int:
     return 0 if values is None else len(pd.unique(values))
 
 
-def _facts_of(problem: LinearObjective, score: Tensor, rows: TrainingRows, named: bool) -> Facts:
+def _facts_of(problem: LinearProblem, score: Tensor, rows: TrainingRows, named: bool) -> Facts:
     weight, y, width = problem.weight, problem.y.double(), problem.design.width
     penalized, gaussian = bool(problem.penalty.terms()), is_gaussian(problem.loss)
     intercept = problem.coordinates.intercept or (
@@ -301,14 +300,14 @@ def _facts_of(problem: LinearObjective, score: Tensor, rows: TrainingRows, named
     )
 
 
-def _spans_constant(problem: LinearObjective, precision: float) -> bool:
+def _spans_constant(problem: LinearProblem, precision: float) -> bool:
     dense = problem.design.dense()
     dense, ones = dense / dense.norm(dim=0).clamp_min(1e-300), dense.new_ones(len(dense), 1)
     miss = dense @ torch.linalg.lstsq(dense, ones, driver="gelsd").solution - ones
     return bool(miss.abs().max() <= max(1e-10, 10 * precision))
 
 
-def _is_unequal(problem: LinearObjective, score: Tensor) -> bool:
+def _is_unequal(problem: LinearProblem, score: Tensor) -> bool:
     """Glejser's test: whether the size of the residuals follows any column, or its size."""
     rows = slice(None, None, 1 + len(score) // _NOISE_ROWS)
     size = (problem.y[rows] - score[rows]).abs() * problem.weight[rows].sqrt()
@@ -320,12 +319,10 @@ def _is_unequal(problem: LinearObjective, score: Tensor) -> bool:
     return bool((correlation.abs() * math.sqrt(len(size)) > bound).any())
 
 
-def _is_tied(problem: LinearObjective, score: Tensor) -> bool:
-    loss, y = problem.loss, problem.y
-    y = (loss.get_buffer("code")[y] if score.ndim == 2 else y.unsqueeze(1)).T
-    score, binary = score.reshape(y.shape[1], -1).T, binary_part(loss)
-    unit = binary.score_units(y[0], problem.weight)[1]
-    on_kink = ((y - score).abs() <= 1e-6 * unit).sum(1)
+def _is_tied(problem: LinearProblem, score: Tensor) -> bool:
+    loss, (target, present) = problem.loss.binary_loss, problem.loss.output_targets(problem.y)
+    spread = loss.score_units(target[:, 0], problem.weight)[1]
     # In a binary problem that the hinge separates, any larger multiple fits as well.
-    costless = (binary(score, y) * ((y != 0) | (loss is binary))).amax(1) <= 1e-6 * unit
-    return bool(costless.any() or on_kink.max() > max(3 * problem.design.width, 0.1 * y.shape[1]))
+    costless = (loss(score.view_as(target), target) * present).amax(0) <= 1e-6 * spread
+    most = max(3 * problem.design.width, 0.1 * len(target))
+    return bool(costless.any() or rows_on_kink(problem, score).max() > most)

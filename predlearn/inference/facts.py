@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass
 
 from predlearn.losses import ClassLoss, Loss
-from predlearn.solvers.exact import binary_part
 
 KINDS = ("classical", "expected", "HC3", "sandwich", "HAC", "bootstrap")
 #: The kinds that assume no model of the noise, and allow for few rows behind a coefficient.
@@ -60,7 +59,7 @@ def is_gaussian(loss: Loss) -> bool:
 
 def has_kink(loss: Loss) -> bool:
     """Whether the loss is declared not to be smooth."""
-    return binary_part(loss).smooth is False
+    return loss.binary_loss.smooth is False
 
 
 def valid_kinds(facts: Facts, loss: Loss) -> list[str]:
@@ -115,7 +114,7 @@ def _is_short_panel(facts: Facts) -> bool:
 
 def residual_freedom(facts: Facts, loss: Loss) -> float:
     """Rows less parameters; NaN under a penalty."""
-    equations = loss.outputs - 1 if loss.relative_scores else 1
+    equations = loss.binary_loss.free_outputs
     return math.nan if facts.penalized else facts.rows - facts.rank * equations
 
 
@@ -126,7 +125,7 @@ def shortfall(facts: Facts, loss: Loss) -> str | None:
             "the rows show separation, so some coefficients have no finite value. Add a "
             "penalty, such as {'ridge': 'cv'}, and use posterior()"
         )
-    if binary_part(loss).convex is False:
+    if loss.binary_loss.convex is False:
         return "the loss is not convex, so the fit may be one of many. Use a convex loss"
     if facts.status not in ("optimal", "stationary"):
         return (

@@ -12,16 +12,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from predlearn.inference.covariance import LONE, leverages, square_root
+from predlearn.inference.covariance import LONE, square_root
 from predlearn.inference.dependence import Dependence, gradient_sums, share_seen
 from predlearn.inference.facts import has_kink
-from predlearn.linalg.factors import Cholesky
 from predlearn.linalg.products import is_even, product
 from predlearn.linalg.threads import row_blocks
+from predlearn.linear.optimum import Hessian
+from predlearn.linear.problem import LinearProblem
 from predlearn.losses import ClassLoss, ResidualLoss
-from predlearn.losses.margin import Reduction
-from predlearn.objective import LinearObjective
-from predlearn.solvers.exact import binary_part
 
 #: A group with less leverage than this gets a bound on its effect instead of the effect itself.
 _SLIGHT = 0.01
@@ -30,7 +28,7 @@ _NEGLIGIBLE = 0.003
 
 
 def reliability(
-    problem: LinearObjective, score: Tensor, dependence: Dependence, kind: str,
+    problem: LinearProblem, score: Tensor, dependence: Dependence, kind: str,
     to_terms: Callable[[Tensor], Tensor],
 ) -> Tensor:  # fmt: skip
     """For each term and output (terms, c, 2): the share of its variance seen, and the freedom.
@@ -48,7 +46,7 @@ def reliability(
     return found
 
 
-def profile(problem: LinearObjective, score: Tensor, dependence: Dependence, kind: str) -> Tensor:
+def profile(problem: LinearProblem, score: Tensor, dependence: Dependence, kind: str) -> Tensor:
     """Three roots (p, 3, r) that give the reliability of a prediction without the training rows.
 
     It is worked out at training rows, and averaged by their shares in the prediction's variance.
@@ -77,22 +75,22 @@ def _spaced(rows: int, count: int) -> np.ndarray:
 
 
 def _outputs(
-    problem: LinearObjective, score: Tensor, dependence: Dependence, kind: str
+    problem: LinearProblem, score: Tensor, dependence: Dependence, kind: str
 ) -> list["_Output"]:
     slopes = problem.loss.value_and_slope(score, problem.y)[1].reshape(len(score), -1)
     pairs = zip(slopes.T, _says(problem, score).T, strict=True)
     return [_Output(problem, score, slope, say, dependence, kind) for slope, say in pairs]
 
 
-def _says(problem: LinearObjective, score: Tensor) -> Tensor:
+def _says(problem: LinearProblem, score: Tensor) -> Tensor:
     """How much each row can tell about each output (n, c)."""
     loss, y = problem.loss, problem.y
-    if loss.relative_scores:
+    if loss.curvature_type.shift_invariant:
         chances = score.softmax(1)
         say = chances * chances[:, :1] / (chances + chances[:, :1]).clamp_min(1e-300)
     elif has_kink(loss) and isinstance(loss, ClassLoss):
-        label = loss.code[y] if isinstance(loss, Reduction) else y
-        say = binary_part(loss).value_and_slope(score - 1e-6 * label, label)[0].gt(0) * label.abs()
+        label = loss.output_targets(y)[0].view_as(score)
+        say = loss.binary_loss.value_and_slope(score - 1e-6 * label, label)[0].gt(0) * label.abs()
     elif isinstance(loss, ClassLoss) or loss.likelihood or loss.quadratic:
         say = loss.derivatives(score, y)[1].clamp_min(0)
     else:
@@ -104,7 +102,7 @@ class _Output:
     """The linear model that stands in for one output of a fit, under one ``kind`` of errors."""
 
     def __init__(
-        self, problem: LinearObjective, score: Tensor, slope: Tensor, say: Tensor,
+        self, problem: LinearProblem, score: Tensor, slope: Tensor, say: Tensor,
         dependence: Dependence, kind: str,
     ) -> None:  # fmt: skip
         self.problem, self.dependence, self.kind = problem, dependence, kind
@@ -112,9 +110,8 @@ class _Output:
         self.score = score
         self.counts = torch.ones_like(say) if dependence.counts is None else dependence.counts
         self.ridge = 2 * problem.shrinkage.quadratic[:, 0]
-        gram = problem.design.gram(self.weight) + self.ridge.diag()
-        self.whitener = Cholesky.nearest(gram).whitener().T
-        self.leverage = leverages(problem.design, self.weight, self.whitener)
+        hessian = Hessian.of_one_output(problem, say)
+        self.whitener, self.leverage = hessian.inverse_root()[:, 0], hessian.leverage()
 
     @cached_property
     def variance(self) -> Tensor:

@@ -120,7 +120,7 @@ def _compared(classes: np.ndarray | None, loss: Loss, penalized: bool) -> list[s
     first, second = (repr(str(label)) for label in classes[:2])
     if len(classes) == 2:
         return [f"The event is {second}: a positive coefficient favours it over {first}."]
-    if loss.relative_scores and not penalized:
+    if loss.free_outputs < loss.outputs and not penalized:
         return [f"The reference class is {first}: a positive coefficient favours a class over it."]
     if getattr(loss, "strategy", None) == "ovo":
         return ["A positive coefficient favours the first class of its pair."]

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from predlearn.errors import check_number
 from predlearn.hypotheses import FeatureMap
-from predlearn.losses import Loss
+from predlearn.losses import ClassLoss, Loss
 
 
 def critical_value(level: float, freedom: Any = math.inf) -> Any:
@@ -26,18 +26,6 @@ def p_values(statistic: np.ndarray, freedom: Any) -> np.ndarray:
     return 2 * special.stdtr(freedom, -np.abs(statistic))
 
 
-def identified(table: Tensor, loss: Loss, penalized: bool) -> Tensor:
-    """Coefficients (1 + terms, c, ...) with softmax's free choice of a common shift made.
-
-    Without a penalty the first class is the reference. With one, the intercepts sum to 0.
-    """
-    if not loss.relative_scores:
-        return table
-    if not penalized:
-        return table - table[:, :1]
-    return torch.cat([table[:1] - table[:1].mean(1, keepdim=True), table[1:]])
-
-
 class CoefficientRows:
     """The rows of a table of coefficients: the intercept first, for one output after another."""
 
@@ -46,11 +34,11 @@ class CoefficientRows:
     ) -> None:
         self.hypothesis, self.loss, self.penalized = hypothesis, loss, penalized
         self._terms = slice(1 - hypothesis.intercept, None)
-        self._outputs = slice(loss.relative_scores and not penalized, None)
+        self._outputs = slice(0 if penalized else loss.outputs - loss.free_outputs, None)
         names = ["intercept", *(term.name for term in hypothesis.terms())][self._terms]
         self.index = pd.Index(names, name="term")
-        if classes is not None and loss.outputs > 1:
-            outputs = _output_names(loss, list(classes))[self._outputs]
+        if classes is not None and isinstance(loss, ClassLoss) and loss.outputs > 1:
+            outputs = loss.output_names(list(classes))[self._outputs]
             self.index = pd.MultiIndex.from_product([outputs, names], names=["class", "term"])
 
     def estimates(self) -> np.ndarray:
@@ -63,20 +51,13 @@ class CoefficientRows:
         return self._in_rows(table.unflatten(1, thetas.shape[1:]))
 
     def _in_rows(self, table: Tensor) -> np.ndarray:
-        table = identified(table, self.loss, self.penalized).clone()
+        table = self.loss.identified(table, self.penalized).clone()
         table[1:][self.hypothesis.aliased] = torch.nan
         return self.arrange(table)
 
     def arrange(self, table: Tensor) -> np.ndarray:
         """Values for each term and output (1 + terms, c, r), as (rows, r)."""
         return table[self._terms, self._outputs].transpose(0, 1).flatten(0, 1).numpy()
-
-
-def _output_names(loss: Loss, classes: list[Any]) -> list[Any]:
-    if getattr(loss, "strategy", None) != "ovo":
-        return classes
-    pairs = loss.get_buffer("code").T
-    return [f"{classes[int(pair.argmax())]} vs {classes[int(pair.argmin())]}" for pair in pairs]
 
 
 def score_deviations(hypothesis: FeatureMap, root: Tensor, x: Tensor) -> Tensor:

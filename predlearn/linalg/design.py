@@ -38,7 +38,7 @@ class Design:
         """The design with only these columns, which are in order if they are all."""
         return self if len(columns) == self.width else Design(self.matrix.index_select(1, columns))
 
-    def scores(self, theta: Tensor) -> Tensor:
+    def matvec(self, theta: Tensor) -> Tensor:
         """``Z @ theta``, of shape (n, c)."""
         if self._is_small:
             return self.matrix @ theta
@@ -46,7 +46,7 @@ class Design:
         parts = map_blocks(lambda r: product(self._block(r), weight), self.blocks, self.matrix)
         return _stacked(parts).add_(bias)
 
-    def correlate(self, values: Tensor) -> Tensor:
+    def rmatvec(self, values: Tensor) -> Tensor:
         """``Z.T @ values``, of shape (p, c)."""
         if self._is_small:
             return self.matrix.T @ values
@@ -56,7 +56,7 @@ class Design:
 
         return self._standardize(sum_blocks(visit, self.blocks, self.matrix), values)
 
-    def there_and_back(
+    def value_and_grad(
         self, theta: Tensor, respond: Callable[[Tensor, slice], tuple[Tensor, Tensor]]
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Scores and ``Z.T @ slope`` in one trip through memory.
@@ -65,9 +65,9 @@ class Design:
         the totals, ``Z.T @ slope`` (p, c) and the scores (n, c).
         """
         if self._is_small:
-            score = self.scores(theta)
+            score = self.matvec(theta)
             total, slope = respond(score, slice(None))
-            return total, self.correlate(slope), score
+            return total, self.rmatvec(slope), score
         weight, bias = self._unstandardize(theta)
         # Threads that both run many short operations spend their time passing Python's lock.
         turn = threading.Lock()
@@ -113,7 +113,7 @@ class Design:
         return dense[:, first] * dense[:, second], place.flatten()
 
     def normal_equations(self, weight: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
-        """``gram(weight)`` and ``correlate(weight * values)``, in one trip through memory."""
+        """``gram(weight)`` and ``rmatvec(weight * values)``, in one trip through memory."""
         even = is_even(weight)
         root = (torch.ones_like(weight) if even else weight.sqrt()).unsqueeze(1)
         sides = [*(root * values).T, *[root[:, 0]] * self._has_border]

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from predlearn.components import Component, drop_inherited_claims
 from predlearn.errors import InputError
 from predlearn.linalg.moments import robust_deviation, weighted_median
+from predlearn.losses.curvature import Curvature
 from predlearn.losses.links import linked_units
 
 #: Rows on which a loss is tried for an undeclared link.
@@ -35,12 +36,12 @@ class Loss(Component, nn.Module):
     trainable = True
     #: Whether it keeps falling as the margin grows, so that separated classes have no minimizer.
     unbounded_margin = False
-    #: Whether a constant added to every class's score leaves it unchanged.
-    relative_scores = False
     #: Whether it waits for ``set_residual_scale``.
     needs_residual_scale = False
     #: The number of scores per row.
     outputs = 1
+    #: How its second derivatives in a row's scores are held.
+    curvature_type = Curvature
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -82,6 +83,42 @@ class Loss(Component, nn.Module):
         with _differentiating(score, y) as (score, y):
             slope = _row_derivative(self(score, y), score, again=True)
             return slope.detach(), _row_derivative(slope, score)
+
+    def curvature(self, score: Tensor, y: Tensor) -> Curvature:
+        """The second derivatives in each row's scores."""
+        return Curvature(self.derivatives(score, y)[1])
+
+    def damped_curvature(self, score: Tensor, y: Tensor, damping: float) -> Curvature:
+        """A curvature that is never negative, for Newton's steps.
+
+        As ``damping`` goes from 0 to 1, it rises towards that of a parabola above the loss.
+        """
+        slope, values = self.derivatives(score, y)
+        values = values.nan_to_num(0.0, 0.0, 0.0).clamp_min_(0)
+        if damping:
+            value = self(score, y)
+            value = value - value.min().clamp_max(0)
+            bound = slope.square() / (2 * value + 1e-6 * value.mean()).clamp_min(1e-300)
+            values = torch.maximum(values, damping * bound)
+        return Curvature(values, nonnegative=True)
+
+    @property
+    def binary_loss(self) -> "Loss":
+        """The loss of each problem that this one sums; for most, the loss itself."""
+        return self
+
+    def output_targets(self, y: Tensor) -> tuple[Tensor, Tensor]:
+        """The targets (n, c) of ``binary_loss``, and a mask of the rows that count in each."""
+        return y.unsqueeze(1), torch.ones_like(y, dtype=torch.bool).unsqueeze(1)
+
+    @property
+    def free_outputs(self) -> int:
+        """How many of a row's scores the loss determines."""
+        return self.outputs
+
+    def identified(self, table: Tensor, penalized: bool) -> Tensor:
+        """Coefficients (1 + terms, c, ...), with any choice made that the loss leaves free."""
+        return table
 
     def slopes(self, y: Tensor) -> tuple[Tensor, Tensor] | None:
         """``low <= 0 <= high``, both (n,), for a loss of ``max(low * r, high * r)``.

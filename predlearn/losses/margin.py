@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,6 +11,7 @@ from torch.nn import functional as F
 from predlearn.errors import InputError
 from predlearn.limits import check_terms
 from predlearn.losses.base import Loss, check_shapes
+from predlearn.losses.curvature import Curvature, SoftmaxCurvature
 
 STRATEGIES = ("auto", "softmax", "ovr", "ovo")
 
@@ -24,6 +26,10 @@ class ClassLoss(Loss):
     def targets(self, index: Tensor) -> Tensor:
         """What ``forward`` takes as ``y`` for these class indices."""
         return index
+
+    def output_names(self, classes: list[Any]) -> list[Any]:
+        """What each of several scores stands for."""
+        return classes
 
     def class_scores(self, score: Tensor) -> Tensor:
         """One score for each class (n, classes); for two classes, one in all (n,)."""
@@ -125,6 +131,19 @@ class Reduction(ClassLoss):
         check_shapes(score, label)
         return (self.binary.of_margin(label * score) * label.abs()).sum(-1)
 
+    @property
+    def binary_loss(self) -> Loss:
+        return self.binary
+
+    def output_targets(self, y: Tensor) -> tuple[Tensor, Tensor]:
+        label = self.code.to(y.device)[y]
+        return label, label != 0
+
+    def output_names(self, classes: list[Any]) -> list[Any]:
+        if self.strategy == "ovr":
+            return classes
+        return [f"{classes[int(c.argmax())]} vs {classes[int(c.argmin())]}" for c in self.code.T]
+
     def warm_up(self) -> list[Loss]:
         easier = [loss for loss in self.binary.warm_up() if isinstance(loss, MarginLoss)]
         return [Reduction(loss, self.classes, self.strategy) for loss in easier]
@@ -150,7 +169,7 @@ class Softmax(ClassLoss):
     smooth = True
     likelihood = True
     unbounded_margin = True
-    relative_scores = True
+    curvature_type = SoftmaxCurvature
     strategy = "softmax"
 
     def __init__(self, classes: int) -> None:
@@ -173,10 +192,25 @@ class Softmax(ClassLoss):
         slope = shifted.scatter_(0, own, -others.unsqueeze(0)).mul_(1 / (1 + excess))
         return excess.log1p_().sub_(own_score), slope.T
 
-    def derivatives(self, score: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-        """The slopes, and ``p`` (n, classes) for a row's curvature ``diag(p) - outer(p, p)``."""
+    def curvature(self, score: Tensor, y: Tensor) -> Curvature:
         slope = self.value_and_slope(score, y)[1]
-        return slope, slope.scatter(1, y.unsqueeze(1), 1.0, reduce="add").clamp_min_(0)
+        return SoftmaxCurvature(slope.scatter(1, y.unsqueeze(1), 1.0, reduce="add").clamp_min_(0))
+
+    def damped_curvature(self, score: Tensor, y: Tensor, damping: float) -> Curvature:
+        curvature = self.curvature(score, y)
+        if damping:
+            curvature.values.lerp_(score.new_tensor(1 / self.outputs), damping / 10)
+        return curvature
+
+    @property
+    def free_outputs(self) -> int:
+        return self.outputs - 1
+
+    def identified(self, table: Tensor, penalized: bool) -> Tensor:
+        """Without a penalty the first class is the reference. With one, intercepts sum to 0."""
+        if not penalized:
+            return table - table[:, :1]
+        return torch.cat([table[:1] - table[:1].mean(1, keepdim=True), table[1:]])
 
     def log_probabilities(self, score: Tensor) -> Tensor:
         return score.log_softmax(-1)

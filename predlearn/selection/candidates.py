@@ -8,19 +8,18 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from predlearn import solvers
 from predlearn.data.dependence import Dependence
 from predlearn.data.encoding import declared_levels
 from predlearn.data.inputs import Table, as_table, take_rows
+from predlearn.data.rows import Rows
 from predlearn.errors import InputError, check_keys
 from predlearn.estimator import ERM
-from predlearn.estimator.rows import Rows, build_objective
-from predlearn.hypotheses import FeatureMap
+from predlearn.estimator.encoded import encode
 from predlearn.inference import Summary
+from predlearn.linear.model import LinearObjective
+from predlearn.linear.solvers import exact_solver_for
 from predlearn.losses import ClassLoss
-from predlearn.objective.coordinates import unreduced_objective
 from predlearn.penalties import GroupLasso, Sum
-from predlearn.solvers.exact import ExactSolver
 
 OPTIONS = ("loss", "categorical", "missing", "multiclass", "random_state")
 
@@ -108,21 +107,20 @@ class Candidates:
 
     def __init__(self, request: Request, sparse: bool) -> None:
         model = ERM(penalty={"lasso": "cv"} if sparse else None, **request.options)
-        objective, encoder, self.classes = build_objective(model.settings(), request.rows)
-        self.names, hypothesis = encoder.names, objective.hypothesis
-        assert isinstance(hypothesis, FeatureMap)
+        encoded = encode(model.settings(), request.rows)
+        objective, self.names = encoded.objective, encoded.encoder.names
+        assert isinstance(objective, LinearObjective)
+        hypothesis = objective.hypothesis
         if sparse and len(hypothesis.terms()) > len(self.names):
-            objective.penalty = Sum([GroupLasso("cv")])
+            objective = objective.at(Sum([GroupLasso("cv")]))
             objective.penalty.bind(hypothesis.layout())
-        solver = solvers.choose(solvers.Auto(), objective)
-        if not isinstance(solver, ExactSolver):
+        solver = exact_solver_for(objective.loss, objective.penalty, objective.y)
+        if solver is None:
             raise InputError(
                 f"No exact solver takes {objective.loss} with {objective.penalty}, which keeps a "
                 "categorical column's dummies together. Use a smooth loss, or selection.forward."
             )
-        self.objective, self.solver, self.hypothesis = objective, solver, hypothesis
-        expanded = hypothesis.expand_rows(objective.features.x)
-        self.problem = unreduced_objective(hypothesis, expanded, objective.task, objective.penalty)
+        self.objective, self.solver, self.problem = objective, solver, objective.full_problem()
         place = {name: index for index, name in enumerate(self.names)}
         blocks = torch.tensor([-1, *(place[term.source] for term in hypothesis.terms())])
         self.block = blocks[self.problem.coordinates.columns]

@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 import torch
 
+from predlearn.data.rows import Rows
 from predlearn.errors import InputError, check_integer
 from predlearn.estimator import ERM
-from predlearn.estimator.rows import Rows
+from predlearn.estimator.encoded import encode_targets
 from predlearn.inference.conformal import refuse_training_rows
 
 
@@ -27,7 +28,10 @@ def permutation_importance(
     fitted, rows = model.fitted_state(), Rows.of(X, y, sample_weight)
     if rows.table.ndim != 2:
         raise InputError("permutation_importance needs a table with columns, not images.")
-    x, target = model.transform_features(rows.table), rows.targets(fitted.loss, fitted.classes)
+    x, target = (
+        model.transform_features(rows.table),
+        encode_targets(rows, fitted.loss, fitted.classes),
+    )
     refuse_training_rows(fitted.marks, x, target, "Permutation importance")
     places = defaultdict(list)
     for place, feature in enumerate(fitted.encoder.features()):

@@ -12,7 +12,7 @@ from predlearn.errors import InputError, check_choice, check_integer, check_numb
 from predlearn.linalg.threads import single_threaded
 from predlearn.penalties import Sum
 from predlearn.selection.candidates import Candidates, Request, Selection
-from predlearn.tuning import cross_validate
+from predlearn.tuning import tune_strengths
 from predlearn.tuning.grids import all_zero_strength, candidates
 
 #: A standardized coefficient below this share of the scores' spread is rounding error.
@@ -64,7 +64,8 @@ def lasso(
     check_choice("rule", rule, ["one_se", "best"])
     request = Request.of(X, y, sample_weight, groups, time, options)
     offer = Candidates(request, sparse=True)
-    penalty, path = cross_validate(offer.objective, offer.solver, "cpu")
+    tuned, path = tune_strengths(offer.objective, offer.solver, "cpu")
+    penalty = tuned.penalty
     assert path.validation is not None and path.validation_error is not None
     if rule == "one_se":
         close = path.validation <= (path.validation + path.validation_error)[path.best]

@@ -15,9 +15,10 @@ from predlearn.errors import InputError, check_choice, check_integer
 from predlearn.inference.facts import is_gaussian
 from predlearn.linalg.factors import Cholesky
 from predlearn.linalg.threads import single_threaded
-from predlearn.objective import LinearObjective
+from predlearn.linear.problem import LinearProblem
+from predlearn.linear.solvers.exact import Solution
 from predlearn.selection.candidates import Candidates, Request, Selection
-from predlearn.solvers.exact import Solution
+from predlearn.validation import CrossValidation
 
 #: Steps without a better criterion after which the search ends.
 _PATIENCE = 4
@@ -75,23 +76,24 @@ def forward(
     return Selection(columns, request.refit(columns), pd.DataFrame(table).rename_axis("step"))
 
 
-def _information(problem: LinearObjective, step: _Step, cost: float) -> float:
+def _information(problem: LinearProblem, step: _Step, cost: float) -> float:
     """Minus twice the log-likelihood, up to a constant, plus ``cost`` for each parameter."""
     loss = problem.loss
     fit = math.log(max(step.risk, 1e-300)) if is_gaussian(loss) else 2 * step.risk
-    return problem.design.rows * fit + cost * step.terms * (loss.outputs - loss.relative_scores)
+    return problem.design.rows * fit + cost * step.terms * loss.free_outputs
 
 
 def _held_out_risks(offer: Candidates, cost: float) -> Iterator[float]:
-    problem, splits = offer.problem, offer.objective.rows.inner_folds(5, offer.objective.task.seed)
-    folds = [[problem.take(torch.from_numpy(rows)) for rows in fold] for fold in splits]
-    shares = torch.stack([problem.weight[test].sum() for _, test in splits])
-    for steps in zip(*(_search(offer, train, cost) for train, _ in folds), strict=False):
-        risks = [test.risks(s.theta[None]) for s, (_, test) in zip(steps, folds, strict=True)]
-        yield float((torch.cat(risks) @ shares / shares.sum()).nan_to_num(torch.inf))
+    problem, objective = offer.problem, offer.objective
+    folds = CrossValidation.of(objective.rows, objective.weight, 5, objective.task.seed)
+    searches = [_search(offer, problem.take(torch.from_numpy(train)), cost) for train, _ in folds]
+    tests = [problem.take(torch.from_numpy(test)) for _, test in folds]
+    for steps in zip(*searches, strict=False):
+        risks = [test.risks(step.theta[None]) for step, test in zip(steps, tests, strict=True)]
+        yield float(folds.mean(torch.cat(risks)).nan_to_num(torch.inf))
 
 
-def _search(offer: Candidates, problem: LinearObjective, cost: float) -> Iterator[_Step]:
+def _search(offer: Candidates, problem: LinearProblem, cost: float) -> Iterator[_Step]:
     """The intercept alone, then one more column at a time, while any can still gain."""
     block, inside = offer.block, offer.block < 0
 
@@ -117,17 +119,17 @@ def _search(offer: Candidates, problem: LinearObjective, cost: float) -> Iterato
         inside = inside | (block == step.column)
 
 
-def _shortlist(problem: LinearObjective, block: Tensor, inside: Tensor, theta: Tensor) -> list[int]:
+def _shortlist(problem: LinearProblem, block: Tensor, inside: Tensor, theta: Tensor) -> list[int]:
     """The columns worth refitting: all with several terms, and the most promising of the rest."""
     loss, design = problem.loss, problem.design
     columns, counts = block[~inside].unique(return_counts=True)
     room = 1 if loss.quadratic else _SHORTLIST
     if not (loss.smooth and loss.convex) or loss.outputs > 1 or len(columns) <= room:
         return columns.tolist()
-    slope, curvature = loss.derivatives(design.scores(theta)[:, 0], problem.y)
+    slope, curvature = loss.derivatives(design.matvec(theta)[:, 0], problem.y)
     weight = problem.weight * curvature
     present = design.keep(inside.nonzero()[:, 0]).dense()
-    across = design.correlate(
+    across = design.rmatvec(
         torch.cat([present * weight[:, None], (slope * problem.weight)[:, None]], 1)
     )
     overlap, pull = across[:, :-1], across[:, -1]

@@ -8,7 +8,7 @@ from predlearn.errors import InputError, check_flag, check_integer, check_keys, 
 from predlearn.importing import import_quickly
 from predlearn.objective import Objective
 from predlearn.process import filters_kept
-from predlearn.solvers.base import Result, Solver
+from predlearn.solving import Solved, Solver
 from predlearn.training.optimizers import OptimizerSpec, check_optimizer
 
 _FLOAT64 = ("64", "64-true")
@@ -26,6 +26,7 @@ class Lightning(Solver):
     """
 
     name = "lightning"
+    stacks = True
 
     def __init__(
         self,
@@ -84,7 +85,7 @@ class Lightning(Solver):
             return f"{objective.loss} has no gradient to follow"
         return None
 
-    def solve(self, objectives: Sequence[Objective], device: str) -> list[Result]:
+    def solve(self, objectives: Sequence[Objective], device: str) -> list[Solved]:
         # Lightning takes seconds to import, and adds warning filters as it does.
         with filters_kept():
             return import_quickly("predlearn.training.fitting").train(objectives, self, device)

@@ -9,7 +9,6 @@ from typing import Any
 from ruamel.yaml import YAML
 
 from predlearn import datasets, limits
-from predlearn.data.reading import SETTINGS, Reading
 from predlearn.errors import (
     InputError,
     check_choice,
@@ -18,6 +17,7 @@ from predlearn.errors import (
     check_keys,
     check_number,
 )
+from predlearn.reading.settings import SETTINGS, Reading
 from predlearn.studies import grids
 from predlearn.studies.yaml_text import parse_yaml, read_yaml
 

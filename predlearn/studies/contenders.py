@@ -12,7 +12,6 @@ from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
-from predlearn import solvers
 from predlearn.errors import InputError
 from predlearn.estimator import ERM
 from predlearn.hypotheses import FeatureMap
@@ -69,8 +68,7 @@ class Contender:
     def stacks(self) -> bool:
         """Whether its fits are trained, and so are faster side by side."""
         return self.ours and any(
-            not isinstance(settings.hypothesis, FeatureMap)
-            or isinstance(settings.solver, solvers.Lightning)
+            not isinstance(settings.hypothesis, FeatureMap) or settings.solver.stacks
             for settings in (model.settings() for model in self.candidates)
         )
 

@@ -10,8 +10,9 @@ import pandas as pd
 from sklearn.base import clone
 
 from predlearn.data.dependence import Dependence
+from predlearn.data.rows import Rows
 from predlearn.estimator import ERM
-from predlearn.estimator.rows import Rows, build_objective
+from predlearn.estimator.encoded import encode
 from predlearn.files import hash_file
 from predlearn.fingerprint import has_own_code, hash_arrays, state_of
 from predlearn.objective import Objective
@@ -74,7 +75,7 @@ def _objective(model: ERM, train: Callable[[], Sample]) -> Objective:
         complete = settings.missing == "drop"
         # No rows are held out, so they need not be examined.
         checked = Rows.of(rows.X, rows.labels(), complete=complete, dependence=Dependence())
-        return build_objective(settings, checked)[0]
+        return encode(settings, checked).objective
 
     rows = train()
     try:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import torch
 from sklearn.base import clone
 
 from predlearn import losses
@@ -15,6 +16,7 @@ from predlearn.studies.contenders import Contender, variants
 from predlearn.studies.metrics import Metric, explained
 from predlearn.studies.records import Record
 from predlearn.studies.sample import Sample
+from predlearn.validation import CrossValidation
 
 #: Inner fits handed to the stacked trainer at once.
 TUNING_STACK = 20
@@ -108,7 +110,8 @@ def _inner_scores(
     contender: Contender, train: Sample, metric: Metric, inner_folds: int, seed: int
 ) -> tuple[np.ndarray, Exception | None]:
     """Each candidate's mean score on inner folds, NaN if a fit failed; and one such failure."""
-    folds = train.structure().inner_folds(inner_folds, seed)
+    weight = torch.tensor(train.truth().weight)
+    folds = CrossValidation.of(train.structure(), weight, inner_folds, seed)
     asked, metric = metric, metric.basis or metric
     scores = np.full((len(contender.candidates), len(folds)), np.nan)
     failures: dict[int, Exception] = {}
@@ -116,7 +119,9 @@ def _inner_scores(
     size = TUNING_STACK if contender.stacks else len(scores)
     for start in range(0, len(cells), size):
         stack = cells[start : start + size]
-        sides = {f: [train.take(rows) for rows in folds[f]] for f in {fold for fold, _ in stack}}
+        sides = {
+            f: [train.take(rows) for rows in folds.splits[f]] for f in {fold for fold, _ in stack}
+        }
         fits = [(clone(contender.candidates[place]), sides[fold][0]) for fold, place in stack]
         for (fold, place), (model, _), failure in zip(stack, fits, fit_all(fits), strict=True):
             held_out = sides[fold][1]
@@ -129,11 +134,10 @@ def _inner_scores(
                 failures[place] = error
     defined = np.isfinite(scores).any(0)
     # Pooled over rows, as "cv" pools its risks, so that either way makes the same choice.
-    weight, power = train.truth().weight, 2 if metric.root else 1
-    shares = np.array([weight[held_out].sum() for _, held_out in folds])[defined]
-    means = np.full(len(scores), np.nan)
+    power, means = 2 if metric.root else 1, np.full(len(scores), np.nan)
     if defined.any():
-        means = np.average(scores[:, defined] ** power, 1, shares) ** (1 / power)
+        risks = torch.from_numpy(scores[:, defined].T ** power)
+        means = folds.where(defined).mean(risks).numpy() ** (1 / power)
     if asked.basis is not None:
         tested = np.concatenate([held_out for _, held_out in folds])
         means = explained(means**2, train.truth().take(tested))

@@ -10,16 +10,16 @@ import pandas as pd
 from pandas.api import types
 
 from predlearn import datasets, simulators
-from predlearn.data.cells import Sheet, trimmed
-from predlearn.data.reading import SETTINGS, Reading, as_names
-from predlearn.data.tables import (
+from predlearn.errors import DataWarning, InputError, check_keys
+from predlearn.reading.cells import Sheet, trimmed
+from predlearn.reading.settings import SETTINGS, Reading, as_names
+from predlearn.reading.tables import (
     Request,
     read_columns,
     read_sheet,
     schema_of,
     without_missing_labels,
 )
-from predlearn.errors import DataWarning, InputError, check_keys
 from predlearn.studies.config import Config
 
 
@@ -42,7 +42,7 @@ def study_arguments(config: Config, classify: bool) -> dict[str, Any]:
 
 
 def _images(config: Config, folders: list[Path], classify: bool) -> list[tuple]:
-    from predlearn.data.images import read_images
+    from predlearn.reading.images import read_images
 
     given = {**config["data"], **config["split"]}
     for key in ("target", "weights", "features", "drop", "groups", "time", *SETTINGS):

@@ -8,8 +8,8 @@ from typing import Any
 from ruamel.yaml import YAML, YAMLError, events
 
 from predlearn import limits
-from predlearn.data.unpacking import as_utf8, read_bytes
 from predlearn.errors import InputError
+from predlearn.reading.unpacking import as_utf8, read_bytes
 
 _HINTS = {
     "'\\t'": " Indent with spaces, not tabs.",

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from predlearn.hypotheses import FeatureMap, Hypothesis
 from predlearn.hypotheses.stacks import Stack
-from predlearn.objective import LinearObjective
+from predlearn.linear.problem import LinearProblem
 
 #: Above this many columns, factoring the Gram matrix would cost more than it saves.
 _MOST_WHITENED = 4096
@@ -47,7 +47,7 @@ class Whitened(Stack):
     def __init__(
         self,
         hypothesis: FeatureMap,
-        problem: LinearObjective,
+        problem: LinearProblem,
         units: tuple[float, float],
         null: float,
     ) -> None:
@@ -80,7 +80,7 @@ class Whitened(Stack):
         """Stay in float64."""
 
 
-def _whitening(problem: LinearObjective, scale: float, null: float) -> Tensor:
+def _whitening(problem: LinearProblem, scale: float, null: float) -> Tensor:
     """A basis (p, p) in which the Gram matrix plus the penalty's stiffness is the identity."""
     stiffness = 1e-3 * (problem.coordinates.unit > 0).double()
     if problem.penalty.form() is not None:

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 import torch
 
+from predlearn.devices import choose_device
 from predlearn.hypotheses.stacks import hand_back
 from predlearn.linalg.threads import single_threaded
 from predlearn.objective import Objective
-from predlearn.solvers.base import Result, choose_device
+from predlearn.solving import Result, Solved
 from predlearn.training.jobs import Job, make_job
 from predlearn.training.session import run
 from predlearn.training.stacked import StackedERM
@@ -28,12 +29,12 @@ _THREADED_WORK = 2**26
 _GPU_WORK = 2**20
 
 
-def train(objectives: Sequence[Objective], solver: "Lightning", device: str) -> list[Result]:
-    """Train each objective's hypothesis in place."""
+def train(objectives: Sequence[Objective], solver: "Lightning", device: str) -> list[Solved]:
+    """Train each objective's hypothesis."""
     with single_threaded():
         jobs = [make_job(objective, solver) for objective in objectives]
     place = choose_device(device, sum(map(_work, jobs)) >= _GPU_WORK)
-    results: dict[Job, Result] = {}
+    results: dict[Job, Solved] = {}
     for stack in _stacks(jobs, place, solver.stackable()):
         with nullcontext() if _work(stack[0]) >= _THREADED_WORK else single_threaded():
             results.update(zip(stack, _train_stack(stack, solver, place), strict=True))
@@ -62,7 +63,7 @@ def _stacks(jobs: list[Job], device: torch.device, stackable: bool) -> list[list
     return stacks
 
 
-def _train_stack(jobs: list[Job], solver: "Lightning", device: torch.device) -> list[Result]:
+def _train_stack(jobs: list[Job], solver: "Lightning", device: torch.device) -> list[Solved]:
     start = time.perf_counter()
     module = StackedERM(jobs, solver)
     run(module, jobs, solver, device)
@@ -72,16 +73,20 @@ def _train_stack(jobs: list[Job], solver: "Lightning", device: torch.device) -> 
     hand_back(stack, [job.stack for job in jobs])
     seconds, results, first = (time.perf_counter() - start) / len(jobs), [], 0
     for job in jobs:
-        job.finish()
+        hypothesis = job.finish()
         members = slice(first, first + job.stack.members)
-        results.append(_result(job, tracker, members, solver.name, seconds))
+        value = job.objective.value(hypothesis)
+        result = _result(job, value, tracker, members, solver.name, seconds)
+        results.append(Solved(hypothesis, result))
         first = members.stop
     return results
 
 
-def _result(job: Job, tracker: Tracker, members: slice, solver: str, seconds: float) -> Result:
+def _result(
+    job: Job, value: float, tracker: Tracker, members: slice, solver: str, seconds: float
+) -> Result:
     plan, counted = job.plan, tracker.epochs[members]
-    epochs, value = int(counted.max()), job.objective.value()
+    epochs = int(counted.max())
     # A member that finished early stays at its last value, whatever it did afterwards.
     rows = torch.arange(epochs).unsqueeze(1).minimum(counted - 1)
     history = {

@@ -14,6 +14,7 @@ from predlearn.hypotheses.networks import Network
 from predlearn.hypotheses.recipe import Pace, Recipe
 from predlearn.hypotheses.stacks import Stack
 from predlearn.hypotheses.trained import Trained, default_pace, mixed_seed
+from predlearn.linear.model import LinearObjective
 from predlearn.losses.base import SuppliedLoss
 from predlearn.objective import Objective, risk
 from predlearn.penalties.base import SuppliedPenalty
@@ -22,7 +23,6 @@ from predlearn.training.adapters import Alone, Whitened
 if TYPE_CHECKING:
     from predlearn.solvers.lightning import Lightning
 
-_CPU = torch.device("cpu")
 #: Unless the user counts epochs, training is cut into about this many.
 _EPOCHS = 32
 _FEWEST_TO_VALIDATE = 30
@@ -85,8 +85,9 @@ class Job:
         """The rows from which batches are drawn."""
         return self.objective.features.x
 
-    def finish(self) -> None:
-        """Leave the trained ``stack`` in the objective's hypothesis."""
+    def finish(self) -> Hypothesis:
+        """The hypothesis with the weights of the trained ``stack``."""
+        return self.objective.hypothesis
 
     def kind(self) -> Hashable | None:
         """Jobs of one kind can be trained together, unless it is None."""
@@ -121,8 +122,9 @@ class NetworkJob(Job):
         blocks = x.split(max(1, 2**20 // self.width))
         return torch.cat([self.network.inputs(block).to(dtype) for block in blocks])
 
-    def finish(self) -> None:
+    def finish(self) -> Hypothesis:
         self.network.cpu().settle()
+        return self.network
 
 
 class LinearJob(Job):
@@ -130,11 +132,11 @@ class LinearJob(Job):
 
     status = "uncertified"
     stack: Whitened
+    objective: LinearObjective
 
     def prepare(self) -> None:
-        assert isinstance(self.objective.hypothesis, FeatureMap)
-        self.map, self.problem = self.objective.hypothesis, self.objective.linear(_CPU)
-        self.stack = Whitened(self.map, self.problem, self.objective.task.units, self.null)
+        objective, self.problem = self.objective, self.objective.problem("cpu")
+        self.stack = Whitened(objective.hypothesis, self.problem, objective.task.units, self.null)
         self.width = self.problem.design.width
 
     def pace(self) -> Pace:
@@ -145,8 +147,8 @@ class LinearJob(Job):
     def inputs(self, dtype: torch.dtype) -> Tensor:
         return self.problem.design.dense() @ self.stack.basis[0]
 
-    def finish(self) -> None:
-        self.map.theta.data = self.problem.coordinates.lift(self.stack.theta())
+    def finish(self) -> Hypothesis:
+        return self.objective.hypothesis_at(self.problem, self.stack.theta())
 
 
 def make_job(objective: Objective, solver: "Lightning") -> Job:

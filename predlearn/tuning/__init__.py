@@ -1,6 +1,6 @@
 """Settings that a fit chooses from its own training rows."""
 
 from predlearn.tuning.scale import residual_deviation
-from predlearn.tuning.strengths import Path, cross_validate, trace
+from predlearn.tuning.strengths import Path, trace, tune_strengths
 
-__all__ = ["Path", "cross_validate", "residual_deviation", "trace"]
+__all__ = ["Path", "residual_deviation", "trace", "tune_strengths"]

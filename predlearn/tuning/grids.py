@@ -8,11 +8,12 @@ import torch
 from torch import Tensor
 
 from predlearn.linalg.moments import largest
+from predlearn.linear.model import LinearObjective
+from predlearn.linear.problem import LinearProblem
 from predlearn.losses import Loss
-from predlearn.objective import LinearObjective, Objective, risk
+from predlearn.objective import Objective, risk
 from predlearn.penalties import Penalty, Sum
-from predlearn.solvers import Solver
-from predlearn.solvers.exact import ExactSolver, binary_part, problem_on
+from predlearn.solving import Solver
 
 #: Values for each strength where every candidate is a fit of its own, or several are tuned.
 _FEW = 8
@@ -22,7 +23,7 @@ def candidates(objective: Objective, solver: Solver, device: str) -> list[Sum]:
     """The objective's penalty at every combination of strengths, the strongest first."""
     terms = objective.penalty.terms()
     alone = sum(term.strength == "cv" for term in terms) == 1
-    few = not (alone and isinstance(solver, ExactSolver))
+    few = not (alone and solver.exact)
     options = [
         [term.at(s) for s in term.grid or _grid(objective, term, few, device)]
         if term.strength == "cv"
@@ -34,7 +35,7 @@ def candidates(objective: Objective, solver: Solver, device: str) -> list[Sum]:
 
 def _grid(objective: Objective, term: Penalty, few: bool, device: str) -> list[float]:
     alone = Sum([term.at(1.0)])
-    if not objective.hypothesis.linear_in_parameters or alone.form() is None:
+    if not isinstance(objective, LinearObjective) or alone.form() is None:
         # Such weights are of order 1, so strengths are in the units of the risk.
         constant = torch.full_like(objective.weight, objective.task.units[0])
         outputs = objective.loss.outputs
@@ -44,12 +45,12 @@ def _grid(objective: Objective, term: Penalty, few: bool, device: str) -> list[f
             bend = _half_curvature(objective.loss, score, objective.y, objective.weight)
             size = bend * objective.task.units[1] ** 2 or size
         return ((size or 1.0) * np.geomspace(1e-2, 1e-6, 5)).tolist()
-    problem = problem_on(objective, device).at(alone)
+    problem = objective.problem(device).at(alone)
     if problem.shrinkage.smooth:
         top, bottom = _quadratic_range(problem)
         # Under a loss with a kink, every strength and fold needs factorizations of its own.
         costly = problem.design.rows * problem.design.width**2 > 1e7
-        per_decade = 1.5 if costly and binary_part(problem.loss).smooth is False else 3
+        per_decade = 1.5 if costly and problem.loss.binary_loss.smooth is False else 3
         count = min(40, 1 + math.ceil(per_decade * math.log10(top / bottom)))
     else:
         top = all_zero_strength(problem)
@@ -58,7 +59,7 @@ def _grid(objective: Objective, term: Penalty, few: bool, device: str) -> list[f
     return np.geomspace(top, bottom, _FEW if few else count).tolist()
 
 
-def all_zero_strength(problem: LinearObjective) -> float:
+def all_zero_strength(problem: LinearProblem) -> float:
     """About the least strength at which the constant predictor is optimal."""
     shrinkage = problem.shrinkage
     gradient = problem.evaluate(problem.constant()).gradient
@@ -73,7 +74,7 @@ def _half_curvature(loss: Loss, score: Tensor, y: Tensor, weight: Tensor) -> flo
     return float(loss.derivatives(score, y)[1].abs() @ weight) / 2
 
 
-def _quadratic_range(problem: LinearObjective) -> tuple[float, float]:
+def _quadratic_range(problem: LinearProblem) -> tuple[float, float]:
     """Strengths well above and below those at which columns are shrunk by half."""
     ridge = problem.shrinkage.quadratic[:, 0]
     halving = (problem.design.column_squares(problem.weight) / ridge)[ridge > 0]

@@ -8,11 +8,11 @@ from predlearn.data.features import Features
 from predlearn.data.splits import RowStructure
 from predlearn.hypotheses import FeatureMap, Hypothesis, Linear
 from predlearn.linalg.moments import robust_deviation
+from predlearn.linear.model import LinearObjective
+from predlearn.linear.solvers import InteriorPoint, LeastSquares
 from predlearn.losses import Absolute, Squared
-from predlearn.objective import Objective
 from predlearn.penalties import Sum
-from predlearn.solvers import InteriorPoint, LeastSquares
-from predlearn.tuning.strengths import cross_validate
+from predlearn.tuning.strengths import tune_strengths
 
 #: With fewer rows for each parameter, residuals say more about the fit than about the noise.
 _ROWS_PER_PARAMETER = 4
@@ -37,10 +37,10 @@ def residual_deviation(
     most = min(len(y) // _ROWS_PER_PARAMETER, _MAX_PARAMETERS)
     own = [hypothesis] if hypothesis.has_coefficients else []
     for template in [*own, Linear()] if features.deviation.count_nonzero() < most else own:
-        pilot = Objective(template, Absolute(), Sum(), features, y, rows)
-        if (~pilot.hypothesis.get_buffer("aliased")).sum() < most:
-            InteriorPoint().solve([pilot], "cpu")
-            residual = y - pilot.hypothesis.scores(features.x)
+        pilot = LinearObjective(template, Absolute(), Sum(), features, y, rows)
+        if (~pilot.hypothesis.aliased).sum() < most:
+            [median] = InteriorPoint().solve([pilot], "cpu")
+            residual = y - median.hypothesis.scores(features.x)
             return max(robust_deviation(torch.nan_to_num(residual), features.weight), 1e-3 * spread)
     return spread
 
@@ -54,8 +54,7 @@ def _smoother_deviation(
     for reach in (4.0, 2.0, 2.0):
         limit = reach * robust_deviation(y - score, features.weight)
         pulled = score + (y - score).clamp(-limit, limit)
-        pilot = Objective(hypothesis, Squared(), penalty, features, pulled, rows)
-        pilot.penalty = cross_validate(pilot, LeastSquares(), "cpu")[0]
-        LeastSquares().solve([pilot], "cpu")
-        score = pilot.hypothesis.scores(features.x)
+        pilot = LinearObjective(hypothesis, Squared(), penalty, features, pulled, rows)
+        [smoother] = LeastSquares().solve([tune_strengths(pilot, LeastSquares(), "cpu")[0]], "cpu")
+        score = smoother.hypothesis.scores(features.x)
     return robust_deviation(y - score, features.weight)

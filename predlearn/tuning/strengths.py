@@ -2,22 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from predlearn import penalties
 from predlearn.errors import DivergenceError, InputError
-from predlearn.hypotheses import FeatureMap
-from predlearn.inference.tables import identified
 from predlearn.linalg.threads import single_threaded
 from predlearn.objective import Objective
 from predlearn.penalties import Sum
-from predlearn.solvers import Solver
-from predlearn.solvers.exact import ExactSolver, problem_on
-from predlearn.tuning.folds import validate
+from predlearn.solving import Solver, Trials
 from predlearn.tuning.grids import candidates
+from predlearn.validation import CrossValidation
+
+T = TypeVar("T", bound=Objective)
 
 
 @dataclass(frozen=True)
@@ -40,60 +39,39 @@ class Path:
     best: int | None = None
 
 
-def cross_validate(objective: Objective, solver: Solver, device: str) -> tuple[Sum, Path]:
-    """The penalty whose strengths give the least held-out risk, and the path that led to it."""
+def tune_strengths(objective: T, solver: Solver, device: str) -> tuple[T, Path]:
+    """The objective at the strengths of least held-out risk, and the path that led to them."""
     with single_threaded():
         options = candidates(objective, solver, device)
-    wanted = max(term.folds for term in objective.penalty.terms() if term.strength == "cv")
-    folds = objective.rows.inner_folds(wanted, objective.task.seed)
-    if isinstance(objective.hypothesis, FeatureMap) and objective.hypothesis.far_rows is not None:
-        far = objective.hypothesis.far_rows.numpy()
-        folds = [(train, test[~far[test]]) for train, test in folds if not far[test].all()] or folds
-    if isinstance(solver, ExactSolver):
-        with single_threaded():
-            risks, thetas = validate(solver, problem_on(objective, device), options, folds)
-    else:
-        risks, thetas = solver.validate(objective, options, folds, device), None
-    options, risks = options[: risks.shape[1]], risks.nan_to_num(torch.inf, torch.inf)
-    shares = torch.stack([objective.weight[test].sum() for _, test in folds])
-    mean = shares @ risks / shares.sum()
+    count = max(term.folds for term in objective.penalty.terms() if term.strength == "cv")
+    folds = CrossValidation.of(
+        objective.rows, objective.weight, count, objective.task.seed, objective.unscored_rows()
+    )
+    trials = solver.validate(objective, options, folds, device)
+    assert trials.risks is not None
+    risks = trials.risks.nan_to_num(torch.inf, torch.inf)
+    mean, error = folds.mean(risks), folds.standard_error(risks)
     if not mean.isfinite().any():
         raise DivergenceError("The held-out risk is not finite at any strength.")
-    path = Path(_varied(objective.penalty, options))
-    if thetas is not None:
-        path = _with_coefficients(path, objective, thetas, device)
-    error = (risks - mean).square().mean(0).sqrt() / max(1, len(folds) - 1) ** 0.5
     best = int(mean.argmin())
-    objective.near = None if thetas is None else thetas[best]
-    curve = {"validation": mean.numpy(), "validation_error": error.numpy()}
-    return options[best], replace(path, best=best, **curve)
+    path = _path(objective.penalty, options[: len(mean)], trials)
+    path = replace(path, validation=mean.numpy(), validation_error=error.numpy(), best=best)
+    return objective.at(options[best], None if trials.starts is None else trials.starts[best]), path
 
 
 def trace(objective: Objective, solver: Solver, device: str) -> Path:
     """The certified fit on all rows at each strength that ``"cv"`` would try."""
-    if not isinstance(solver, ExactSolver):
-        raise InputError(f"A path needs an exact solver, and this problem goes to {solver.name}.")
-    if not objective.penalty.is_tuned():
+    if solver.exact and not objective.penalty.is_tuned():
         raise InputError("A path needs a strength of 'cv' to vary, as in penalty={'lasso': 'cv'}.")
     options = candidates(objective, solver, device)
-    solutions = list(solver.path(problem_on(objective, device), options))
-    path = Path(
-        _varied(objective.penalty, options),
-        objective=np.array([solution.objective for solution in solutions]),
-        certificate=np.array([solution.certificate for solution in solutions]),
-        status=[solution.status for solution in solutions],
-    )
-    return _with_coefficients(path, objective, torch.stack([s.theta for s in solutions]), device)
+    return _path(objective.penalty, options, solver.trace(objective, options, device))
 
 
-def _with_coefficients(path: Path, objective: Objective, thetas: Tensor, device: str) -> Path:
-    hypothesis = objective.hypothesis
-    if not isinstance(hypothesis, FeatureMap) or not hypothesis.has_coefficients:
-        return path
-    own = problem_on(objective, device).coordinates.lift(thetas.transpose(0, 1).flatten(1)).cpu()
-    stacked = hypothesis.coefficients(own).unflatten(1, (len(thetas), -1)).mT
-    table = identified(stacked, objective.loss, penalized=True).permute(2, 1, 0).squeeze(1).numpy()
-    return replace(path, coef=table[..., 1:], intercept=table[..., 0])
+def _path(penalty: Sum, options: Sequence[Sum], trials: Trials) -> Path:
+    table = trials.coefficients
+    coef, intercept = (None, None) if table is None else (table[..., 1:], table[..., 0])
+    strengths = _varied(penalty, options)
+    return Path(strengths, coef, intercept, trials.objectives, trials.certificates, trials.statuses)
 
 
 def _varied(penalty: Sum, options: Sequence[Sum]) -> dict[str, np.ndarray]:

@@ -1,0 +1,85 @@
+"""The rows that a user hands over, checked."""
+
+import warnings
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from predlearn.data import inputs
+from predlearn.data.dependence import Dependence
+from predlearn.data.inputs import Table
+from predlearn.data.splits import RowStructure
+from predlearn.errors import DataWarning, InputError
+
+_FOR_LABELS = " For class labels, use a classification loss such as loss='logistic'."
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The rows that count: those with a target and a weight above 0."""
+
+    table: Table
+    y: np.ndarray
+    weight: Tensor
+    #: The sum of the weights as they were given.
+    weight_total: float
+    groups: np.ndarray | None = None
+    time: np.ndarray | None = None
+    #: None until the rows have been examined.
+    dependence: Dependence | None = None
+
+    @classmethod
+    def of(
+        cls, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, time: Any = None,
+        complete: bool = False, dependence: Dependence | None = None,
+    ) -> "Rows":  # fmt: skip
+        """Checked rows whose weights sum to 1; if ``complete``, only those without gaps."""
+        table = inputs.as_table(X)
+        if y is None:
+            raise InputError("ERM requires y to be passed, but the target y is None.")
+        weight = inputs.as_weights(sample_weight, table)
+        target = inputs.as_target(y, table)
+        ties = [
+            None if values is None else inputs.as_complete_column(values, name, table)
+            for name, values in (("groups", groups), ("time", time))
+        ]
+        ties[1] = None if ties[1] is None else inputs.as_times(ties[1])
+        keep, unlabelled = weight > 0, pd.isna(target)
+        if count := int((keep & unlabelled).sum()):
+            if count == keep.sum():
+                raise InputError("y is missing (NaN) in every row.")
+            warnings.warn(f"{count} row(s) have no target, and are left out.", DataWarning, 5)
+        keep &= ~unlabelled
+        if complete:
+            keep &= ~np.asarray(pd.isna(table)).reshape(len(table), -1).any(axis=1)
+            if not keep.any():
+                raise InputError("Every row has a missing value, so missing='drop' leaves none.")
+        if not keep.all():
+            rows = np.flatnonzero(keep)
+            table, target, weight = inputs.take_rows(table, rows), target[rows], weight[rows]
+            ties = [None if values is None else values[rows] for values in ties]
+            dependence = dependence and dependence.take(rows)
+        shares, heaviest = weight / weight.max(), float(weight.max())
+        total = float(shares.sum())
+        shared = torch.from_numpy(shares / total)
+        return cls(table, target, shared, total * heaviest, ties[0], ties[1], dependence)
+
+    def examined(self, classify: bool) -> "Rows":
+        """The same rows, with the dependence that splits of them must follow."""
+        if self.dependence is not None or self.groups is not None or self.time is not None:
+            return self
+        y = pd.factorize(self.y)[0] if classify else self.numbers()
+        return replace(self, dependence=Dependence.find(self.table, y, classify))
+
+    def structure(self, classes: np.ndarray | None) -> RowStructure:
+        """What a split must respect, given each row's class position, if it has one."""
+        dependence = self.dependence or Dependence()
+        return RowStructure(len(self.y), classes, self.groups, self.time, dependence)
+
+    def numbers(self) -> np.ndarray:
+        """``y`` as the target of a regression."""
+        return inputs.as_numbers(self.y, "y", _FOR_LABELS)

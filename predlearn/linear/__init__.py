@@ -1,0 +1,1 @@
+"""Hypotheses that are linear in their parameters, as problems on a design matrix."""

@@ -1,0 +1,161 @@
+"""Choosing the columns in which a linear problem has one answer and is cheap to solve."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from predlearn.data.features import Features
+from predlearn.hypotheses import FeatureMap, Task
+from predlearn.linalg.design import Design, standardized
+from predlearn.linalg.extended import Pair
+from predlearn.linalg.factors import (
+    Cholesky,
+    independent_columns,
+    is_well_conditioned,
+    triangular_factor,
+)
+from predlearn.linalg.moments import EPSILON
+from predlearn.linalg.products import product
+from predlearn.linalg.threads import threads_for
+from predlearn.linear.problem import Coordinates, LinearProblem, shrinkage_of
+from predlearn.penalties import Form, Sum
+
+
+def full_problem(
+    hypothesis: FeatureMap, expanded: Tensor, task: Task, penalty: Sum
+) -> LinearProblem:
+    """The problem on the intercept and those columns of ``expanded`` (n, m) not yet aliased."""
+    device = expanded.device
+    columns = _with_intercept(~hypothesis.aliased, hypothesis.intercept, device).nonzero()[:, 0]
+    design = standardized(
+        expanded, hypothesis.center.to(device), hypothesis.scale.to(device), columns
+    )
+    unit = _with_intercept(hypothesis.unit, 0.0, device)
+    coordinates = Coordinates(len(unit), columns, unit[columns], hypothesis.intercept)
+    loss = task.loss if device.type == "cpu" else copy.deepcopy(task.loss).to(device)
+    return LinearProblem(
+        design, task.y.to(device), task.weight.to(device), loss, penalty, coordinates
+    )
+
+
+def _with_intercept(values: Tensor, first: float, device: torch.device) -> Tensor:
+    return torch.cat([values.new_full((1,), first), values]).to(device)
+
+
+def reduced_problem(
+    hypothesis: FeatureMap, expanded: Tensor, features: Features, task: Task, penalty: Sum
+) -> LinearProblem:
+    """The problem on ``expanded`` (n, m), less the columns that depend on earlier ones."""
+    whole, device = full_problem(hypothesis, expanded, task, penalty), expanded.device
+    design, weight, coordinates = whole.design, whole.weight, whole.coordinates
+    size, columns, intercept = coordinates.size, coordinates.columns, coordinates.intercept
+    form = _structure(penalty)
+    free = shrinkage_of(form, coordinates).free.nonzero()[:, 0]
+    noise = _with_intercept(hypothesis.rounding(features), 0.0, device)[columns]
+    plain = isinstance(form.quadratic, float) and not form.kinked
+    features_per_row = (design.width - intercept) / design.rows
+    conditioned = len(free) <= 1
+    if plain and features_per_row > (1.5 if task.penalized else 1.0):
+        norm = hypothesis.unit if task.penalized else hypothesis.standard
+        norm = _with_intercept(norm, 0.0, device)[columns]
+        design, basis = _row_space(design, weight, norm, None if task.penalized else noise)
+        ones = torch.ones_like(basis[0])
+        ones[: int(intercept)] = 0.0
+        coordinates = Coordinates(size, columns, ones, intercept, basis)
+    elif not (conditioned := conditioned or is_well_conditioned(design.keep(free), weight)):
+        kept = _identified(design, weight, free, noise)
+        design, coordinates = design.keep(kept.nonzero()[:, 0]), coordinates.keep(kept)
+        columns = coordinates.columns
+
+    def exact_rows(rows: slice) -> Pair:
+        high, low = hypothesis.exact_design(features.x[rows].flatten(1).double())
+        return high.to(device)[:, columns], low.to(device)[:, columns]
+
+    exact = exact_rows if coordinates.basis is None else None
+    return replace(
+        whole, design=design, coordinates=coordinates, exact_rows=exact, conditioned=conditioned
+    )
+
+
+def reconditioned(problem: LinearProblem) -> tuple[LinearProblem, Callable[[Tensor], Tensor]]:
+    """The problem with orthonormal unpenalized columns if it needs them, and the way back.
+
+    A Hessian squares the condition number, so it would hide weak directions from a solver and
+    from its certificate. On a fold, columns may also have become dependent.
+    """
+    design, weight = problem.design, problem.weight
+    if problem.conditioned:
+        return problem, lambda theta: theta
+    is_free = shrinkage_of(_structure(problem.penalty), problem.coordinates).free
+    free = is_free.nonzero()[:, 0]
+    if len(free) <= 1 or is_well_conditioned(design.keep(free), weight):
+        return problem, lambda theta: theta
+    kept = _identified(design, weight, free, torch.zeros_like(problem.coordinates.unit))
+    columns, free = kept.nonzero()[:, 0], is_free[kept].nonzero()[:, 0]
+    dense = design.keep(columns).dense().clone()
+    upper = triangular_factor(Design(dense[:, free]), weight)
+    upper = upper * upper.diagonal().sign().unsqueeze(1)
+    dense[:, free] = torch.linalg.solve_triangular(upper, dense[:, free], upper=True, left=False)
+
+    def back(theta: Tensor) -> Tensor:
+        own = torch.linalg.solve_triangular(upper, theta[free], upper=True)
+        whole = theta.new_zeros(design.width, theta.shape[1])
+        return whole.index_copy_(0, columns, theta.index_copy(0, free, own))
+
+    coordinates = problem.coordinates.keep(kept)
+    return replace(problem.reweighted(weight), design=Design(dense), coordinates=coordinates), back
+
+
+def _structure(penalty: Sum) -> Form:
+    """A penalty without a form is taken to reach every weight."""
+    return penalty.structure() or Form(absolute=1.0)
+
+
+def _identified(design: Design, weight: Tensor, free: Tensor, noise: Tensor) -> Tensor:
+    """A mask of all columns but those among ``free`` that depend on earlier ones."""
+    independent = independent_columns(design.keep(free), weight, noise[free])
+    return torch.ones_like(noise, dtype=torch.bool).index_copy(0, free, independent)
+
+
+def _row_space(
+    design: Design, weight: Tensor, norm: Tensor, noise: Tensor | None
+) -> tuple[Design, Tensor]:
+    """A design of about n columns, and their basis, orthonormal for the weights ``norm * theta``.
+
+    Directions outside the span of the rows change no score, so the minimum of a ridge and the
+    solution of least norm both lie inside it. Given ``noise``, dependent directions go as well.
+    """
+    dense, first = design.dense(), int(norm[0] == 0)
+    scaled = dense[:, first:] / norm[first:]
+    quick = _by_inner_products(scaled, weight, bool(first)) if noise is None else None
+    with threads_for(design.width):
+        basis, upper = quick or torch.linalg.qr(scaled.T)
+        reduced = upper.T
+        if noise is not None:
+            _, sizes, turn = torch.linalg.svd(reduced * weight.sqrt().unsqueeze(1))
+            blur = (noise[first:] / norm[first:]).abs() @ (basis @ turn.T).abs()
+            turn = turn[sizes > blur.clamp_min(design.width * EPSILON * float(sizes[0]))].T
+            basis, reduced = basis @ turn, reduced @ turn
+    whole = basis.new_zeros(first + len(basis), first + basis.shape[1])
+    whole[:first, :first] = 1.0
+    torch.div(basis, norm[first:, None], out=whole[first:, first:])
+    return Design(torch.cat([dense[:, :first], reduced], dim=1)), whole
+
+
+def _by_inner_products(rows: Tensor, weight: Tensor, centred: bool) -> tuple[Tensor, Tensor] | None:
+    """``Q`` and ``R`` of ``rows.T`` by Cholesky, or None if ``Q`` would not be orthonormal."""
+    inner = product(rows, rows.T)
+    # Centred rows have a weighted sum of 0, so the heaviest adds nothing to their span.
+    kept = torch.arange(len(rows), device=rows.device) != (weight.argmax() if centred else -1)
+    factor = Cholesky.attempt(inner[kept][:, kept])
+    if factor is None or not factor.smallest_eigenvalue() > 1e-3:
+        return None
+    mix = inner.new_zeros(len(rows) - centred, len(rows))
+    mix[:, kept] = factor.whitener()
+    upper = product(mix, inner)
+    if not (upper.square().sum(0) >= (1 - 1e-10) * inner.diagonal()).all():
+        return None
+    return product(rows.T, mix.T), upper

@@ -1,0 +1,134 @@
+"""The linear model: from a ``FeatureMap`` to a ``LinearProblem``, and from a solution back."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from predlearn.data.features import Features
+from predlearn.devices import choose_device
+from predlearn.hypotheses import FeatureMap, Hypothesis, Task
+from predlearn.linalg.threads import single_threaded
+from predlearn.linear.columns import full_problem, reduced_problem
+from predlearn.linear.optimum import design_rank, effective_df
+from predlearn.linear.problem import LinearProblem
+from predlearn.objective import Objective, risk
+from predlearn.penalties import Sum
+
+#: Entries of a design below which the copy to a GPU costs more than it saves.
+_GPU_WORTHWHILE = 10_000_000
+#: How far a recomputed objective may be from the fit's: as a share of it, and of a constant's risk.
+_SAME_OBJECTIVE, _SAME_RISK = 1e-6, 1e-9
+
+
+class LinearObjective(Objective):
+    """The objective of a hypothesis that is linear in its parameters."""
+
+    hypothesis: FeatureMap
+
+    def _build(self) -> None:
+        self._expanded = self.hypothesis.expand_training_rows(self.features, self.task)
+        #: Shared with the copies that ``at`` makes, so that tuning and solving form one design.
+        self._problems: dict[torch.device, LinearProblem] = {}
+
+    def problem(self, device: str) -> LinearProblem:
+        """The problem on a design matrix without dependent columns, on the device that suits it."""
+        place = choose_device(device, self._expanded.numel() >= _GPU_WORTHWHILE)
+        if place not in self._problems:
+            expanded = self._expanded.to(place)
+            self._problems[place] = reduced_problem(
+                self.hypothesis, expanded, self.features, self.task, self.penalty
+            )
+        return self._problems[place].at(self.penalty)
+
+    def full_problem(self) -> LinearProblem:
+        """The problem in all columns that are not constant, on the CPU."""
+        return full_problem(self.hypothesis, self._expanded, self.task, self.penalty)
+
+    def hypothesis_at(
+        self, problem: LinearProblem, theta: Tensor, low: Tensor | None = None
+    ) -> FeatureMap:
+        """A hypothesis with the design's parameters (p, c); ``low`` has digits beyond float64."""
+        lift, loss = problem.coordinates.lift, self.loss
+        own = lift(theta).cpu()
+        aliased = torch.ones(len(own), dtype=torch.bool)
+        aliased[problem.coordinates.columns.cpu()] = False
+        # Softmax's scores get the common shift that its coefficients are reported with.
+        if not self.task.penalized:
+            own = loss.identified(own, penalized=False)
+        elif loss.free_outputs < loss.outputs and self.hypothesis.intercept:
+            own[0] -= self.hypothesis.coefficients(own)[0].mean()
+        digits = torch.zeros_like(own) if low is None else lift(low).cpu()
+        return self.hypothesis.with_parameters(own, digits, aliased[1:])
+
+    def coefficient_path(self, problem: LinearProblem, thetas: Tensor) -> np.ndarray | None:
+        """The intercept and coefficients (k, 1 + terms) or (k, c, 1 + terms) of k solutions."""
+        if not self.hypothesis.has_coefficients:
+            return None
+        own = problem.coordinates.lift(thetas.transpose(0, 1).flatten(1)).cpu()
+        table = self.hypothesis.coefficients(own).unflatten(1, (len(thetas), -1)).mT
+        return self.loss.identified(table, penalized=True).permute(2, 1, 0).squeeze(1).numpy()
+
+    def rank_and_edf(self, solved: Hypothesis, device: str) -> tuple[int | None, float | None]:
+        with single_threaded():
+            problem = self.problem(device)
+            if solved.has_coefficients:
+                return design_rank(problem), None
+            if problem.penalty.form() is None:
+                return None, None
+            return None, effective_df(problem, problem.coordinates.lower(_theta(solved, problem)))
+
+    def unscored_rows(self) -> np.ndarray | None:
+        far = self.hypothesis.far_rows
+        return None if far is None else far.numpy()
+
+
+def make_objective(template: Hypothesis, *arguments: Any) -> Objective:
+    """The ``Objective`` for these arguments, of the kind that suits the hypothesis."""
+    return (LinearObjective if template.linear_in_parameters else Objective)(template, *arguments)
+
+
+@dataclass(frozen=True)
+class FittedProblem:
+    """The problem that a fitted hypothesis solved, with its parameters (p, c) and scores."""
+
+    problem: LinearProblem
+    theta: Tensor
+    score: Tensor
+
+    @classmethod
+    def of(
+        cls, hypothesis: FeatureMap, features: Features, task: Task, penalty: Sum, reduced: bool
+    ) -> "FittedProblem":
+        """Rebuild it from the rows; if ``reduced``, a wide design shrinks to its row space."""
+        with torch.no_grad():
+            expanded = hypothesis.expand_rows(features.x)
+            if reduced:
+                problem = reduced_problem(hypothesis, expanded, features, task, penalty)
+            else:
+                problem = full_problem(hypothesis, expanded, task, penalty)
+            theta = problem.coordinates.lower(_theta(hypothesis, problem))
+            return cls(problem, theta, problem.design.matvec(theta).squeeze(1))
+
+    def reproduces(self, hypothesis: FeatureMap, objective: float) -> bool:
+        """Whether these rows and parameters give the fit's ``objective``, as its own rows do."""
+        loss, y, score = self.problem.loss, self.problem.y, self.score
+        with torch.no_grad():
+            penalty = hypothesis.penalty_value(self.problem.penalty)
+            value = float(risk(loss, score, y, self.problem.weight) + penalty)
+            null = abs(float(risk(loss, score.mean(0).expand_as(score), y)))
+        allowed = _SAME_OBJECTIVE * abs(objective) + _SAME_RISK * null + self._rounding()
+        return abs(value - objective) <= allowed
+
+    def _rounding(self) -> float:
+        """What rounding the scores can do to a risk."""
+        loss, y = self.problem.loss, self.problem.y[:: 1 + len(self.problem.y) // 100]
+        if not y.is_floating_point():
+            return 0.0
+        return abs(float((loss(y * (1 + 1e-12), y) - loss(y, y)).mean()))
+
+
+def _theta(hypothesis: Hypothesis, problem: LinearProblem) -> Tensor:
+    return hypothesis.get_parameter("theta").detach().to(problem.weight)

@@ -1,0 +1,152 @@
+"""A linear problem at its minimizer: the Hessian's factor, leverages and degrees of freedom."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from predlearn.limits import check_entries
+from predlearn.linalg.factors import Cholesky, gram_rank, triangular_factor
+from predlearn.linalg.products import product, sums_of_squares
+from predlearn.linalg.threads import map_blocks, row_blocks
+from predlearn.linear.problem import LinearProblem
+from predlearn.losses.curvature import Curvature
+
+#: The least eigenvalue, of a Hessian scaled to a unit diagonal, that leaves a few digits.
+_SINGULAR = 1e-13
+#: A row this near to a kink, as a share of the target's spread, lies on it.
+_ON_KINK = 1e-6
+
+
+@dataclass(frozen=True)
+class Hessian:
+    """A factor of the objective's Hessian in the parameters that are ``moving`` (p, c).
+
+    A parameter that a lasso holds at 0 stays there under small changes, so it has no row. Softmax
+    is unchanged if all classes move together, so its first class is held in the ``pinned`` (p,)
+    terms, where no penalty decides that shift.
+    """
+
+    problem: LinearProblem
+    curvature: Curvature
+    moving: Tensor
+    pinned: Tensor
+    factor: Cholesky
+
+    @classmethod
+    def of(
+        cls, problem: LinearProblem, curvature: Curvature, theta: Tensor | None = None,
+        risk_hessian: Tensor | None = None, regularized: bool = False,
+    ) -> "Hessian | None":  # fmt: skip
+        """The Hessian, or None if it is singular; a ``regularized`` one gets the jitter it needs.
+
+        ``theta`` (p, c) shows the zeros of a lasso. A known ``risk_hessian`` is used up.
+        """
+        shrinkage, outputs = problem.shrinkage, curvature.outputs
+        moving = shrinkage.sparse.new_ones(problem.design.width, outputs)
+        if theta is not None:
+            moving = (theta != 0) | ~shrinkage.sparse.unsqueeze(1)
+        pinned = (shrinkage.quadratic[:, 0] == 0) & moving.all(1) & curvature.shift_invariant
+        moving[pinned, 0] = False
+        used = moving.any(1).nonzero()[:, 0]
+        if len(used) == 0:
+            nothing = Cholesky(problem.weight.new_zeros(0, 0), problem.weight.new_ones(0, 1))
+            return cls(problem, curvature, moving, pinned, nothing)
+        if risk_hessian is None:
+            check_entries("This needs the Hessian, a matrix", *[len(used) * outputs] * 2)
+            risk_hessian = curvature.hessian(problem.design.keep(used), problem.weight)
+        else:
+            used = torch.arange(len(moving), device=moving.device)
+        ridge, kept = 2 * shrinkage.quadratic[used, 0], moving[used].flatten()
+        risk_hessian.diagonal().add_(ridge.repeat_interleave(outputs))
+        matrix = risk_hessian if kept.all() else risk_hessian[kept][:, kept]
+        factor = Cholesky.nearest(matrix) if regularized else Cholesky.attempt(matrix)
+        if factor is None or (not regularized and factor.smallest_eigenvalue() < _SINGULAR):
+            return None
+        return cls(problem, curvature, moving, pinned, factor)
+
+    @classmethod
+    def of_one_output(
+        cls, problem: LinearProblem, values: Tensor, theta: Tensor | None = None,
+        risk_hessian: Tensor | None = None,
+    ) -> "Hessian":  # fmt: skip
+        """The regularized Hessian of one output, whose rows have these curvatures (n,)."""
+        found = cls.of(problem, Curvature(values, nonnegative=True), theta, risk_hessian, True)
+        assert found is not None
+        return found
+
+    @classmethod
+    def by_qr(cls, problem: LinearProblem, curvature: Curvature) -> "Hessian":
+        """For one output, by a QR factorization, which does not square the condition number."""
+        ridge = 2 * problem.shrinkage.quadratic
+        upper = triangular_factor(problem.design, problem.weight * curvature.values)
+        upper = torch.linalg.qr(torch.cat([upper, ridge[:, 0].sqrt().diag()]), mode="r").R
+        moving = torch.ones_like(ridge, dtype=torch.bool)
+        factor = Cholesky(upper.T.contiguous(), torch.ones_like(ridge))
+        return cls(problem, curvature, moving, ~moving[:, 0], factor)
+
+    def solve(self, right: Tensor) -> Tensor:
+        """The pseudo-inverse times each of ``right`` (..., p, c); held parameters get 0."""
+        flat = self._centred(right).reshape(-1, self.moving.numel())
+        places = self.moving.flatten().nonzero()[:, 0]
+        solved = self.factor.solve(flat[:, places].T).T
+        return self._centred(
+            torch.zeros_like(flat).index_copy_(1, places, solved).view(right.shape)
+        )
+
+    def inverse_root(self) -> Tensor:
+        """A root (p, c, r) of the inverse, in which held parameters have rows of 0."""
+        root = self.factor.lower.new_zeros(*self.moving.shape, len(self.factor.lower))
+        root[self.moving] = self.factor.whitener().T
+        return root
+
+    def leverage(self) -> Tensor:
+        """The diagonal (n,) of the hat matrix, for a single output."""
+        design, root = self.problem.design, self.inverse_root()[:, 0]
+
+        def squared_norms(rows: slice) -> Tensor:
+            return sums_of_squares(product(design.dense(rows), root), 1)
+
+        norms = map_blocks(squared_norms, row_blocks(design.matrix, copied=True), root)
+        return self.problem.weight * self.curvature.values * torch.cat(norms)
+
+    def effective_df(self) -> float:
+        """The trace of the hat matrix."""
+        ridge = 2 * self.problem.shrinkage.quadratic.expand_as(self.moving)[self.moving]
+        return len(ridge) - float(sums_of_squares(self.factor.whitener(), 0) @ ridge)
+
+    def _centred(self, values: Tensor) -> Tensor:
+        if not self.curvature.shift_invariant:
+            return values
+        return values - values.mean(-1, keepdim=True) * self.pinned.unsqueeze(1)
+
+
+def design_rank(problem: LinearProblem) -> int:
+    """The rank of the design, the intercept included."""
+    if not problem.penalty.terms():
+        return problem.design.width
+    return gram_rank(problem.design, problem.weight, problem.gram_cache.value)
+
+
+def effective_df(problem: LinearProblem, theta: Tensor) -> float:
+    """The effective degrees of freedom, taken for one output at a time and summed.
+
+    Weights that a lasso set to 0 do not count. For a piecewise linear loss it is the number of
+    rows on the kink, which are the ones that the fit follows.
+    """
+    loss, score = problem.loss, problem.design.matvec(theta)
+    if loss.binary_loss.smooth is False:
+        return float(rows_on_kink(problem, score).clamp_max(len(theta)).sum())
+    curvatures = loss.curvature(score.squeeze(1), problem.y).diagonal().clamp_min(0)
+    total = 0.0
+    for values, own in zip(curvatures.T, theta.split(1, dim=1), strict=True):
+        known = 2 * problem.gram() if loss.quadratic else None
+        total += Hessian.of_one_output(problem, values, own, known).effective_df()
+    return total * loss.free_outputs / loss.outputs
+
+
+def rows_on_kink(problem: LinearProblem, score: Tensor) -> Tensor:
+    """For each output (c,), how many rows a piecewise linear loss fits exactly."""
+    target, present = problem.loss.output_targets(problem.y)
+    spread = problem.loss.binary_loss.score_units(target[:, 0], problem.weight)[1]
+    return (((target - score.view_as(target)).abs() <= _ON_KINK * spread) & present).sum(0)

@@ -1,0 +1,246 @@
+"""The objective of a hypothesis that is linear in its parameters, on its design matrix."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Generic, TypeVar
+
+import torch
+from torch import Tensor
+
+from predlearn.linalg.design import Design, Subsample
+from predlearn.linalg.extended import Pair
+from predlearn.linalg.moments import largest
+from predlearn.linear.shrinkage import Shrinkage
+from predlearn.losses import Loss
+from predlearn.penalties import Form, Sum
+
+T = TypeVar("T")
+
+
+@dataclass
+class Cache(Generic[T]):
+    """A value that is computed on first use, and shared by the problems that hold this cache."""
+
+    value: T | None = None
+
+
+@dataclass(frozen=True)
+class Point:
+    """Parameters (p, c) with their risk, its gradient (p, c) and, if known, the scores."""
+
+    theta: Tensor
+    risk: float
+    gradient: Tensor
+    score: Tensor | None = None
+
+
+@dataclass(frozen=True)
+class Coordinates:
+    """How a design's parameters (p, c) stand to the hypothesis's own (``size``, c).
+
+    They are its rows ``columns``; or, with a ``basis``, the mix ``basis @ theta`` of those rows.
+    ``unit`` (p,) turns them into penalized weights, and is 0 for the intercept.
+    """
+
+    size: int
+    columns: Tensor
+    unit: Tensor
+    intercept: bool
+    basis: Tensor | None = None
+
+    def lift(self, theta: Tensor) -> Tensor:
+        """The hypothesis's parameters."""
+        mixed = theta if self.basis is None else self.basis @ theta
+        return theta.new_zeros(self.size, theta.shape[1]).index_copy(0, self.columns, mixed)
+
+    def lower(self, theta: Tensor) -> Tensor:
+        """The inverse of ``lift``."""
+        own = theta[self.columns]
+        return own if self.basis is None else torch.linalg.lstsq(self.basis, own, driver="gels")[0]
+
+    def keep(self, mask: Tensor) -> "Coordinates":
+        """The coordinates of a design with only these columns."""
+        if self.basis is None:
+            return replace(self, columns=self.columns[mask], unit=self.unit[mask])
+        return replace(self, basis=self.basis[:, mask], unit=self.unit[mask])
+
+
+@dataclass(frozen=True)
+class LinearProblem:
+    """``sum(weight * loss(design @ theta, y)) + penalty``, in float64 on the design's device.
+
+    The design's intercept, if it has one, is its first column.
+    """
+
+    design: Design
+    y: Tensor
+    weight: Tensor
+    loss: Loss
+    penalty: Sum
+    coordinates: Coordinates
+    #: Gives these rows of the design to about 32 digits.
+    exact_rows: Callable[[slice], Pair] | None = None
+    #: Whether the unpenalized columns are known to be independent by a wide margin.
+    conditioned: bool = False
+    #: A ridge on all parameters but the intercept, for stages that only lead towards a solution.
+    extra_ridge: float = 0.0
+    #: ``gram()``, for all problems that differ in their penalty or targets.
+    gram_cache: Cache[Tensor] = field(default_factory=Cache)
+    #: ``origin()``, for all problems that differ in their penalty alone.
+    origin_cache: Cache[Point] = field(default_factory=Cache)
+
+    @cached_property
+    def shrinkage(self) -> Shrinkage:
+        """The penalty in these coordinates. It must have a form."""
+        form = self.penalty.form()
+        assert form is not None
+        own = shrinkage_of(form, self.coordinates)
+        if not self.extra_ridge:
+            return own
+        return replace(own, quadratic=own.quadratic + self.extra_ridge * (own.unit != 0))
+
+    def zeros(self) -> Tensor:
+        """Parameters (p, c) of 0."""
+        return self.weight.new_zeros(self.design.width, self.loss.outputs)
+
+    def constant(self) -> Tensor:
+        """Parameters that give every row a typical score, as far as an intercept allows."""
+        theta = self.zeros()
+        if self.coordinates.intercept:
+            theta[0] = self.loss.score_units(self.y, self.weight)[0]
+        return theta
+
+    def slope_size(self, point: Point) -> float:
+        """The root mean square of the loss's slopes: the unit in which gradients are small."""
+        assert point.score is not None
+        rows = slice(None, None, 1 + len(self.y) // 8192)
+        slope = self.loss.value_and_slope(point.score[rows], self.y[rows])[1]
+        squares = slope.reshape(len(slope), -1).square().sum(1)
+        weight = self.weight[rows]
+        sampled = float(squares @ weight / weight.sum().clamp_min(1e-300)) ** 0.5
+        return max(sampled, largest(point.gradient))
+
+    def value(self, point: Point) -> float:
+        """The objective at ``point``."""
+        return point.risk + self.shrinkage.value(point.theta)
+
+    def residual(self, point: Point) -> Tensor:
+        """The objective's gradient at ``point``; at a kink, the smallest subgradient."""
+        return self.shrinkage.residual(point.theta, point.gradient)
+
+    def evaluate(self, theta: Tensor) -> Point:
+        """The risk and its gradient, from one pass over the rows."""
+
+        def respond(score: Tensor, rows: slice) -> tuple[Tensor, Tensor]:
+            value, slope = self.loss.value_and_slope(score.squeeze(1), self.y[rows])
+            weight = self.weight[rows]
+            return value @ weight, slope.reshape(score.shape) * weight.unsqueeze(1)
+
+        risk, gradient, score = self.design.value_and_grad(theta, respond)
+        return Point(theta, float(risk), gradient, score.squeeze(1))
+
+    def evaluate_stack(self, thetas: Tensor, weights: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The risks (k,), their gradients (k, p, c) and the first model's scores.
+
+        Each of ``thetas`` (k, p, c) has its own row ``weights`` (k, n).
+        """
+        count, _, outputs = thetas.shape
+
+        def respond(score: Tensor, rows: slice) -> tuple[Tensor, Tensor]:
+            in_line = score.T.unflatten(0, (count, outputs)).mT.reshape(-1, outputs).squeeze(1)
+            value, slope = self.loss.value_and_slope(in_line, self.y[rows].repeat(count))
+            weight = weights[:, rows]
+            slope = slope.reshape(count, -1, outputs).mT * weight.unsqueeze(1)
+            return torch.linalg.vecdot(value.view(count, -1), weight), slope.flatten(0, 1).T
+
+        side_by_side = thetas.transpose(0, 1).flatten(1)
+        risks, gradients, score = self.design.value_and_grad(side_by_side, respond)
+        gradients = gradients.unflatten(1, (count, outputs)).transpose(0, 1)
+        return risks, gradients, score[:, :outputs].squeeze(1)
+
+    def risks(self, thetas: Tensor) -> Tensor:
+        """The risk (k,) of each of several parameters (k, p, c)."""
+        if self.loss.quadratic and (origin := self.origin_cache.value):
+            steps = thetas[:, :, 0] - origin.theta.T
+            return origin.risk + (steps * (origin.gradient.T + steps @ self.gram())).sum(1)
+        size = max(1, 2**22 // (self.design.rows * thetas.shape[2]))
+        risks = []
+        for part in thetas.split(size):
+            score = self.design.matvec(part.transpose(0, 1).flatten(1))
+            score = score.unflatten(1, (len(part), -1)).transpose(0, 1).squeeze(2)
+            risks.append(self.loss(score, self.y.expand(len(part), -1)) @ self.weight)
+        return torch.cat(risks)
+
+    def gram(self) -> Tensor:
+        """``Z.T @ diag(weight) @ Z``."""
+        if self.gram_cache.value is None:
+            self.gram_cache.value = self.design.gram(self.weight)
+        return self.gram_cache.value
+
+    def origin(self, constant: Tensor | None = None) -> Point:
+        """A constant predictor. With ``gram()``, it determines a squared loss everywhere."""
+        if self.origin_cache.value is None:
+            theta = self.constant() if constant is None else constant
+            score = theta[:1].sum().expand_as(self.y)
+            value, slope = self.loss.value_and_slope(score, self.y)
+            if self.gram_cache.value is None:
+                gram, gradient = self.design.normal_equations(self.weight, slope.unsqueeze(1))
+                self.gram_cache.value = gram
+            else:
+                gradient = self.design.rmatvec((slope * self.weight).unsqueeze(1))
+            self.origin_cache.value = Point(theta, float(value @ self.weight), gradient, score)
+        return self.origin_cache.value
+
+    def sum_from_parts(self, parts: Sequence["LinearProblem"], weights: Tensor) -> None:
+        """Fill the caches from ``parts`` that divide the rows, and share one constant predictor.
+
+        ``weights`` (parts,) is the weight of the rows in each.
+        """
+        shares, origins = weights / weights.sum(), [part.origin() for part in parts]
+
+        def mean(values: list[Tensor]) -> Tensor:
+            return torch.tensordot(shares, torch.stack(values), 1)
+
+        theta, risks = origins[0].theta, shares.new_tensor([origin.risk for origin in origins])
+        gradient, score = mean([o.gradient for o in origins]), theta[:1].sum().expand_as(self.y)
+        self.gram_cache.value = mean([part.gram() for part in parts])
+        self.origin_cache.value = Point(theta, float(shares @ risks), gradient, score)
+
+    def relabelled(self, y: Tensor, loss: Loss) -> "LinearProblem":
+        """The problem with other targets."""
+        return replace(self, y=y, loss=loss, origin_cache=Cache())
+
+    def at(self, penalty: Sum) -> "LinearProblem":
+        """The problem with another penalty."""
+        return replace(self, penalty=penalty)
+
+    def take(self, rows: Tensor, copy: bool = True) -> "LinearProblem":
+        """The problem on these rows; without a ``copy``, each pass gathers them anew."""
+        design = (
+            Design(self.design.dense(rows)) if copy else Subsample(self.design, rows, torch.float64)
+        )
+        return replace(self.reweighted(self.weight[rows]), design=design, y=self.y[rows])
+
+    def reweighted(self, weight: Tensor) -> "LinearProblem":
+        """The problem with other weights; a fold gives its test rows a weight of 0."""
+        return replace(
+            self, weight=weight / weight.sum(), exact_rows=None, conditioned=False,
+            gram_cache=Cache(), origin_cache=Cache(),
+        )  # fmt: skip
+
+
+def shrinkage_of(form: Form, coordinates: Coordinates) -> Shrinkage:
+    """A penalty on a hypothesis's weights, as one on a design's parameters."""
+    unit = coordinates.unit.unsqueeze(1)
+    own = (coordinates.columns - 1).clamp_min(0)
+    strength = form.quadratic
+    if isinstance(strength, Tensor):
+        strength = strength.to(unit)[own].unsqueeze(1) if len(strength) else 0.0
+    quadratic = strength * unit.square()
+    if form.group is None or form.norms is None or len(form.group) == 0:
+        return Shrinkage(quadratic, form.absolute * unit, unit)
+    # The intercept is a group of its own, of strength 0.
+    group = form.group.to(own)[own].masked_fill(coordinates.columns == 0, len(form.norms))
+    norms = torch.nn.functional.pad(form.norms.to(unit), (0, 1))
+    return Shrinkage(quadratic, form.absolute * unit, unit, group, norms)

@@ -1,0 +1,247 @@
+"""What the exact solvers share: paths of penalties, refits, and several classes."""
+
+import itertools
+import math
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from predlearn.errors import check_integer
+from predlearn.linalg.threads import single_threaded
+from predlearn.linear.columns import reconditioned
+from predlearn.linear.model import LinearObjective
+from predlearn.linear.problem import LinearProblem
+from predlearn.linear.solvers.folds import FoldProblems
+from predlearn.linear.solvers.separation import is_separated
+from predlearn.losses import Loss
+from predlearn.losses.margin import Reduction
+from predlearn.objective import Objective
+from predlearn.penalties import Form, Sum
+from predlearn.solving import Result, Solved, Solver, Trials
+from predlearn.validation import CrossValidation
+
+#: From best to worst.
+_STATUSES = ["optimal", "stationary", "not_converged", "separation", "diverged"]
+
+#: Parameters (k, p, c) of k models, and whether each is a minimizer (k,).
+Estimates = tuple[Tensor, Tensor]
+
+
+@dataclass(frozen=True)
+class Solution:
+    """Parameters (p, c) of a ``LinearProblem``; ``low`` holds digits beyond float64."""
+
+    theta: Tensor
+    objective: float
+    certificate: float
+    status: str
+    iterations: int
+    low: Tensor | None = None
+
+
+def status_of(converged: bool, loss: Loss, objective: float) -> str:
+    """What a small enough certificate proves for this loss."""
+    if not math.isfinite(objective):
+        return "diverged"
+    return ("optimal" if loss.convex else "stationary") if converged else "not_converged"
+
+
+class ExactSolver(Solver):
+    """Solves a hypothesis that is linear in its parameters, in float64, with a certificate."""
+
+    exact = True
+    certificate_kind: str
+    #: Whether ``descend`` copes with nearly dependent columns by itself.
+    careful = False
+
+    def __init__(self, max_iterations: int = 1000) -> None:
+        self.max_iterations = check_integer("max_iterations", max_iterations)
+
+    def mismatch(self, loss: Loss, form: Form, y: Tensor) -> str | None:
+        """Why this solver cannot take a loss and penalty of this shape, or None if it can."""
+        raise NotImplementedError
+
+    def descend(
+        self, problem: LinearProblem, penalties: Sequence[Sum], start: Tensor | None, rough: bool
+    ) -> Iterator[Solution]:
+        """The solution for each penalty in turn. ``rough`` ones need only serve for validation."""
+        raise NotImplementedError
+
+    def objection(self, objective: Objective) -> str | None:
+        if not objective.hypothesis.linear_in_parameters:
+            name = type(objective.hypothesis).__name__
+            return f"it needs a hypothesis that is linear in its parameters, and {name} is not"
+        return self.refusal(objective.loss, objective.penalty, objective.y)
+
+    def refusal(self, loss: Loss, penalty: Sum, y: Tensor) -> str | None:
+        """``objection``, for a hypothesis that is linear in its parameters."""
+        if (form := penalty.structure()) is None:
+            return f"the penalty {penalty} has no form that it knows"
+        return self.mismatch(loss.binary_loss, form, y[:1].double())
+
+    def solve(self, objectives: Sequence[LinearObjective], device: str) -> list[Solved]:  # type: ignore[override]
+        with single_threaded():
+            return [self._solve_one(objective, device) for objective in objectives]
+
+    def validate(  # type: ignore[override]
+        self, objective: LinearObjective, penalties: Sequence[Sum], folds: CrossValidation,
+        device: str,
+    ) -> Trials:  # fmt: skip
+        with single_threaded():
+            problem = objective.problem(device)
+            parts = FoldProblems(problem, folds.splits)
+            if problem.loss.binary_loss.quadratic:
+                path, chunk = self.rough_paths(parts.problems(), penalties), 25
+            else:
+                path, chunk = self.refits(problem, penalties, parts.stacked_weights()), 2
+            risks, thetas = parts.follow(path, penalties, chunk)
+            return Trials(risks, thetas, objective.coefficient_path(problem, thetas))
+
+    def trace(self, objective: LinearObjective, penalties: Sequence[Sum], device: str) -> Trials:  # type: ignore[override]
+        problem = objective.problem(device)
+        solutions = list(self.path(problem, penalties))
+        return Trials(
+            coefficients=objective.coefficient_path(
+                problem, torch.stack([s.theta for s in solutions])
+            ),
+            objectives=np.array([solution.objective for solution in solutions]),
+            certificates=np.array([solution.certificate for solution in solutions]),
+            statuses=[solution.status for solution in solutions],
+        )
+
+    def path(
+        self, problem: LinearProblem, penalties: Sequence[Sum], rough: bool = False,
+        start: Tensor | None = None,
+    ) -> Iterator[Solution]:  # fmt: skip
+        """The solution for each penalty in turn, each starting from the one before."""
+        if isinstance(problem.loss, Reduction):
+            yield from self._by_binary_problems(problem, problem.loss, penalties, rough)
+            return
+        if problem.design.width == 0:
+            value = float(problem.risks(problem.zeros().unsqueeze(0)))
+            yield from (Solution(problem.zeros(), value, 0.0, "optimal", 0) for _ in penalties)
+            return
+        if self.careful and problem.exact_rows is not None:
+            yield from self.descend(problem, penalties, None, rough)
+            return
+        inner, back = reconditioned(problem)
+        solutions = self._through_stages(
+            inner, penalties, rough, start if inner is problem else None
+        )
+        separated = None if problem.loss.can_separate and not rough else False
+        if inner is problem and separated is False:
+            yield from solutions
+            return
+        for penalty, solution in zip(penalties, solutions, strict=True):
+            if separated is None:
+                # Only unpenalized columns can run away, so one check serves the whole path.
+                separated = is_separated(inner.at(penalty), solution.theta)
+            status = "separation" if separated else solution.status
+            yield replace(solution, theta=back(solution.theta), status=status)
+
+    def descend_stack(
+        self, problem: LinearProblem, penalties: Sequence[Sum], weights: Tensor,
+        start: Tensor | None,
+    ) -> Iterator[Estimates] | None:  # fmt: skip
+        """A rough ``descend`` for all ``weights`` (k, n) at once, or None if that gains nothing."""
+        return None
+
+    def refits(
+        self, problem: LinearProblem, penalties: Sequence[Sum], weights: Tensor,
+        start: Tensor | None = None,
+    ) -> Iterator[Tensor]:  # fmt: skip
+        """For each penalty, rough minimizers (k, p, c) under row ``weights`` (k, n) that sum to 1.
+
+        Folds and resamples are such weights. What the stack leaves unsolved is solved alone.
+        """
+        loss = problem.loss
+        if isinstance(loss, Reduction) and loss.strategy == "ovr":
+            labels = loss.code.to(weights).T[:, problem.y]
+            binaries = [problem.relabelled(label, loss.binary) for label in labels]
+            parts = zip(*(self.refits(b, penalties, weights) for b in binaries), strict=True)
+            yield from (torch.cat(part, dim=2) for part in parts)
+            return
+        inner, back = reconditioned(problem)
+        plain = loss.convex is not False and not isinstance(loss, Reduction)
+        near = start if inner is problem else None
+        stack = self.descend_stack(inner, penalties, weights, near) if plain else None
+        if stack is None:
+            yield from self.rough_paths([problem.reweighted(w) for w in weights], penalties, start)
+            return
+        for penalty, (thetas, reached) in zip(penalties, stack, strict=True):
+            thetas = back(thetas.transpose(0, 1).flatten(1))
+            thetas = thetas.unflatten(1, (len(weights), -1)).transpose(0, 1).clone()
+            for place in (~reached).nonzero()[:, 0]:
+                [alone] = self.path(problem.reweighted(weights[place]), [penalty], rough=True)
+                thetas[place] = alone.theta
+            yield thetas
+
+    def rough_paths(
+        self, problems: Sequence[LinearProblem], penalties: Sequence[Sum],
+        start: Tensor | None = None,
+    ) -> Iterator[Tensor]:  # fmt: skip
+        """For each penalty, a rough minimizer of each of the k ``problems`` (k, p, c)."""
+        paths = [self.path(problem, penalties, True, start) for problem in problems]
+        return (torch.stack([s.theta for s in step]) for step in zip(*paths, strict=True))
+
+    def _solve_one(self, objective: LinearObjective, device: str) -> Solved:
+        started = time.perf_counter()
+        problem = objective.problem(device)
+        [solution] = self.path(problem, [objective.penalty], start=objective.start)
+        hypothesis = objective.hypothesis_at(problem, solution.theta, solution.low)
+        result = Result(
+            self.name, solution.status, solution.objective, solution.iterations,
+            time.perf_counter() - started, solution.certificate, self.certificate_kind,
+        )  # fmt: skip
+        return Solved(hypothesis, result)
+
+    def _through_stages(
+        self, problem: LinearProblem, penalties: Sequence[Sum], rough: bool, start: Tensor | None
+    ) -> Iterator[Solution]:
+        stages = problem.loss.warm_up()
+        if not stages:
+            yield from self.descend(problem, penalties, start, rough)
+            return
+        convex = self.descend(replace(problem, loss=stages[0]), penalties, None, True)
+        for penalty, solution in zip(penalties, convex, strict=True):
+            steps = solution.iterations
+            for loss in [*stages[1:], problem.loss]:
+                roughly = rough or loss is not problem.loss
+                stage = replace(problem, loss=loss)
+                [solution] = self.descend(stage, [penalty], solution.theta, roughly)
+                steps += solution.iterations
+            yield replace(solution, iterations=steps)
+
+    def _by_binary_problems(
+        self, problem: LinearProblem, loss: Reduction, penalties: Sequence[Sum], rough: bool
+    ) -> Iterator[Solution]:
+        def solve(label: Tensor) -> Iterator[Solution]:
+            binary = problem.relabelled(label, loss.binary)
+            rows = ((label != 0) & (problem.weight > 0)).nonzero()[:, 0]
+            if len(rows) == 0:
+                return itertools.repeat(Solution(binary.zeros(), 0.0, 0.0, "optimal", 0))
+            if loss.strategy == "ovr":
+                return self.path(binary, penalties, rough)
+            # A pair's risk is a mean over all rows, of which it holds only this share.
+            share = float(problem.weight[rows].sum())
+            scaled = [Sum([t.at(t.strength / share) for t in p.terms()]) for p in penalties]
+            solutions = list(self.path(binary.take(rows), scaled, rough))
+            return (
+                replace(s, objective=share * s.objective, certificate=share * s.certificate)
+                for s in solutions
+            )
+
+        paths = [solve(code[problem.y]) for code in loss.code.to(problem.weight).T]
+        combine = sum if self.certificate_kind == "duality_gap" else max
+        for _, *parts in zip(penalties, *paths, strict=False):
+            yield Solution(
+                torch.cat([part.theta for part in parts], dim=1),
+                sum(part.objective for part in parts),
+                combine(part.certificate for part in parts),
+                max((part.status for part in parts), key=_STATUSES.index),
+                max(part.iterations for part in parts),
+            )

@@ -1,0 +1,1 @@
+"""From files to frames and arrays: text, workbooks, Parquet, Stata, ARFF and images."""

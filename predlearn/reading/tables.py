@@ -1,0 +1,208 @@
+"""Reading a table from a file: delimited text, a workbook, Parquet, Stata or ARFF."""
+
+import os
+import warnings
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, overload
+
+import pandas as pd
+import pyarrow as pa
+from pandas.api import types as dtypes
+
+from predlearn.data.labels import spelling
+from predlearn.data.spellings import MISSING_LEVEL, match_names
+from predlearn.errors import DataWarning, InputError, InputTypeError, check_keys, unknown
+from predlearn.reading import typed_files, workbooks
+from predlearn.reading.cells import Sheet
+from predlearn.reading.conversion import LEVELS, Conversion
+from predlearn.reading.delimited import read_delimited
+from predlearn.reading.settings import (
+    CONVENTIONS,
+    NAMES_ADVICE,
+    SETTINGS,
+    Reading,
+    Schema,
+    as_names,
+)
+from predlearn.reading.trimming import without_margins
+from predlearn.reading.unpacking import as_utf8, expanded, read_bytes
+
+FilePath = str | os.PathLike[str]
+
+_NO_LABEL = ["NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", "?"]
+
+
+@dataclass(frozen=True)
+class Request:
+    """The columns to read: ``roles`` such as the target, and ``features`` or all but ``drop``."""
+
+    roles: Sequence[str] = ()
+    features: Sequence[str] | None = None
+    drop: Sequence[str] = ()
+    #: Columns that, if present, hold levels; words among their numbers are no mistake.
+    levels: Collection[str] = ()
+    #: The training table, if this is a later one.
+    like: Schema = field(default_factory=Schema)
+    #: Whether a row of empty cells is a row.
+    every_row: bool = False
+
+
+@overload
+def read_table(path: FilePath, target: None = None, **options: Any) -> pd.DataFrame: ...
+@overload
+def read_table(path: FilePath, target: str, **options: Any) -> tuple[pd.DataFrame, pd.Series]: ...
+def read_table(
+    path: FilePath,
+    target: str | None = None,
+    *,
+    features: Sequence[str] | None = None,
+    drop: Sequence[str] = (),
+    like: Any = None,
+    **settings: Any,
+) -> pd.DataFrame | tuple[pd.DataFrame, pd.Series]:
+    """Read delimited text, Excel, Parquet, Stata or ARFF: the table, or features and ``target``.
+
+    Each column becomes numbers, dates or text. Titles, units, totals, empty rows and an index
+    column are left out. ``features`` and ``drop`` choose columns, and ``like``, a fitted model or
+    a training table, supplies the columns, their types and the training file's conventions.
+    What the file leaves ambiguous is refused, and one of the ``settings`` decides it:
+
+    - ``decimal``: ``"."`` or ``","``
+    - ``date_order``: ``"dmy"``, ``"mdy"`` or ``"ymd"``
+    - ``case``: ``"keep"`` or ``"merge"``, for levels that differ only in case or spacing
+    - ``types``: ``{column: "number" | "date" | "text"}``
+    - ``gaps``: further texts or numbers that stand for a missing value
+    - ``separator``, ``header_row`` (from 1) and ``sheet`` (a name, or a number from 1)
+    - ``names``: the names of all columns, for a file with no header
+
+    >>> import predlearn as pr
+    >>> X, y = pr.read_table(pr.datasets.path("penguins"), target="species", drop=["island"])
+    >>> X.shape
+    (333, 6)
+    """
+    check_keys("setting of read_table", settings, ["features", "drop", "like", *SETTINGS])
+    reading = Reading(**{name: value for name, value in settings.items() if value is not None})
+    roles = [] if target is None else [str(target)]
+    schema = Schema() if like is None else schema_of(like)
+    chosen = as_names(features) if features is not None else list(schema.types) or None
+    if features is not None and roles and roles[0] in as_names(features):
+        raise InputError(f"The target {target!r} cannot be one of the features.")
+    request = Request(
+        roles, chosen, as_names(drop), like=schema, every_row=like is not None and not roles
+    )
+    table = read_columns(read_sheet(path, request, reading), request, reading)
+    if target is None:
+        return table
+    labels = without_missing_labels(table.pop(roles[0]), reading, str(path))
+    return table, labels
+
+
+def read_sheet(path: FilePath, request: Request, reading: Reading) -> Sheet:
+    """The cells of the data, with each column under the name by which it was requested."""
+    if not isinstance(path, str | os.PathLike):
+        raise InputTypeError(f"read_table takes the path of a file, not {type(path).__name__}.")
+    needed = [*request.roles, *(request.features or ())]
+    named = [*needed, *request.drop, *reading.types]
+    known = {level for levels in request.like.levels.values() for level in levels}
+    sheet = _read_cells(Path(path).expanduser(), named, reading)
+    sheet = without_margins(sheet, request.every_row, known)
+    return _renamed(sheet, named, request)
+
+
+def read_columns(sheet: Sheet, request: Request, reading: Reading) -> pd.DataFrame:
+    """The requested columns, as numbers, dates or text."""
+    names = [cells.name for cells in sheet.columns]
+    chosen = names if request.features is None else [*request.features, *request.roles]
+    chosen = [n for n in chosen if n in request.roles or n not in request.drop]
+    counts, places = Counter(names), {name: index for index, name in enumerate(names)}
+    if repeated := [name for name in chosen if counts[name] > 1]:
+        raise InputError(
+            f"{sheet.source} has more than one column named {repeated[0]!r}.{_if_no_header(sheet)}"
+        )
+    if not len(sheet.rows):
+        raise InputError(f"{sheet.source} has a header, but no rows of data.")
+    levels = match_names(request.levels, names, sheet.source).values()
+    types = {**dict.fromkeys(levels, LEVELS), **request.like.types, **reading.types}
+    conversion = Conversion(sheet, types, reading, request.like)
+    table = pa.table({name: conversion.values(places[name]) for name in chosen}).to_pandas()
+    if conventions := {key: value for key, value in conversion.conventions.items() if value}:
+        table.attrs[CONVENTIONS] = conventions
+    return table
+
+
+def schema_of(like: Any) -> Schema:
+    """The columns and conventions of a training table, or of a model that was fitted to one."""
+    if not isinstance(like, pd.DataFrame):
+        if not isinstance(getattr(like, "schema_", None), Schema):
+            raise InputTypeError(
+                "like must be a data frame, or a model that was fitted to a table."
+            )
+        return like.schema_
+    types, levels = {}, {}
+    for label, values in like.items():
+        name, dated = str(label), dtypes.is_datetime64_any_dtype(values)
+        types[name] = "date" if dated else "number" if values.dtype.kind in "biufm" else "text"
+        if types[name] == "text":
+            levels[name] = [*map(spelling, values.dropna().unique())]
+            levels[name] += [MISSING_LEVEL] * bool(values.isna().any())
+    return Schema(types, levels, dict(like.attrs.get(CONVENTIONS, {})))
+
+
+def without_missing_labels(labels: pd.Series, reading: Reading, source: str) -> pd.Series:
+    """A target of text with ``NA`` as a gap, unless it stands among codes such as ``EU``."""
+    if not dtypes.is_string_dtype(labels.dropna()) or reading.types.get(str(labels.name)) == "text":
+        return labels
+    marked = labels.isin(_NO_LABEL)
+    if not marked.any() or labels.dropna().str.fullmatch("[A-Z]{2}").all():
+        return labels
+    warnings.warn(
+        f"{source}: {labels[marked].iloc[0]!r} in the target counts as missing, in "
+        f"{marked.sum()} row(s). If it is a class, set types={{{labels.name!r}: 'text'}} "
+        "(data.types in a config).",
+        DataWarning,
+        stacklevel=3,
+    )
+    return labels.mask(marked)
+
+
+def _read_cells(path: Path, wanted: Collection[str], reading: Reading) -> Sheet:
+    """The content decides the format, as exports often carry the wrong extension."""
+    source = str(path)
+    raw = expanded(read_bytes(path), source)
+    if raw.startswith((workbooks.ZIP, workbooks.OLD_EXCEL)):
+        return workbooks.read_workbook(raw, source, wanted, reading)
+    if typed_files.PARQUET.match(raw):
+        return typed_files.read_parquet(raw, source)
+    if typed_files.STATA.match(raw):
+        return typed_files.read_stata(raw, source)
+    raw = as_utf8(raw, source)
+    if typed_files.ARFF.match(raw):
+        return typed_files.read_arff(raw, source)
+    return read_delimited(raw, source, wanted, reading)
+
+
+def _if_no_header(sheet: Sheet) -> str:
+    return "" if sheet.typed else f" If it has no header, {NAMES_ADVICE}."
+
+
+def _renamed(sheet: Sheet, named: Sequence[str], request: Request) -> Sheet:
+    names = [cells.name for cells in sheet.columns]
+    matched = match_names(named, names, sheet.source)
+    for name in named:
+        if name in matched:
+            continue
+        if twin := match_names([name], names, sheet.source):
+            other = next(key for key, value in matched.items() if value == twin[name])
+            if name not in request.like.types:
+                raise InputError(f"{name!r} and {other!r} name one column of {sheet.source}.")
+        kind = "target column" if name in request.roles[:1] else "column"
+        hint = str(unknown(kind, name, names)).removeprefix(f"Unknown {kind} {name!r}.")
+        hint += "" if matched else _if_no_header(sheet)
+        used = ", which was used in training" * (name in request.like.types)
+        raise InputError(f"{sheet.source} has no {kind} {name!r}{used}.{hint}")
+    asked: Mapping[str, str] = {found: name for name, found in matched.items()}
+    columns = [replace(c, name=asked[c.name]) if c.name in asked else c for c in sheet.columns]
+    return replace(sheet, columns=columns)
