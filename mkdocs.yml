@@ -1,0 +1,80 @@
+site_name: predlearn
+site_description: Empirical risk minimization in PyTorch
+# The site can then be opened from its folder, without a server.
+use_directory_urls: false
+theme:
+  name: material
+  font: false
+  features: [navigation.sections, content.code.copy, search.highlight]
+hooks: [docs/readme_as_home.py]
+exclude_docs: |
+  *.py
+  __pycache__/
+validation:
+  omitted_files: warn
+  unrecognized_links: warn
+  anchors: warn
+markdown_extensions:
+  - pymdownx.superfences
+  - toc: {permalink: true, toc_depth: 3}
+plugins:
+  - search
+  - offline
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            docstring_style: numpy
+            docstring_options: {warn_missing_types: false}
+            docstring_section_style: spacy
+            merge_init_into_class: true
+            separate_signature: true
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+            members_order: source
+nav:
+  - Home: index.md
+  - Studies:
+      - first-study.md
+      - splits.md
+      - verdict.md
+      - config.md
+  - Models:
+      - components.md
+      - solvers.md
+      - networks.md
+      - extending.md
+      - gpus.md
+      - files.md
+      - migrating.md
+  - Statistics:
+      - inference.md
+      - differentiable.md
+      - simulators.md
+      - gallery.md
+      - lecture.md
+  - Reference:
+      - reference/estimator.md
+      - reference/studies.md
+      - reference/data.md
+      - reference/losses.md
+      - reference/hypotheses.md
+      - reference/penalties.md
+      - reference/solvers.md
+      - reference/training.md
+      - reference/selection.md
+      - reference/differentiable.md
+      - reference/simulators.md
+      - reference/plots.md
+      - reference/errors.md
+  - Benchmarks:
+      - benchmarks.md
+      - benchmarks-solvers.md
+      - benchmarks-networks.md
+      - benchmarks-inference.md
+      - benchmarks-studies.md
+  - Project:
+      - architecture.md
+      - changelog.md
