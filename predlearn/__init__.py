@@ -17,13 +17,13 @@ if TYPE_CHECKING:
         simulators,
         solvers,
     )
+    from predlearn.comparison import compare
     from predlearn.errors import DataWarning, DivergenceError, FitWarning, InputError
     from predlearn.estimator import ERM, OLS, load
     from predlearn.reading.images import read_images
     from predlearn.reading.tables import read_table
-    from predlearn.studies.comparison import compare
-    from predlearn.studies.grids import sweep, tune
-    from predlearn.studies.study import Study, load_study
+    from predlearn.studies.planning.grids import sweep, tune
+    from predlearn.study import Study, load_study
     from predlearn.training.module import ERMModule
 
 __version__ = "0.1.0"
@@ -62,9 +62,9 @@ _HOMES = {
     "reading.tables": ["read_table"],
     "errors": ["DataWarning", "DivergenceError", "FitWarning", "InputError"],
     "estimator": ["ERM", "OLS", "load"],
-    "studies.comparison": ["compare"],
-    "studies.grids": ["sweep", "tune"],
-    "studies.study": ["Study", "load_study"],
+    "comparison": ["compare"],
+    "studies.planning.grids": ["sweep", "tune"],
+    "study": ["Study", "load_study"],
     "training.module": ["ERMModule"],
 }
 

@@ -14,7 +14,7 @@ import predlearn
 from predlearn.errors import FitWarning, InputError, check_choice
 from predlearn.files import write_atomically
 from predlearn.importing import import_quickly
-from predlearn.studies.config import Config, holds_study, load_config
+from predlearn.studies.planning.config import Config, holds_study, load_config
 from predlearn.terminal import printable
 
 FAILED, MISTAKE = 1, 2
@@ -61,8 +61,8 @@ def run(
 
     compare = predlearn.compare
 
-    from predlearn.studies.contenders import enlist
-    from predlearn.studies.sources import study_arguments
+    from predlearn.studies.planning.contenders import enlist
+    from predlearn.studies.planning.sources import study_arguments
 
     placed = {} if device is None else {"device": device}
     models = {name: arguments | placed for name, arguments in settings["models"].items()}
@@ -129,7 +129,7 @@ def predict(
 
     import pandas as pd
 
-    from predlearn.studies import export
+    from predlearn.reporting import export
 
     columns: dict[str, Any] = {}
     if probabilities and not hasattr(fitted, "predict_proba"):
@@ -215,7 +215,8 @@ def _check_destination(out: Path, inputs: list[Path], force: bool) -> None:
 
 
 def _conclude(study: "predlearn.Study", page: Path) -> None:
-    from predlearn.studies import export, verdict
+    from predlearn.reporting import export
+    from predlearn.studies.judging import verdict
 
     print(export.plain(export.summary_cells(study)))
     print(f"\n{printable(study.verdict)}\n\n{verdict.method(study)}")

@@ -15,10 +15,10 @@ from PIL import Image
 
 import predlearn as pr
 from predlearn import cli
-from predlearn.studies import report
-from predlearn.studies.config import load_config
-from predlearn.studies.contenders import enlist
-from predlearn.studies.sources import study_arguments
+from predlearn.reporting import report
+from predlearn.studies.planning.config import load_config
+from predlearn.studies.planning.contenders import enlist
+from predlearn.studies.planning.sources import study_arguments
 
 CONFIGS = Path(__file__).parents[1] / "configs"
 COMMAND = [sys.executable, "-m", "predlearn"]

@@ -54,10 +54,10 @@ def learning_curve(
 
     The test rows are the same at every size. ``options``, such as ``metric``, go to ``compare``.
     """
-    from predlearn.studies.comparison import compare
-    from predlearn.studies.contenders import enlist
-    from predlearn.studies.sample import gather
-    from predlearn.studies.splitting import cross_validation, holdout
+    from predlearn.comparison import compare
+    from predlearn.studies.planning.contenders import enlist
+    from predlearn.studies.planning.sample import gather
+    from predlearn.studies.planning.splitting import cross_validation, holdout
 
     data = (X, y, sample_weight, groups, time)
     classify = enlist(models, seed, weighted=False)[1]

@@ -9,7 +9,7 @@ from predlearn.errors import InputError
 from predlearn.plots.style import BLUE, GREY, axes, label
 
 if TYPE_CHECKING:
-    from predlearn.studies.study import Study
+    from predlearn.study import Study
 
 MAX_POINTS = 5_000
 MAX_NAMED_CLASSES = 25

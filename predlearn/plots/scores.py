@@ -10,7 +10,7 @@ from predlearn.errors import InputError
 from predlearn.plots.style import BLUE, GREY, ORANGE, axes, label, legend, log_if_wide, name_rows
 
 if TYPE_CHECKING:
-    from predlearn.studies.study import Study
+    from predlearn.study import Study
 
 
 def differences(study: "Study", *, baseline: bool = True, ax: Axes | None = None) -> Axes:

@@ -17,7 +17,8 @@ from torch import nn
 import predlearn as pr
 from predlearn.fingerprint import digest
 from predlearn.hypotheses.base import seeded
-from predlearn.studies import execution, report
+from predlearn.reporting import report
+from predlearn.studies.running import execution
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(40, 2))

@@ -16,7 +16,7 @@ import pytest
 from PIL import Image
 
 import predlearn as pr
-from predlearn.studies.config import load_config
+from predlearn.studies.planning.config import load_config
 
 BASE = "data: {path: t.csv, target: y}\n"
 SECONDS, MEMORY = 5, 2**29
@@ -26,7 +26,7 @@ CAPPED = """
 import json, resource, sys, time
 from pathlib import Path
 import predlearn as pr
-from predlearn.studies.config import load_config
+from predlearn.studies.planning.config import load_config
 
 def run(path):
     if path.suffix == ".yaml":

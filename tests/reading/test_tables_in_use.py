@@ -10,7 +10,8 @@ import pytest
 
 import predlearn as pr
 from predlearn import cli
-from predlearn.studies import execution, report
+from predlearn.reporting import report
+from predlearn.studies.running import execution
 
 RANDOM = np.random.default_rng(0)
 TABLE = pd.DataFrame(

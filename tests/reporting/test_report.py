@@ -13,7 +13,7 @@ from markdown_it import MarkdownIt
 from matplotlib.figure import Figure
 
 import predlearn as pr
-from predlearn.studies import export
+from predlearn.reporting import export
 
 NAMES = ["<script>", "=1+1", "$x_{$"]
 

@@ -12,7 +12,8 @@ from lightning.pytorch import Callback
 from sklearn.linear_model import Ridge
 
 import predlearn as pr
-from predlearn.studies import folder, report
+from predlearn.reporting import report
+from predlearn.studies.running import folder
 
 DATA = """
 import collections, logging, os, pathlib, random, sys
@@ -183,8 +184,8 @@ def test_code_that_logs_counts_and_draws_resumes_here_and_in_a_new_process(tmp_p
     study(names, out)
     assert fit_files(out) == before
     script = f"""{DATA}
-import predlearn.studies.report
-predlearn.studies.report.render = str
+import predlearn.reporting.report
+predlearn.reporting.report.render = str
 HERE, SOLVER = pathlib.Path(sys.argv[1]), None
 {BUSY}{MODELS["loss"]}
 pr.compare({{"m": model}}, X, Y, folds=2, refit=False, out=HERE / "run")

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import predlearn as pr
-from predlearn.studies import config, grids
+from predlearn.studies.planning import config, grids
 
 BASE = "data: {path: t.csv, target: y}\nmodels: {a: {hypothesis: resnet}, b: {}}\n"
 

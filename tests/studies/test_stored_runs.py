@@ -11,7 +11,7 @@ import safetensors.numpy
 from safetensors import safe_open
 
 import predlearn as pr
-from predlearn.studies import report
+from predlearn.reporting import report
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 RUN = FIXTURES / "run-1"

@@ -15,7 +15,7 @@ from sklearn.preprocessing import StandardScaler
 
 import predlearn as pr
 from predlearn.data.splits import RowStructure
-from predlearn.studies import sample, splitting
+from predlearn.studies.planning import sample, splitting
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(60, 3))

@@ -12,8 +12,9 @@ from sklearn.ensemble import ExtraTreesRegressor
 from torch import nn
 
 import predlearn as pr
-from predlearn.studies import execution, progress, report
-from predlearn.studies.folder import RunFolder
+from predlearn.reporting import report
+from predlearn.studies.running import execution, progress
+from predlearn.studies.running.folder import RunFolder
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(50, 2))

@@ -8,7 +8,7 @@ from scipy import stats
 from sklearn import metrics as reference
 
 import predlearn as pr
-from predlearn.studies import significance
+from predlearn.studies.judging import significance
 from predlearn.studies.metrics import Output, Truth, metrics_for
 
 REGRESSION, CLASSIFICATION = metrics_for(False, "rmse"), metrics_for(True, "error")

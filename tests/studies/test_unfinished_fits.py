@@ -13,8 +13,9 @@ from torch import nn
 
 import predlearn as pr
 from predlearn.estimator import fitting
-from predlearn.studies import execution, report
-from predlearn.studies.folder import RunFolder
+from predlearn.reporting import report
+from predlearn.studies.running import execution
+from predlearn.studies.running.folder import RunFolder
 
 submitit = pytest.importorskip("submitit")
 

@@ -10,12 +10,12 @@ from sklearn.base import clone
 
 from predlearn.errors import InputError
 from predlearn.estimator import ERM, load
-from predlearn.studies.adapters import fit_all
-from predlearn.studies.contenders import Contender
-from predlearn.studies.fitting import Setup
-from predlearn.studies.folder import NOT_SAVED, RunFolder
-from predlearn.studies.identity import Provenance
+from predlearn.studies.planning.contenders import Contender
 from predlearn.studies.records import Record
+from predlearn.studies.running.adapters import fit_all
+from predlearn.studies.running.fitting import Setup
+from predlearn.studies.running.folder import NOT_SAVED, RunFolder
+from predlearn.studies.running.identity import Provenance
 
 
 @dataclass(frozen=True)

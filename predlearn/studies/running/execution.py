@@ -17,11 +17,11 @@ import torch
 from predlearn.errors import InputError
 from predlearn.files import with_files_read
 from predlearn.process import in_turn
-from predlearn.studies.config import SLURM_WORDS
-from predlearn.studies.contenders import Contender
-from predlearn.studies.fitting import Setup, run_fits
-from predlearn.studies.folder import RunFolder
+from predlearn.studies.planning.config import SLURM_WORDS
+from predlearn.studies.planning.contenders import Contender
 from predlearn.studies.records import ALL_ROWS, Record
+from predlearn.studies.running.fitting import Setup, run_fits
+from predlearn.studies.running.folder import RunFolder
 
 #: Splits that are trained side by side, and so are lost together when a run is killed.
 STACKED_SPLITS = 5

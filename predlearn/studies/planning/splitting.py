@@ -9,8 +9,8 @@ import numpy as np
 from predlearn import limits
 from predlearn.data.splits import GROUPS_OVERLAP, PARTS_WITHOUT_MARGIN, Split
 from predlearn.errors import InputError, check_integer, check_number
-from predlearn.studies.leaks import refuse_future
-from predlearn.studies.sample import Sample
+from predlearn.studies.planning.leaks import refuse_future
+from predlearn.studies.planning.sample import Sample
 
 
 def make_splits(

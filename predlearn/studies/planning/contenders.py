@@ -15,8 +15,8 @@ from sklearn.utils.validation import has_fit_parameter
 from predlearn.errors import InputError
 from predlearn.estimator import ERM
 from predlearn.hypotheses import FeatureMap
-from predlearn.studies import grids
-from predlearn.studies.config import check_model
+from predlearn.studies.planning import grids
+from predlearn.studies.planning.config import check_model
 
 BASELINE = "baseline"
 

@@ -5,11 +5,11 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from predlearn.studies import pooling
-from predlearn.studies.export import interval, number, p_value
+from predlearn.reporting.export import interval, number, p_value
+from predlearn.studies.judging import pooling
 
 if TYPE_CHECKING:
-    from predlearn.studies.study import Difference, Study
+    from predlearn.study import Difference, Study
 
 LEVEL = 0.05
 

@@ -11,11 +11,11 @@ from sklearn.base import clone
 from predlearn import losses
 from predlearn.errors import InputError, is_shortage
 from predlearn.estimator import OLS
-from predlearn.studies.adapters import fit_all, predict
-from predlearn.studies.contenders import Contender, variants
 from predlearn.studies.metrics import Metric, explained
+from predlearn.studies.planning.contenders import Contender, variants
+from predlearn.studies.planning.sample import Sample
 from predlearn.studies.records import Record
-from predlearn.studies.sample import Sample
+from predlearn.studies.running.adapters import fit_all, predict
 from predlearn.validation import CrossValidation
 
 #: Inner fits handed to the stacked trainer at once.

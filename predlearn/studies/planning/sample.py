@@ -23,8 +23,8 @@ from predlearn.data.inputs import (
 from predlearn.data.labels import class_indices, learn_classes, positions
 from predlearn.data.splits import RowStructure
 from predlearn.errors import DataWarning, InputError
-from predlearn.studies.leaks import refuse_copies, refuse_divided_copies, refuse_future
 from predlearn.studies.metrics import Truth
+from predlearn.studies.planning.leaks import refuse_copies, refuse_divided_copies, refuse_future
 
 
 @dataclass(frozen=True)

@@ -14,21 +14,21 @@ from predlearn import fingerprint, losses
 from predlearn.data.labels import spelling
 from predlearn.errors import FitWarning, InputError, check_flag, check_integer
 from predlearn.process import filters_kept, interruptible
-from predlearn.studies import execution, identity
-from predlearn.studies.config import check_slurm, dump_config
-from predlearn.studies.contenders import Contender, enlist
-from predlearn.studies.excess import known_truth
-from predlearn.studies.fitting import Setup
-from predlearn.studies.folder import RunFolder
-from predlearn.studies.keeping import Origin, resume
-from predlearn.studies.leaks import check_columns
+from predlearn.studies.judging.excess import known_truth
 from predlearn.studies.metrics import deciding_metric
-from predlearn.studies.nesting import on_paths
-from predlearn.studies.progress import tracked
+from predlearn.studies.planning.config import check_slurm, dump_config
+from predlearn.studies.planning.contenders import Contender, enlist
+from predlearn.studies.planning.leaks import check_columns
+from predlearn.studies.planning.sample import gather
+from predlearn.studies.planning.splitting import evidence_units, make_splits
 from predlearn.studies.records import ALL_ROWS, Plan, Record
-from predlearn.studies.sample import gather
-from predlearn.studies.splitting import evidence_units, make_splits
-from predlearn.studies.study import Study
+from predlearn.studies.running import execution, identity
+from predlearn.studies.running.fitting import Setup
+from predlearn.studies.running.folder import RunFolder
+from predlearn.studies.running.keeping import Origin, resume
+from predlearn.studies.running.nesting import on_paths
+from predlearn.studies.running.progress import tracked
+from predlearn.study import Study
 
 
 def compare(

@@ -12,13 +12,13 @@ from predlearn.data.splits import Split
 from predlearn.errors import DivergenceError, FitWarning, InputError, is_shortage
 from predlearn.estimator import ERM
 from predlearn.process import heard, interruptible
-from predlearn.studies.adapters import fit_all, predict
-from predlearn.studies.contenders import Baseline, Contender
-from predlearn.studies.identity import Provenance
 from predlearn.studies.metrics import Metric, Output, metrics_for
-from predlearn.studies.nesting import choose
+from predlearn.studies.planning.contenders import Baseline, Contender
+from predlearn.studies.planning.sample import Sample
 from predlearn.studies.records import ALL_ROWS, Record
-from predlearn.studies.sample import Sample
+from predlearn.studies.running.adapters import fit_all, predict
+from predlearn.studies.running.identity import Provenance
+from predlearn.studies.running.nesting import choose
 
 #: The training score is taken on at most this many rows.
 TRAINING_ROWS_SCORED = 2_000

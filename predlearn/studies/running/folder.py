@@ -217,7 +217,7 @@ class RunFolder:
                 folder.rmdir()
 
     def _check_same(self, identity: dict[str, Any]) -> None:
-        from predlearn.studies.identity import first_difference
+        from predlearn.studies.running.identity import first_difference
 
         stored = self.manifest()
         if reason := first_difference(stored["config"], identity["config"], "config"):

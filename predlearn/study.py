@@ -15,16 +15,18 @@ import pandas as pd
 
 from predlearn.errors import InputError, check_choice, check_number
 from predlearn.files import write_atomically
-from predlearn.studies import export, grids, pooling, significance, verdict
-from predlearn.studies.excess import Excess
-from predlearn.studies.folder import RunFolder
+from predlearn.reporting import export
+from predlearn.studies.judging import pooling, significance, verdict
+from predlearn.studies.judging.excess import Excess
+from predlearn.studies.judging.significance import Estimate
 from predlearn.studies.metrics import Metric, Output, metrics_for
+from predlearn.studies.planning import grids
 from predlearn.studies.records import ALL_ROWS, Plan, Record
-from predlearn.studies.significance import Estimate
+from predlearn.studies.running.folder import RunFolder
 from predlearn.terminal import printable
 
 if TYPE_CHECKING:
-    from predlearn.studies.keeping import Origin
+    from predlearn.studies.running.keeping import Origin
 
 
 @dataclass(frozen=True)
@@ -149,7 +151,7 @@ class Study:
     @cached_property
     def models(self) -> dict[str, Any]:
         """The estimators fitted to all training rows, if the study was asked to keep them."""
-        from predlearn.studies.keeping import kept_models
+        from predlearn.studies.running.keeping import kept_models
 
         split = 0 if len(self.plan.tests) == 1 else ALL_ROWS
         kept = [self.records.get((name, split)) for name in self.plan.models[:-1]]
@@ -227,7 +229,7 @@ class Study:
 
     def report(self, path: str | os.PathLike[str]) -> None:
         """Write the report, as one self-contained HTML file."""
-        from predlearn.studies.report import render
+        from predlearn.reporting.report import render
 
         write_atomically(path, render(self).encode(errors="replace"))
 
@@ -247,7 +249,7 @@ class Study:
         return "\n".join([table, "", printable(self.verdict), split, *notes])
 
     def _repr_html_(self) -> str:
-        from predlearn.studies.report import render_summary
+        from predlearn.reporting.report import render_summary
 
         return render_summary(self)
 

@@ -10,12 +10,14 @@ from typing import TYPE_CHECKING, Any
 import jinja2
 
 from predlearn.process import in_turn, muted
-from predlearn.studies import export, grids, verdict
+from predlearn.reporting import export
+from predlearn.studies.judging import verdict
+from predlearn.studies.planning import grids
 from predlearn.studies.records import ALL_ROWS, Record
 from predlearn.terminal import printable
 
 if TYPE_CHECKING:
-    from predlearn.studies.study import Study
+    from predlearn.study import Study
 
 #: Past these, a large sweep would take long to draw and longer to read.
 MODELS_PLOTTED, PAIRS_LISTED = 12, 100
@@ -33,7 +35,7 @@ class Picture:
 @functools.cache
 def _templates() -> jinja2.Environment:
     return jinja2.Environment(
-        loader=jinja2.PackageLoader("predlearn.studies", "."),
+        loader=jinja2.PackageLoader("predlearn.reporting", "."),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,

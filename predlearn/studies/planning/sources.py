@@ -20,7 +20,7 @@ from predlearn.reading.tables import (
     schema_of,
     without_missing_labels,
 )
-from predlearn.studies.config import Config
+from predlearn.studies.planning.config import Config
 
 
 def study_arguments(config: Config, classify: bool) -> dict[str, Any]:

@@ -18,8 +18,8 @@ from predlearn.errors import (
     check_number,
 )
 from predlearn.reading.settings import SETTINGS, Reading
-from predlearn.studies import grids
-from predlearn.studies.yaml_text import parse_yaml, read_yaml
+from predlearn.studies.planning import grids
+from predlearn.studies.planning.yaml_text import parse_yaml, read_yaml
 
 Config = dict[str, Any]
 

@@ -13,7 +13,7 @@ from predlearn.errors import check_keys
 from predlearn.terminal import printable
 
 if TYPE_CHECKING:
-    from predlearn.studies.study import Study
+    from predlearn.study import Study
 
 Cells = list[list[str]]
 

@@ -9,8 +9,8 @@ import numpy as np
 from predlearn import simulators
 from predlearn.errors import InputError
 from predlearn.studies.metrics import SMALLEST_PROBABILITY, Metric, Output, Truth, deciding_metric
+from predlearn.studies.planning.sample import Sample
 from predlearn.studies.records import Plan
-from predlearn.studies.sample import Sample
 
 
 def known_truth(spec: Any, sample: Sample) -> dict[str, Any]:

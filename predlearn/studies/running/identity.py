@@ -16,8 +16,8 @@ from predlearn.estimator.encoded import encode
 from predlearn.files import hash_file
 from predlearn.fingerprint import has_own_code, hash_arrays, state_of
 from predlearn.objective import Objective
-from predlearn.studies.contenders import Contender
-from predlearn.studies.sample import Sample
+from predlearn.studies.planning.contenders import Contender
+from predlearn.studies.planning.sample import Sample
 from predlearn.training.probing import PROBE_ROWS, alike, needs_probe, probe
 
 

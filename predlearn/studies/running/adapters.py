@@ -9,9 +9,9 @@ from predlearn.data.labels import class_indices
 from predlearn.errors import DivergenceError, InputError
 from predlearn.estimator import ERM, Fit, fit_together
 from predlearn.linalg.threads import libraries_single_threaded
-from predlearn.studies.contenders import weight_keyword
 from predlearn.studies.metrics import Output
-from predlearn.studies.sample import Sample
+from predlearn.studies.planning.contenders import weight_keyword
+from predlearn.studies.planning.sample import Sample
 
 
 def fit_all(fits: Sequence[tuple[Any, Sample]]) -> list[Exception | None]:

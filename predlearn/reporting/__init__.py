@@ -1,0 +1,1 @@
+"""Tables, plots and the report, which read the results of a study."""

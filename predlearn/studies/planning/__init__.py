@@ -1,0 +1,1 @@
+"""What a study will do: its config, models, rows and splits."""

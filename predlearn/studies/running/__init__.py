@@ -1,0 +1,1 @@
+"""Making the fits of a study: tuning, workers and the run folder."""
