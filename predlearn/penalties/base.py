@@ -111,7 +111,7 @@ class Penalty(Component, nn.Module):
         """This penalty at another strength."""
         # A path makes hundreds of these, and a module's own copy and setattr are slow.
         other = object.__new__(type(self))
-        vars(other).update(vars(self), strength=strength)
+        vars(other).update(vars(self), strength=strength, _buffers=self._buffers.copy())
         return other
 
     def arguments(self) -> dict[str, Any]:

@@ -27,6 +27,7 @@ class ColumnRidge(Penalty):
     """``strength * sum(factor * w ** 2)``, with ``factors`` by column or term; 1 if not listed."""
 
     additive = True
+    _each: Tensor
 
     def __init__(
         self,
@@ -43,7 +44,7 @@ class ColumnRidge(Penalty):
             str(key): check_number(f"The factor of {key!r}", factor)
             for key, factor in (factors or {}).items()
         }
-        self._each = torch.ones(1, dtype=torch.float64)
+        self.register_buffer("_each", torch.ones(1, dtype=torch.float64), persistent=False)
 
     def bind(self, layout: Layout) -> None:
         if layout.block is None:
@@ -54,8 +55,6 @@ class ColumnRidge(Penalty):
         self._each = torch.tensor(each, dtype=torch.float64)[layout.block]
 
     def measure(self, weights: Tensor) -> Tensor:
-        if self._each.device != weights.device:
-            self._each = self._each.to(weights.device)
         return (self._each.to(weights) * weights.square().reshape(len(weights), -1).sum(1)).sum()
 
     def form(self) -> Form:
@@ -81,6 +80,10 @@ class GroupLasso(Penalty):
     """
 
     additive = True
+    #: The places of the weights that are in a group, the group of each, and the groups' sizes.
+    _members: Tensor
+    _group: Tensor
+    _sizes: Tensor
 
     def __init__(
         self,
@@ -96,7 +99,8 @@ class GroupLasso(Penalty):
         ):
             raise InputError(f"groups must be a list of lists of columns, not {groups!r}.")
         self.groups = groups
-        self._group: Tensor | None = None
+        for name in ("_members", "_group", "_sizes"):
+            self.register_buffer(name, None, persistent=False)
 
     def bind(self, layout: Layout) -> None:
         if layout.block is None:
@@ -117,10 +121,8 @@ class GroupLasso(Penalty):
     def measure(self, weights: Tensor) -> Tensor:
         if self._group is None:
             self.bind(Layout([f"x{i}" for i in range(len(weights))], torch.arange(len(weights))))
-        assert self._group is not None
         if self._group.device != weights.device:
-            held = (self._group, self._members, self._sizes)
-            self._group, self._members, self._sizes = (part.to(weights.device) for part in held)
+            self.to(weights.device)
         squares = weights[self._members].reshape(len(self._group), -1).square()
         sizes = self._sizes.unsqueeze(1)
         sums = squares.new_zeros(len(sizes), squares.shape[1]).index_add(0, self._group, squares)
@@ -128,7 +130,6 @@ class GroupLasso(Penalty):
         return (torch.where(sums > 0, sizes * sums, 1.0).sqrt() * (sums > 0)).sum()
 
     def form(self) -> Form:
-        assert self._group is not None
         return Form(group=self._group, norms=self.strength * self._sizes.double().sqrt())
 
 
@@ -136,11 +137,12 @@ class Roughness(Penalty):
     """``strength`` times the integral of a spline's squared derivative, summed over features."""
 
     additive = True
+    _roughness: Tensor
 
     def bind(self, layout: Layout) -> None:
         if layout.roughness is None:
             raise InputError("The roughness penalty needs the spline hypothesis; try ridge.")
-        self._roughness = layout.roughness
+        self.register_buffer("_roughness", layout.roughness, persistent=False)
 
     def measure(self, weights: Tensor) -> Tensor:
         return (self._roughness.to(weights) @ weights.square()).sum()
