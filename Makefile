@@ -4,13 +4,16 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 CPU_TORCH ?= torch==2.13.0
 
-.PHONY: bench demo experiments test lint
+.PHONY: bench demo docs experiments test lint
 
 demo: $(VENV)/installed
 	$(BIN)/predlearn run configs/concrete.yaml --jobs 2
 
 experiments: $(VENV)/installed
 	$(BIN)/python experiments/gallery.py
+
+docs: $(VENV)/installed-docs
+	$(BIN)/mkdocs build --strict --quiet
 
 # Some cases only: make bench CASES="kernel predict"
 bench: $(VENV)/installed-bench
@@ -40,6 +43,6 @@ $(VENV)/installed: pyproject.toml $(VENV)/has-torch
 	$(PIP) --editable .
 	@touch $@
 
-$(VENV)/installed-test $(VENV)/installed-bench: $(VENV)/installed-%: pyproject.toml $(VENV)/has-torch
+$(VENV)/installed-test $(VENV)/installed-bench $(VENV)/installed-docs: $(VENV)/installed-%: pyproject.toml $(VENV)/has-torch
 	$(PIP) --editable '.[$*]'
 	@touch $@ $(VENV)/installed

@@ -15,12 +15,25 @@ SHARED = Path(os.environ.get("PREDLEARN_SHARED", Path(__file__).parents[2] / "sh
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "cuda: needs an NVIDIA GPU")
+    config.addinivalue_line("markers", "cuda: runs on an NVIDIA GPU, or else on the stand-in")
+    config.addinivalue_line("markers", "real_gpu(reason, count=1): needs what the stand-in lacks")
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
-        pytest.skip("needs an NVIDIA GPU")
+    marker = item.get_closest_marker("real_gpu")
+    if marker and torch.cuda.device_count() < marker.kwargs.get("count", 1):
+        pytest.skip(f"needs real GPU hardware: {marker.args[0]}")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    """Without a GPU, the stand-in is in place for the body of each test marked ``cuda``."""
+    if not item.get_closest_marker("cuda") or torch.cuda.is_available():
+        return (yield)
+    from stand_in_gpu import stand_in_gpu
+
+    with stand_in_gpu():
+        return (yield)
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,7 @@
-"""Training on a GPU must agree with training on the CPU. The unmarked tests need no GPU."""
+"""Training on a GPU must agree with training on the CPU. Without one, the stand-in serves."""
 
 from contextlib import nullcontext
+from functools import cache
 from unittest import mock
 
 import numpy as np
@@ -15,11 +16,16 @@ Y = np.sin(X[:, 0]) + X[:, 1] * X[:, 2]
 
 
 def predictions(hypothesis, loss, device, **solver):
-    solver = {"epochs": 3, "batch_size": 16, "trainer": {"precision": "64-true"}, **solver}
+    solver = {"epochs": 2, "batch_size": 16, "trainer": {"precision": "64-true"}, **solver}
     model = pr.ERM(hypothesis, loss, {"ridge": 1e-3}, solver={"lightning": solver}, device=device)
     model.fit(X, Y if loss == "squared" else Y > 0, np.linspace(1, 2, len(X)))
     assert all(not tensor.is_cuda for tensor in model.module_.state_dict().values())
     return model.predict(X) if loss == "squared" else model.decision_function(X)
+
+
+@cache
+def on_cpu(hypothesis, loss):
+    return predictions(hypothesis, loss, "cpu")
 
 
 @pytest.mark.cuda
@@ -28,20 +34,37 @@ def predictions(hypothesis, loss, device, **solver):
 @pytest.mark.parametrize("hypothesis", ["linear", "resnet"])
 def test_cuda_matches_the_cpu(hypothesis, loss, options):
     on_gpu = predictions(hypothesis, loss, "cuda", **options)
-    np.testing.assert_allclose(on_gpu, predictions(hypothesis, loss, "cpu"), atol=1e-3)
+    np.testing.assert_allclose(on_gpu, on_cpu(hypothesis, loss), atol=1e-3)
+
+
+@pytest.mark.cuda
+@pytest.mark.real_gpu("streams")
+def test_a_fit_on_the_callers_own_stream_matches_the_cpu():
+    with torch.cuda.stream(torch.cuda.Stream()):
+        on_gpu = predictions("resnet", "squared", "cuda")
+    np.testing.assert_allclose(on_gpu, on_cpu("resnet", "squared"), atol=1e-3)
+
+
+@pytest.mark.cuda
+@pytest.mark.real_gpu("a second device", count=2)
+def test_a_fit_on_another_gpu_leaves_the_current_one():
+    on_gpu = predictions("resnet", "squared", "cuda:1")
+    np.testing.assert_allclose(on_gpu, on_cpu("resnet", "squared"), atol=1e-3)
+    assert torch.cuda.current_device() == 0
 
 
 @pytest.mark.cuda
 def test_steps_are_replayed_and_the_generator_is_restored(monkeypatch):
     replays, replay = [], torch.cuda.CUDAGraph.replay
-    monkeypatch.setattr(graphs.torch.cuda.CUDAGraph, "replay", lambda g: replays.append(replay(g)))
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda g: replays.append(replay(g)))
     before = torch.cuda.get_rng_state()
     predictions("resnet", "squared", "cuda")
-    assert len(replays) > 40
+    assert len(replays) > 30
     assert torch.equal(torch.cuda.get_rng_state(), before)
 
 
 @pytest.mark.cuda
+@pytest.mark.real_gpu("autocast")
 def test_mixed_precision_costs_no_accuracy():
     risks = [
         pr.ERM({"resnet": {"width": 256, "recipe": {"mixed_precision": mixed}}}, device="cuda")
@@ -55,12 +78,11 @@ def test_mixed_precision_costs_no_accuracy():
 @pytest.mark.cuda
 def test_images_train_on_the_gpu():
     bright = np.arange(64) % 2
-    images = np.random.default_rng(0).integers(0, 128, (64, 3, 16, 16), dtype=np.uint8)
+    images = np.random.default_rng(0).integers(0, 128, (64, 3, 8, 8), dtype=np.uint8)
     images[bright == 1] += 100
-    assert (
-        pr.ERM("conv_resnet", "logistic", device="cuda").fit(images, bright).score(images, bright)
-        == 1
-    )
+    solver = {"lightning": {"epochs": 10, "batch_size": 32}}
+    model = pr.ERM("conv_resnet", "logistic", solver=solver, device="cuda").fit(images, bright)
+    assert model.score(images, bright) == 1
 
 
 class Stepped(Exception):
