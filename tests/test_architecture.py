@@ -9,7 +9,7 @@ PACKAGE = Path(__file__).parents[1] / "predlearn"
 #: From the bottom up. Parts that are joined by a plus may import each other.
 ORDER = """
     errors terminal process files limits components importing devices fingerprint linalg
-    reading+data validation datasets losses penalties hypotheses objective solving linear
+    data reading validation datasets losses penalties hypotheses objective solving linear
     solvers+training inference tuning estimator simulators differentiable selection
     studies+reporting+plots+study+comparison cli __main__
 """

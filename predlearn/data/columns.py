@@ -11,15 +11,13 @@ from pandas.api import types
 
 from predlearn import limits
 from predlearn.data.features import Feature
-from predlearn.data.labels import as_number, in_order, positions, spelling
-from predlearn.data.spellings import MISSING_LEVEL, MISSING_MARKERS, merged_spellings
+from predlearn.data.labels import as_number, in_order, mostly_numbers, positions, spelling
+from predlearn.data.spellings import MISSING_LEVEL, MISSING_MARKERS, TRUTH_VALUES, merged_spellings
 from predlearn.data.written_dates import as_dates, row_name, written_order
 from predlearn.errors import InputError, InputTypeError
 from predlearn.linalg.moments import present_means
-from predlearn.reading.numerals import mostly_numbers
 
 _GAPS = MISSING_MARKERS | {MISSING_LEVEL}
-_TRUTH_VALUES = {"true": 1.0, "false": 0.0}
 
 
 @dataclass
@@ -108,7 +106,7 @@ def learn_column(
     """What the training rows say about one column."""
     dates = _holds_dates(values)
     if name not in declared and not dates and not _holds_numbers(values):
-        dates, date_order = written_order(name, values, date_order)
+        dates, date_order = written_order(values, date_order)
     if name not in declared and (dates or _holds_numbers(values)):
         numbers = _as_floats(name, as_dates(name, values, date_order) if dates else values)
         fill = float(present_means(numbers[:, None], weight)[0])
@@ -216,7 +214,7 @@ def _as_floats(name: str, values: pd.Series) -> np.ndarray:
     else:
         codes, distinct = _factorize(values)
         parsed = [
-            np.nan if _is_gap(v) else _TRUTH_VALUES.get(str(v).casefold(), as_number(v))
+            np.nan if _is_gap(v) else TRUTH_VALUES.get(str(v).casefold(), as_number(v))
             for v in distinct
         ]
         if None in parsed:

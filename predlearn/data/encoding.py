@@ -16,11 +16,11 @@ from torch import Tensor
 from predlearn.data.columns import Categorical, Column, Numeric, learn_column
 from predlearn.data.features import Feature, Features
 from predlearn.data.inputs import Table, view_as_tensor
+from predlearn.data.schema import CONVENTIONS, Schema, checked_conventions
 from predlearn.data.spellings import find_name, match_names
 from predlearn.errors import DataWarning, InputError, unknown
 from predlearn.limits import check_entries
 from predlearn.linalg.moments import EPSILON, column_moments, present_means
-from predlearn.reading.settings import CONVENTIONS, Schema, checked_conventions
 
 #: Dummies less the first; all dummies; all, with a declared reference marked; or level numbers.
 Coding = Literal["reference", "full", "marked", "codes"]

@@ -10,9 +10,9 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
+from predlearn.data.images import as_images, is_image_list, stack_images
 from predlearn.data.written_dates import as_dates
 from predlearn.errors import InputError, InputTypeError
-from predlearn.reading.images import as_images, is_image_list, stack_images
 
 Table: TypeAlias = pd.DataFrame | np.ndarray
 

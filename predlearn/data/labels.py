@@ -21,6 +21,21 @@ def as_number(value: Any) -> float | None:
     return number if math.isfinite(number) else None
 
 
+def mostly_numbers(numbers: np.ndarray, counts: np.ndarray) -> bool:
+    """Whether a column's words are strays among numbers, and not levels or codes like them.
+
+    ``numbers`` has one entry for each distinct value, NaN for a word, and ``counts`` its rows.
+    """
+    word = np.isnan(numbers)
+    kinds, words, stray = int((~word).sum()), int(word.sum()), counts[word].sum() / counts.sum()
+    measured = bool((numbers[np.isfinite(numbers)] % 1 != 0).any())
+    if kinds < 2 or (words > max(3, kinds / 4) and stray > (0.2 if measured else 0.02)):
+        return False
+    if stray >= 0.5:
+        return kinds > 10
+    return measured or kinds > 5 or bool(counts[word].max(initial=0) == 1)
+
+
 def spelling(value: Any) -> str:
     """One text for each value, so that 3 and 3.0 are the same level."""
     if isinstance(value, Real) and not isinstance(value, bool) and float(value).is_integer():

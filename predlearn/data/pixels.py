@@ -12,9 +12,9 @@ from torch import Tensor
 
 from predlearn.data.encoding import Encoder
 from predlearn.data.features import Feature, Features
+from predlearn.data.images import check_image_shape, conform, scale_of
 from predlearn.data.inputs import Table, view_as_tensor
 from predlearn.errors import DataWarning, InputError
-from predlearn.reading.images import check_image_shape, conform, scale_of
 
 _BLOCK_ENTRIES = 2**22
 

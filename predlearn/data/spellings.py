@@ -15,6 +15,7 @@ MISSING_MARKERS = frozenset(
 #: The markers that programs write.
 USUAL_GAPS = ["", "NA", "NaN", "nan", "N/A", "null", "NULL"]
 MISSING_LEVEL = "(missing)"
+TRUTH_VALUES = {"true": 1.0, "false": 0.0}
 #: Characters that pad a cell without showing, beyond those that Unicode calls white space.
 INVISIBLE = "\x00\u200b\u200e\u200f\ufeff\x1a"
 
@@ -90,7 +91,7 @@ def merged_spellings(meant: Mapping[str, str]) -> str:
         [
             f"{text!r} counts as {level!r}"
             for text, level in meant.items()
-            if text != level and level_key(text) == level_key(level) not in ("true", "false")
+            if text != level and level_key(text) == level_key(level) not in TRUTH_VALUES
         ][:5]
     )
 

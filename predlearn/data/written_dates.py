@@ -7,10 +7,9 @@ import pandas as pd
 import pyarrow as pa
 from pandas.api import types
 
+from predlearn.data.dates import as_moments, find_dates, read_dates
+from predlearn.data.texts import SAMPLE_SIZE, TextColumn
 from predlearn.errors import InputError
-from predlearn.reading.cells import Cells
-from predlearn.reading.dates import as_moments
-from predlearn.reading.guesses import Guess, guess
 
 
 def row_name(values: pd.Series, row: int) -> str:
@@ -20,14 +19,13 @@ def row_name(values: pd.Series, row: int) -> str:
     return f"the row with index {values.index[row]}"
 
 
-def written_order(name: str, values: pd.Series, order: str | None) -> tuple[bool, str | None]:
+def written_order(values: pd.Series, order: str | None) -> tuple[bool, str | None]:
     """Whether text holds dates, and the order that it proves, or else ``order``."""
     if isinstance(values.dtype, pd.CategoricalDtype) or values.dtype.kind == "b":
         return False, None
-    if _guess(name, values.dropna().iloc[:200], None, order).kind != "date":
-        return False, None
-    found = _guess(name, values, None, order)
-    return found.kind == "date", found.vote or order
+    found = find_dates(_as_texts(values.dropna().iloc[:SAMPLE_SIZE]), order)
+    found = found and find_dates(_as_texts(values), order)
+    return (True, found.proven() or order) if found else (False, None)
 
 
 def as_dates(name: str, values: pd.Series, order: str | None) -> pd.Series:
@@ -37,7 +35,8 @@ def as_dates(name: str, values: pd.Series, order: str | None) -> pd.Series:
     if types.is_datetime64_any_dtype(values):
         moments = pd.to_datetime(values, utc=True).dt.tz_localize(None)
         return moments - np.datetime64(0, "s")
-    found = _guess(name, values, "date", order)
+    found = _as_texts(values)
+    found.readings = read_dates(found.texts, order)
     best = found.likeliest()
     chosen = order if order in best else best[0]
     if (row := found.first_stray(chosen)) is not None:
@@ -55,13 +54,11 @@ def as_dates(name: str, values: pd.Series, order: str | None) -> pd.Series:
     return pd.Series(since, index=values.index)
 
 
-def _guess(name: str, values: pd.Series, kind: str | None, order: str | None) -> Guess:
+def _as_texts(values: pd.Series) -> TextColumn:
     if not isinstance(values.dtype, pd.StringDtype):
         values = values.astype(object).map(_text, na_action="ignore").astype(object)
     texts = pa.array(values, pa.large_string(), from_pandas=True)
-    return guess(
-        Cells(name, pa.chunked_array(getattr(texts, "chunks", [texts]), texts.type)), kind, order
-    )
+    return TextColumn.of(pa.chunked_array(getattr(texts, "chunks", [texts]), texts.type))
 
 
 def _text(value: object) -> str:

@@ -16,6 +16,7 @@ from predlearn import hypotheses, losses
 from predlearn.data.dependence import Dependence
 from predlearn.data.pixels import ImageEncoder
 from predlearn.data.rows import Rows
+from predlearn.data.schema import Schema
 from predlearn.errors import InputError
 from predlearn.estimator import storage
 from predlearn.estimator.encoded import encode_targets
@@ -23,7 +24,6 @@ from predlearn.estimator.fitted import Fitted
 from predlearn.estimator.fitting import Fit, fit_path, fit_together
 from predlearn.estimator.settings import Settings
 from predlearn.estimator.statistics import Statistics
-from predlearn.reading.settings import Schema
 from predlearn.solvers import Result
 from predlearn.tuning import Path
 

@@ -6,9 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
-from pyarrow import compute
 
-from predlearn.data.spellings import INVISIBLE
 from predlearn.errors import DataWarning, InputError
 
 
@@ -79,22 +77,6 @@ def second_header(source: str, number: int, names: list[str]) -> InputError:
         f"{source}: row {number} is a second header ({', '.join(filter(None, names))[:80]}). Save "
         "each table as a file of its own, or delete that row if the rows are of one table."
     )
-
-
-def trimmed(values: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Text without padding; a null is empty."""
-    bare = compute.utf8_trim_whitespace(values.fill_null("") if values.null_count else values)
-    return compute.utf8_trim(bare, INVISIBLE + " ")
-
-
-def as_array(values: pa.Array | pa.ChunkedArray) -> np.ndarray:
-    """``values`` as NumPy has them."""
-    return values.to_numpy(zero_copy_only=False)
-
-
-def matching(texts: pa.Array, pattern: str) -> np.ndarray:
-    """A mask of the ``texts`` in which ``pattern`` is found."""
-    return as_array(compute.match_substring_regex(texts, pattern))
 
 
 def listed(numbers: np.ndarray | list[int]) -> str:

@@ -9,14 +9,16 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import compute
 
+from predlearn.data.dates import PIVOT, as_moments
+from predlearn.data.schema import Schema
 from predlearn.data.spellings import MISSING_LEVEL
+from predlearn.data.texts import matching, trimmed
 from predlearn.errors import InputError
-from predlearn.reading.cells import Cells, Sheet, matching, second_header, trimmed
-from predlearn.reading.dates import PIVOT, as_moments
+from predlearn.reading.cells import Cells, Sheet, second_header
 from predlearn.reading.guesses import Guess, guess, guess_quickly
 from predlearn.reading.header import is_value, is_word
 from predlearn.reading.levels import as_levels
-from predlearn.reading.settings import Reading, Schema, as_text_advice, setting
+from predlearn.reading.settings import Reading, as_text_advice, setting
 
 #: The type of a column that holds levels, which may be numbers or dates.
 LEVELS = "levels"
@@ -85,7 +87,6 @@ class Conversion:
     def _may_be_text(self, index: int) -> str | None:
         """Why a column that reads as numbers could as well hold grades, or lists of choices."""
         cells, found = self.columns[index], self.guesses[index]
-        assert found.texts is not None
         if self.types.get(cells.name) == "number":
             return None
         signed = matching(found.texts, r"\d[-\x{2010}-\x{2013}\x{2212}\x{ff0d}]$")
@@ -158,7 +159,6 @@ class Conversion:
                     f"Name the decimal mark: {setting('decimal', '.', ',')}."
                 )
             [mark] = marks
-        assert found.texts is not None
         has_commas = compute.any(compute.match_substring(found.texts, ",")).as_py()
         if mark == "," or has_commas:
             self.conventions |= {"decimal": mark, "separator": self.sheet.separator}
@@ -246,7 +246,6 @@ class Conversion:
 
 def _holds_choices(found: Guess, small: set[str]) -> bool:
     """Whether all that stands between commas is a ``small`` number, or stands alone elsewhere."""
-    assert found.texts is not None
     texts = set(found.texts.filter(~found.gaps)[:1000].to_pylist())
     return {part for text in texts for part in text.split(",")} <= texts | small
 

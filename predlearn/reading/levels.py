@@ -15,21 +15,19 @@ from predlearn.data.spellings import (
     plainly_one,
     tidy,
 )
+from predlearn.data.texts import TextColumn
 from predlearn.errors import InputError
 from predlearn.reading.cells import Cells, Sheet
-from predlearn.reading.guesses import Guess
 from predlearn.reading.settings import setting
 
 
 def as_levels(
-    sheet: Sheet, cells: Cells, found: Guess, case: str | None, known: Sequence[str] | None
+    sheet: Sheet, cells: Cells, found: TextColumn, case: str | None, known: Sequence[str] | None
 ) -> pa.Array:
     """The column with each level in its commonest spelling, or in that of a ``known`` level."""
-    assert found.texts is not None
     # Identifiers and free text have no levels to speak of.
     if known is None and len(found.texts) > max(1000, len(found.codes) / 2):
-        texts = found.texts
-        texts = compute.if_else(compute.equal(texts, ""), None, texts)
+        texts = compute.if_else(compute.equal(found.texts, ""), None, found.texts)
         return texts.take(found.codes)
     spelled = list(map(tidy, found.texts.to_pylist()))
     groups: dict[str, dict[str, int]] = {}

@@ -6,14 +6,8 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import compute
 
-from predlearn.reading.cells import as_array
+from predlearn.data.texts import PLAIN_FORMS, as_array, plain_forms
 
-_PLAIN_FORMS: dict[int, str] = {
-    **{0xFF01 + offset: chr(0x21 + offset) for offset in range(94)},
-    **dict.fromkeys(map(ord, "\u2212\u2010\u2011\u2012\u2013"), "-"),
-    **dict.fromkeys(map(ord, "\xa0\u2007\u2009\u202f\u3000"), " "),
-    ord("\u2019"): "'",
-}
 _CURRENCY = "[$€£¥₹]"
 _AFFIXES = re.compile(
     rf"[-+(]* ?(?P<before>{_CURRENCY})? ?[-+(]?[\d.,' ]*\d\.?([eE][-+]?\d+)?"
@@ -39,16 +33,9 @@ def read_numerals(texts: pa.Array) -> dict[str, np.ndarray]:
     return readings
 
 
-def plain_forms(texts: pa.Array) -> pa.Array:
-    """``texts`` with full-width characters, typographic signs and odd spaces as in ASCII."""
-    if compute.all(compute.string_is_ascii(texts), min_count=0).as_py():
-        return texts
-    return pa.array([text.translate(_PLAIN_FORMS) for text in texts.to_pylist()], texts.type)
-
-
 def common_unit(texts: list[str]) -> str | None:
     """The one currency sign, percent sign or unit that stands beside these numbers, if any."""
-    found = [_AFFIXES.fullmatch(text.translate(_PLAIN_FORMS)) for text in texts]
+    found = [_AFFIXES.fullmatch(text.translate(PLAIN_FORMS)) for text in texts]
     units = [(m["before"] or m["sign"] or m["unit"] or "").strip() for m in found if m]
     if len(distinct := set(units) - {""}) != 1:
         return None
@@ -65,18 +52,3 @@ def without_unit(texts: pa.Array, unit: str) -> pa.Array:
         return bare
     lacking = compute.and_(compute.equal(bare, texts), compute.not_equal(texts, "0"))
     return compute.if_else(lacking, "", bare)
-
-
-def mostly_numbers(numbers: np.ndarray, counts: np.ndarray) -> bool:
-    """Whether a column's words are strays among numbers, and not levels or codes like them.
-
-    ``numbers`` has one entry for each distinct value, NaN for a word, and ``counts`` its rows.
-    """
-    word = np.isnan(numbers)
-    kinds, words, stray = int((~word).sum()), int(word.sum()), counts[word].sum() / counts.sum()
-    measured = bool((numbers[np.isfinite(numbers)] % 1 != 0).any())
-    if kinds < 2 or (words > max(3, kinds / 4) and stray > (0.2 if measured else 0.02)):
-        return False
-    if stray >= 0.5:
-        return kinds > 10
-    return measured or kinds > 5 or bool(counts[word].max(initial=0) == 1)

@@ -13,20 +13,14 @@ import pyarrow as pa
 from pandas.api import types as dtypes
 
 from predlearn.data.labels import spelling
+from predlearn.data.schema import CONVENTIONS, Schema, as_names
 from predlearn.data.spellings import MISSING_LEVEL, match_names
 from predlearn.errors import DataWarning, InputError, InputTypeError, check_keys, unknown
 from predlearn.reading import typed_files, workbooks
 from predlearn.reading.cells import Sheet
 from predlearn.reading.conversion import LEVELS, Conversion
 from predlearn.reading.delimited import read_delimited
-from predlearn.reading.settings import (
-    CONVENTIONS,
-    NAMES_ADVICE,
-    SETTINGS,
-    Reading,
-    Schema,
-    as_names,
-)
+from predlearn.reading.settings import NAMES_ADVICE, SETTINGS, Reading
 from predlearn.reading.trimming import without_margins
 from predlearn.reading.unpacking import as_utf8, expanded, read_bytes
 

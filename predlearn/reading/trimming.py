@@ -10,8 +10,9 @@ import pyarrow as pa
 from pyarrow import compute
 
 from predlearn.data.spellings import MISSING_MARKERS
+from predlearn.data.texts import as_array, trimmed
 from predlearn.errors import InputError
-from predlearn.reading.cells import Cells, Sheet, as_array, listed, second_header, trimmed
+from predlearn.reading.cells import Cells, Sheet, listed, second_header
 from predlearn.reading.header import is_value
 from predlearn.reading.numerals import read_numerals
 

@@ -10,9 +10,11 @@ import pandas as pd
 from pandas.api import types
 
 from predlearn import datasets, simulators
+from predlearn.data.schema import as_names
+from predlearn.data.texts import trimmed
 from predlearn.errors import DataWarning, InputError, check_keys
-from predlearn.reading.cells import Sheet, trimmed
-from predlearn.reading.settings import SETTINGS, Reading, as_names
+from predlearn.reading.cells import Sheet
+from predlearn.reading.settings import SETTINGS, Reading
 from predlearn.reading.tables import (
     Request,
     read_columns,

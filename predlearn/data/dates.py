@@ -1,11 +1,13 @@
 """Dates as people write them, read in each order that their numbers allow."""
 
+import re
+from dataclasses import replace
+
 import numpy as np
 import pyarrow as pa
 from pyarrow import compute
 
-from predlearn.reading.cells import as_array
-from predlearn.reading.numerals import plain_forms
+from predlearn.data.texts import TextColumn, as_array, plain_forms, share_read
 
 #: Two-digit years from this one on are of the twentieth century, as in POSIX.
 PIVOT = 69
@@ -69,6 +71,24 @@ def read_dates(texts: pa.Array, order: str | None = None) -> dict[str, np.ndarra
     usual = max(count for name, count in read.items() if name not in unusual)
     skipped = {name for name in unusual - {order} if read[name] <= usual or name == "ymd"}
     return {name: moments for name, moments in readings.items() if name not in skipped}
+
+
+def find_dates(column: TextColumn, order: str | None) -> TextColumn | None:
+    """``column`` with its readings as dates, or None unless it holds dates and few strays."""
+    sample = column.sample()
+    texts = sample.to_pylist()
+    if not any(re.search(r"\d", t) for t in texts) or share_read(read_dates(sample, order)) < 0.5:
+        return None
+    column = replace(column, readings=read_dates(column.texts, order))
+    dated = ~np.isnan(column.readings[column.likeliest()[0]][~column.gaps])
+    if any(text.isdigit() for text in texts):
+        return column if dated.all() and len(dated) >= 5 else None
+    # Seasons such as 2011-12 and 2012-13 are levels.
+    if all(re.fullmatch(r"\d{4}[-/]\d\d", text) for text in texts):
+        seasons = len(texts) > 1 and all(int(t[2:4]) + 1 == int(t[5:]) for t in texts)
+        return column if dated.all() and not seasons else None
+    counts = np.bincount(column.codes, minlength=len(column.texts))[~column.gaps]
+    return column if 2 * counts[dated].sum() > counts.sum() else None
 
 
 def as_moments(microseconds: np.ndarray) -> np.ndarray:
