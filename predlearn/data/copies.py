@@ -1,13 +1,20 @@
-"""Telling rows that were copied from the repeats that discrete data have by chance."""
+"""Repeated rows: copies within a table, and training rows among new ones.
 
-from collections.abc import Iterator
+Both must be told from the repeats that discrete data have by chance.
+"""
+
+import math
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
+import torch
 from scipy import special
+from torch import Tensor
 
 from predlearn.data.inputs import Table
 from predlearn.data.numeric import as_matrix
+from predlearn.errors import InputError
 
 #: A column with this many fractional values is continuous: it repeats none by chance.
 _CONTINUOUS_VALUES = 30
@@ -20,6 +27,15 @@ _COMMON_SHARE = 0.2
 #: So many distinct rows do not all occur a multiple of some number of times by chance.
 _FEWEST_DISTINCT = 20
 _COLUMNS_EXAMINED = 200
+#: With this many distinct rows, two samples do not hold each equally often by chance.
+_DISTINCT_IN_A_COPY = 12
+#: The shares of training rows that pass for duplicates: in any table, and in one that has many.
+_STRAYS, _COPIES = 0.005, 0.2
+#: The chance of refusing rows that only repeat training rows by chance.
+_FALSE_ALARM = 1e-4
+#: Entries that are hashed at a time. A table of no more is hashed during the fit, before the
+#: caller can change it.
+_BLOCK_ENTRIES = 2**15
 
 
 def find_copies(table: Table, target: np.ndarray) -> np.ndarray | None:
@@ -47,57 +63,121 @@ def find_copies(table: Table, target: np.ndarray) -> np.ndarray | None:
 
 def equal_rows(table: Table, target: np.ndarray) -> np.ndarray:
     """A number for each row (n,), from 0 up, that equal rows share."""
+    rows, codes = np.arange(len(target)), np.arange(len(target))
     if np.diff(np.sort(target)).all():
-        return np.arange(len(target))
-    rows, hashes = np.arange(len(target)), _row_hashes(target[:, None], seed=0)
+        return codes
+    hashes = _hash_rows(target[:, None], seed=0)
     # Most rows differ from all others in their first columns, and are not read further.
-    for columns in _growing_slices(table.shape[1]):
-        part = table.iloc[:, columns] if isinstance(table, pd.DataFrame) else table[:, columns]
-        hashes += _row_hashes(as_matrix(part, rows), seed=columns.stop)
+    for start, stop in pairwise([0, *range(1, table.shape[1] + 64, 64)]):
+        part = (table.iloc if isinstance(table, pd.DataFrame) else table)[:, start:stop]
+        hashes += _hash_rows(as_matrix(part, rows), seed=stop)
         if np.diff(np.sort(hashes)).all():
-            return np.arange(len(target))
-        if columns.start:
+            return codes
+        if start:
             tied = pd.Series(hashes).duplicated(keep=False).to_numpy()
             rows, hashes = rows[tied], hashes[tied]
-    codes = np.arange(len(target))
     codes[rows] = len(target) + pd.factorize(hashes)[0]
     return pd.factorize(codes)[0]
 
 
-def _growing_slices(count: int) -> Iterator[slice]:
-    start = 0
-    while start < count:
-        stop = start + 64 if start else 1
-        yield slice(start, stop)
-        start = stop
+def are_training_rows(training: np.ndarray, new: np.ndarray, most_chance: float = 1.0) -> bool:
+    """Whether clearly more of the ``new`` rows repeat ``training`` rows than chance explains.
+
+    Equal rows have equal numbers in both arrays. By Good and Turing, a new row repeats a training
+    row as often as those repeat each other, unless that is known to be at most ``most_chance``.
+    """
+    alike = len(training) == len(new) and np.array_equal(np.sort(training), np.sort(new))
+    if alike and len(np.unique(new)) >= _DISTINCT_IN_A_COPY:
+        return True
+    chance = _repeated_share(training)
+    chance += 3 * math.sqrt(2 * chance * (1 - chance) / len(training)) + 3 / len(training)
+    chance = min(1.0, min(chance, most_chance) + _STRAYS)
+    return bool(special.bdtrc(np.isin(new, training).sum() - 1, len(new), chance) < _FALSE_ALARM)
 
 
-def _row_hashes(matrix: np.ndarray, seed: int) -> np.ndarray:
-    """A random linear hash (n,) of the bits of each row, a block of rows at a time."""
-    factors = np.random.default_rng(seed).integers(2**64, size=matrix.shape[1], dtype=np.uint64)
-    parts = []
-    for block in np.array_split(matrix, 1 + matrix.size // 2**15):
-        bits = np.add(block, 0.0, dtype=np.float64).view(np.uint64)
-        bits ^= bits >> np.uint64(32)
-        parts.append(bits @ (factors | np.uint64(1)))
-    return np.concatenate(parts)
+class Marks:
+    """A hash of every training row, by which a fitted model recognizes it later.
+
+    Hashing a large table would slow its fit, so that waits until the hashes are needed or stored.
+    """
+
+    def __init__(self, rows: tuple[Tensor, Tensor] | None, hashes: Tensor | None = None) -> None:
+        self.rows, self._hashes = rows, hashes
+
+    def hashes(self) -> Tensor:
+        """The hashes (n,), sorted. The rows are let go."""
+        if (rows := self.rows) is not None:
+            hashes = _stored_hashes(*rows) if self._hashes is None else self._hashes
+            self._hashes, self.rows = hashes.sort().values, None
+        assert self._hashes is not None
+        return self._hashes
+
+    def __getstate__(self) -> dict[str, Tensor | None]:
+        return {"_hashes": self.hashes(), "rows": None}
+
+    def __deepcopy__(self, memo: dict) -> "Marks":
+        return self
 
 
-def _hashes(matrix: np.ndarray) -> np.ndarray:
-    """A hash of each value and its column (n, d), so that their sums are hashes of rows."""
+def training_marks(x: Tensor, y: Tensor) -> Marks:
+    """What recognizes these rows later."""
+    return Marks((x, y), _stored_hashes(x, y) if x.numel() <= _BLOCK_ENTRIES else None)
+
+
+def refuse_training_rows(marks: Marks, x: Tensor, y: Tensor, purpose: str) -> None:
+    """Raise if these encoded rows include rows that the model was fitted to."""
+    training, new = marks.hashes().numpy(), _stored_hashes(x, y).numpy()
+    if not (matches := np.isin(new, training).sum()):
+        return
+    # A file of format 1 has only a sample of the hashes, all of which a whole table holds.
+    whole = len(training) >= 8 and np.isin(training, new).mean() > _repeated_share(new) + 0.5
+    copied = are_training_rows(training, new, _COPIES) and _never_meet_by_chance(training, x, y)
+    if whole or copied or are_training_rows(training, new):
+        raise InputError(
+            f"{matches} of these {len(new)} rows are training rows, whose errors are too small. "
+            f"{purpose} needs rows that the fit did not see: hold some out before fitting, with "
+            "all copies of a row on one side."
+        )
+
+
+def _never_meet_by_chance(training: np.ndarray, x: Tensor, y: Tensor) -> bool:
+    """Whether rows with each other's targets match no training row, so that repeats are copies."""
+    other = y[torch.randperm(len(y), generator=torch.Generator().manual_seed(0))]
+    decoys = np.isin(_stored_hashes(x, other)[other != y].numpy(), training)
+    return len(y.unique()) >= max(10, len(y) / 10) and bool(decoys.mean() < _STRAYS)
+
+
+def _repeated_share(hashes: np.ndarray) -> float:
+    return float(pd.Series(hashes).duplicated(keep=False).mean())
+
+
+def _bits(matrix: np.ndarray) -> np.ndarray:
+    """Each value as a 64-bit integer. Adding 0 makes a copy, in which -0.0 is 0.0."""
     bits = np.add(matrix, 0.0, dtype=np.float64).view(np.uint64)
-    bits = _mixed(bits)
-    bits += np.arange(1, matrix.shape[1] + 1, dtype=np.uint64)
-    return _mixed(bits)
-
-
-def _mixed(bits: np.ndarray) -> np.ndarray:
-    """Scramble ``bits`` in place."""
     # Round numbers differ in their top bits alone, which multiplying would push out.
-    bits ^= bits >> np.uint64(32)
-    bits *= np.uint64(0x2545F4914F6CDD1D)
-    bits ^= bits >> np.uint64(29)
-    return bits
+    return np.bitwise_xor(bits, bits >> np.uint64(32), out=bits)
+
+
+def _factors(count: int, seed: int) -> np.ndarray:
+    return np.random.default_rng(seed).integers(2**64, size=count, dtype=np.uint64) | np.uint64(1)
+
+
+def _hash_rows(matrix: np.ndarray, seed: int) -> np.ndarray:
+    """A random linear hash (n,) of the bits of each row, a block of rows at a time."""
+    factors = _factors(matrix.shape[1], seed)
+    blocks = np.array_split(matrix, 1 + matrix.size // _BLOCK_ENTRIES)
+    return np.concatenate([_bits(block) @ factors for block in blocks])
+
+
+def _stored_hashes(x: Tensor, y: Tensor) -> Tensor:
+    """32 bits for each row (n,). Model files hold these, so the formula must never change."""
+    size, parts = max(1, 2 * _BLOCK_ENTRIES // x[0].numel()), []
+    odd = torch.arange(1, 2 * x[0].numel() + 2, 2) * 0x2545F4914F6CDD1D
+    for block, target in zip(x.split(size), y.split(size), strict=True):
+        bits = torch.cat([block.flatten(1).double(), target.double()[:, None]], 1).view(torch.int64)
+        terms = (bits ^ (bits >> 32)) * odd
+        parts.append((terms ^ (terms >> 29)).sum(1).int())
+    return torch.cat(parts)
 
 
 def _has_own_value(distinct: np.ndarray, wanted: np.ndarray) -> np.ndarray:
@@ -121,7 +201,8 @@ def _chance_pairs(distinct: np.ndarray, sizes: np.ndarray) -> float:
     Independent columns give one estimate. Dependent ones give more repeats than that, and also
     more pairs that differ in one column or two, from which the other estimates extrapolate.
     """
-    hashes = _hashes(distinct)
+    # The terms of each row's hash. Without one term, it is the hash of the other columns.
+    hashes = _bits(distinct) * _factors(distinct.shape[1], seed=0)
     whole, pairs = hashes.sum(1), sizes.sum() * (sizes.sum() - 1) / 2
 
     def matching(keys: np.ndarray) -> float:

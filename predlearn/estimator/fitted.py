@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 
 from predlearn import losses
+from predlearn.data.copies import Marks
 from predlearn.data.encoding import Encoder
 from predlearn.errors import InputError
 from predlearn.estimator.probes import made_up_inputs, own_roles
 from predlearn.hypotheses import FeatureMap, Hypothesis
 from predlearn.inference import Evidence
-from predlearn.inference.conformal import Marks
 from predlearn.losses import ClassLoss, Loss, MarginLoss
 from predlearn.objective import risk
 from predlearn.penalties import Sum

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 import torch
 
+from predlearn.data.copies import training_marks
 from predlearn.data.dependence import Dependence
 from predlearn.data.rows import Rows
 from predlearn.errors import DivergenceError, FitWarning
@@ -15,7 +16,6 @@ from predlearn.estimator.encoded import Encoded, encode
 from predlearn.estimator.fitted import Fitted
 from predlearn.estimator.settings import Settings
 from predlearn.inference import Evidence
-from predlearn.inference.conformal import training_marks
 from predlearn.linalg.threads import single_threaded
 from predlearn.objective import Objective
 from predlearn.process import filters_kept

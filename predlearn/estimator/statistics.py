@@ -6,13 +6,14 @@ from typing import Any, Self
 import numpy as np
 from torch import Tensor
 
+from predlearn.data.copies import refuse_training_rows
 from predlearn.data.inputs import as_table
 from predlearn.data.rows import Rows
 from predlearn.errors import InputError, check_choice, check_integer
 from predlearn.estimator.encoded import encode_targets
 from predlearn.estimator.fitted import Fitted
 from predlearn.inference import Posterior, Summary, summarize
-from predlearn.inference.conformal import conformal_half_width, refuse_training_rows
+from predlearn.inference.conformal import conformal_half_width
 from predlearn.inference.evidence import DRAWS
 from predlearn.inference.facts import is_gaussian
 from predlearn.inference.posterior import noise_level

@@ -18,6 +18,7 @@ from torch import Tensor, nn
 import predlearn
 from predlearn import hypotheses, losses, penalties, solvers
 from predlearn.components import Family
+from predlearn.data.copies import Marks
 from predlearn.data.encoding import column_named
 from predlearn.data.pixels import encoder_from_json
 from predlearn.errors import InputError
@@ -27,7 +28,6 @@ from predlearn.files import write_atomically
 from predlearn.hypotheses.base import seeded
 from predlearn.hypotheses.state import replace_tensors
 from predlearn.inference import Evidence
-from predlearn.inference.conformal import Marks
 from predlearn.losses.base import SuppliedLoss
 from predlearn.losses.margin import Softmax
 from predlearn.tuning import Path

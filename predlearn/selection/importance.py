@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 import torch
 
+from predlearn.data.copies import refuse_training_rows
 from predlearn.data.rows import Rows
 from predlearn.errors import InputError, check_integer
 from predlearn.estimator import ERM
 from predlearn.estimator.encoded import encode_targets
-from predlearn.inference.conformal import refuse_training_rows
 
 
 def permutation_importance(

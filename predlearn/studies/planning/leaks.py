@@ -1,22 +1,17 @@
 """Refusing splits whose test rows the models would already know."""
 
-import math
 import warnings
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import is_numeric_dtype
-from scipy import special
 
-from predlearn.data.copies import find_copies
+from predlearn.data.copies import are_training_rows, equal_rows, find_copies
 from predlearn.data.identifiers import DISTINCT_IN_STUDY, refuse_identifiers, telltale_counters
 from predlearn.data.inputs import Table, take_rows
+from predlearn.data.numeric import is_text
 from predlearn.errors import DataWarning, InputError
 
-_UNLIKELY = 1e-4
-#: With this many distinct rows, two samples do not hold each equally often by chance.
-_DISTINCT_IN_A_COPY = 12
 #: Public test sets often share a few rows with their training sets.
 _TOLERATED_COPIES = 0.05
 
@@ -53,15 +48,12 @@ def refuse_future(train: np.ndarray, test: np.ndarray, subject: str, advice: str
 
 def refuse_copies(train: Table, test: Table, target: np.ndarray) -> None:
     """Raise if most test rows are training rows. ``target`` covers both, in that order."""
-    ours, theirs = np.split(_row_codes(train, test, target), [len(train)])
-    counts = np.unique(ours, return_counts=True)[1]
+    # In single precision, as a copy that went through a file may have lost its last digits.
+    with np.errstate(over="ignore"):
+        codes = equal_rows(_joined(train, test, np.float32), target.astype(np.float32))
+    ours, theirs = np.split(codes, [len(train)])
     repeated = int(np.isin(theirs, ours).sum())
-    # By Good and Turing, a new row repeats a training row as often as those repeat each other.
-    chance = (counts[counts > 1].sum() + 1) / (len(ours) + 2)
-    chance = min(1.0, chance + 3 * math.sqrt(chance * (1 - chance) / len(ours)))
-    mostly = 2 * repeated > len(theirs)
-    copy = len(counts) >= _DISTINCT_IN_A_COPY and np.array_equal(np.sort(ours), np.sort(theirs))
-    if copy or (mostly and special.bdtrc(repeated - 1, len(theirs), chance) < _UNLIKELY):
+    if 2 * repeated > len(theirs) and are_training_rows(ours, theirs):
         raise InputError(
             f"{repeated:,} of the {len(theirs):,} test rows are training rows, so the scores would "
             "favour whichever model memorizes most. Test on rows that were held out, or let folds "
@@ -71,8 +63,7 @@ def refuse_copies(train: Table, test: Table, target: np.ndarray) -> None:
 
 def refuse_divided_copies(train: Table, test: Table, target: np.ndarray) -> None:
     """Raise if rows were copied before the table was divided, as by oversampling a class."""
-    both = pd.concat([train, test]) if isinstance(train, pd.DataFrame) else np.vstack([train, test])
-    copies = find_copies(both, target)
+    copies = find_copies(_joined(train, test, np.float64), target)
     if copies is None:
         return
     shared = int(np.isin(copies[len(train) :], copies[: len(train)]).sum())
@@ -85,21 +76,12 @@ def refuse_divided_copies(train: Table, test: Table, target: np.ndarray) -> None
         )
 
 
-def _row_codes(train: Table, test: Table, target: np.ndarray) -> np.ndarray:
-    """One number for each row, which equal rows share."""
-    texts = []
-    if isinstance(train, pd.DataFrame) or isinstance(test, pd.DataFrame):
-        train, test = pd.DataFrame(train), pd.DataFrame(test)
-        ours, theirs = (np.array([*map(is_numeric_dtype, t.dtypes)]) for t in (train, test))
-        for place in np.flatnonzero(~ours & ~theirs):
-            texts.append(pd.concat([t.iloc[:, place].astype(str) for t in (train, test)]))
-        # A column of numbers on one side and text on the other is passed over.
-        train, test = (
-            t.iloc[:, ours & theirs].to_numpy(float, na_value=np.nan) for t in (train, test)
-        )
-    # In single precision, as a copy that went through a file may have lost its last digits.
-    with np.errstate(over="ignore"):
-        numbers = [hash(row.astype(np.float32).tobytes()) for t in (train, test) for row in t]
-        columns = [numbers, target.astype(np.float32), *(text.factorize()[0] for text in texts)]
-    frame = pd.DataFrame(dict(enumerate(columns)))
-    return pd.util.hash_pandas_object(frame, index=False).to_numpy()
+def _joined(train: Table, test: Table, precision: type) -> Table:
+    """One table of both, with its fractional numbers in this ``precision``."""
+    if isinstance(train, np.ndarray) and isinstance(test, np.ndarray):
+        both = np.vstack([train, test])
+        return both.astype(precision, copy=False) if both.dtype.kind == "f" else both
+    frames = [pd.DataFrame(t).set_axis(range(t.shape[1]), axis=1) for t in (train, test)]
+    # A column that is text on one side only is passed over.
+    joined = pd.concat(frames).loc[:, is_text(frames[0]) == is_text(frames[1])]
+    return joined.astype(dict.fromkeys(joined.select_dtypes("floating"), precision))
