@@ -13,7 +13,7 @@ from predlearn.linear.problem import LinearProblem
 _MOST_WHITENED = 4096
 
 
-class Alone(Stack):
+class SingleMember(Stack):
     """Any hypothesis, trained through its own ``forward``."""
 
     def __init__(self, hypothesis: Hypothesis) -> None:
@@ -85,12 +85,12 @@ def _whitening(problem: LinearProblem, scale: float, null: float) -> Tensor:
     stiffness = 1e-3 * (problem.coordinates.unit > 0).double()
     if problem.penalty.form() is not None:
         shrinkage = problem.shrinkage
-        pull = shrinkage.absolute[:, 0]
+        slope = shrinkage.absolute[:, 0]
         if shrinkage.norms is not None:
-            pull = pull + shrinkage.norms[shrinkage.group] * shrinkage.unit[:, 0]
+            slope = slope + shrinkage.norms[shrinkage.group] * shrinkage.unit[:, 0]
         # A kink has no curvature, but a steep one needs short steps just as well.
-        pull = pull * scale / null
-        stiffness = shrinkage.quadratic[:, 0] * scale**2 / null + pull * (pull + 5)
+        slope = slope * scale / null
+        stiffness = shrinkage.quadratic[:, 0] * scale**2 / null + slope * (slope + 5)
     if problem.design.width > _MOST_WHITENED:
         return torch.diag((problem.design.width**0.5 + stiffness).rsqrt())
     curvature = problem.gram() + torch.diag(stiffness)

@@ -23,7 +23,7 @@ class Batch(NamedTuple):
     weight: Tensor | None
 
 
-class Rows:
+class StackRows:
     """The data of several jobs, end to end, and which of its rows each member uses."""
 
     def __init__(self, jobs: Sequence[Job], dtype: torch.dtype) -> None:
@@ -85,6 +85,13 @@ class Rows:
         if self.augment is None:
             return batch
         return batch._replace(x=self.augment(batch.x[0]).unsqueeze(0))
+
+    def share(self, batch: Batch) -> Tensor | float | None:
+        """Each member's weight in ``batch``, relative to an average batch's; None if it is 1."""
+        if batch.weight is None and self.processes == 1:
+            return None
+        rows = batch.y.shape[1] if batch.weight is None else batch.weight.sum(1) / self.mean_weight
+        return rows * self.processes / self.plan.batch_size
 
     def validation_batches(self) -> Iterator[Batch]:
         """This process's share of the validation rows. Those that only fill up have weight 0."""

@@ -1,30 +1,39 @@
 """The trainer's own callbacks, neither of which needs to see every step."""
 
-import os
 import time
+import uuid
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from lightning.pytorch import Callback, Trainer
 from rich.console import Console
 from rich.progress import Progress
 
-from predlearn.fingerprint import digest
+from predlearn.fingerprint import describe, digest, has_own_code, state_of
 from predlearn.process import in_main_thread
-from predlearn.training.probing import alike
+from predlearn.training.jobs import Job
+from predlearn.training.probing import PROBE_ROWS, alike, needs_probe, probe
+from predlearn.training.settings import Settings
 from predlearn.training.stacked import StackedERM
 
 _QUIET_SECONDS = 2.0
 #: Saving takes at most about this share of the time.
 _SAVING_SHARE = 0.05
+#: The arguments of ``Trainer`` that change what is learned. The others may differ on resuming.
+_LEARNING = [
+    "accumulate_grad_batches", "gradient_clip_algorithm", "gradient_clip_val",
+    "limit_train_batches", "max_steps", "min_epochs", "min_steps", "overfit_batches", "precision",
+    "sync_batchnorm",
+]  # fmt: skip
 
 
 class LateProgress(Callback):
     """A progress bar on standard error, once a fit has shown itself to be long."""
 
-    def __init__(self) -> None:
-        self.bar: Progress | None = None
+    bar: Progress | None = None
 
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
         self.start = time.monotonic()
@@ -56,25 +65,22 @@ class Resumable(Callback):
 
     The name is a digest of the data, the starting weights and the ``settings``, so that the folds
     of a study can share a folder. The file also holds the ``behaviour`` of the user's components,
-    and a digest of the user's ``callbacks``.
+    and a digest of the user's callbacks among the ``others``.
     """
 
     def __init__(
-        self,
-        folder: str | os.PathLike[str],
-        module: StackedERM,
-        settings: Any,
-        behaviour: list[float],
-        callbacks: list[Callback],
+        self, module: StackedERM, jobs: list[Job], settings: Settings, others: Any
     ) -> None:
         rows = module.rows
         state = [v for v in module.state_dict().values() if isinstance(v, torch.Tensor)]
         data = [rows.x, rows.y, rows.weight, rows.held, rows.seeds]
-        name = digest([data, state, repr(module.plan), settings])
-        self.path = Path(folder).expanduser().resolve() / f"{name[:20]}.ckpt"
-        self.due, self.behaviour, self.finished = 0.0, behaviour, False
+        described, self.behaviour = _identity(jobs, settings)
+        name = digest([data, state, repr(module.plan), described])
+        self.path = Path(str(settings.checkpoint)).expanduser().resolve() / f"{name[:20]}.ckpt"
+        self.due, self.finished = 0.0, False
+        users = [callback for callback in others if not isinstance(callback, LateProgress)]
         # Lightning gives each callback the logging methods of the last module that it saw.
-        held = [[type(c), vars(c) | {"log": None, "log_dict": None}] for c in callbacks]
+        held = [[type(c), vars(c) | {"log": None, "log_dict": None}] for c in users]
         self.callbacks = digest(held) if held else None
 
     def state_dict(self) -> dict[str, Any]:
@@ -97,8 +103,24 @@ class Resumable(Callback):
         if not trainer.strategy.broadcast(last or start >= self.due):
             return
         self.finished = bool(last)
-        partial = self.path.with_suffix(".partial")
-        trainer.save_checkpoint(partial, weights_only=False)
+        unfinished = self.path.with_suffix(".partial")
+        trainer.save_checkpoint(unfinished, weights_only=False)
         if trainer.is_global_zero:
-            partial.replace(self.path)
+            unfinished.replace(self.path)
         self.due = start + (time.monotonic() - start) / _SAVING_SHARE
+
+
+def _identity(jobs: list[Job], settings: Settings) -> tuple[Any, list[float]]:
+    """What decides these fits besides rows, starting weights and plan; and a probe of user code."""
+    objectives, optimizer = [job.objective for job in jobs], settings.optimizer
+    trainer = {key: value for key, value in settings.trainer_arguments.items() if key in _LEARNING}
+    parts = [[(o.template, o.loss, o.penalty) for o in objectives], optimizer, trainer]
+    described, generators, behaviour = describe(parts), state_of(parts).generators, []
+    for objective in objectives:
+        if needs_probe(objective.template, objective.loss, objective.penalty, optimizer):
+            rows = np.arange(0, len(objective.y), -(-len(objective.y) // PROBE_ROWS))
+            build = partial(objective.on_rows, rows, objective.penalty)
+            behaviour += probe(build, optimizer, generators)
+    if has_own_code(parts):
+        described.append(state_of(parts).digest or uuid.uuid4().hex)
+    return described, behaviour

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Hashable, Sequence
 from contextlib import nullcontext
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -15,11 +14,9 @@ from predlearn.objective import Objective
 from predlearn.solving import Result, Solved
 from predlearn.training.jobs import Job, make_job
 from predlearn.training.session import run
+from predlearn.training.settings import Settings
 from predlearn.training.stacked import StackedERM
 from predlearn.training.tracking import Tracker
-
-if TYPE_CHECKING:
-    from predlearn.solvers.lightning import Lightning
 
 #: Entries of one stacked batch. On a CPU, larger ones fall out of the cache.
 _BATCH_ENTRIES = {"cpu": 2**20, "cuda": 2**26}
@@ -29,19 +26,23 @@ _THREADED_WORK = 2**26
 _GPU_WORK = 2**20
 
 
-def train(objectives: Sequence[Objective], solver: "Lightning", device: str) -> list[Solved]:
+def train(objectives: Sequence[Objective], settings: Settings, device: str) -> list[Solved]:
     """Train each objective's hypothesis."""
     with single_threaded():
-        jobs = [make_job(objective, solver) for objective in objectives]
-    place = choose_device(device, sum(map(_work, jobs)) >= _GPU_WORK)
+        jobs = [make_job(objective, settings) for objective in objectives]
+    # Lightning takes a count of any devices, but indices such as [0], and -1, of GPUs alone.
+    devices = str(settings.trainer_arguments.get("devices", "auto"))
+    names_gpus = not (devices == "auto" or devices.isdecimal())
+    place = choose_device(device, names_gpus or sum(map(_work, jobs)) >= _GPU_WORK)
     results: dict[Job, Solved] = {}
-    for stack in _stacks(jobs, place, solver.stackable()):
+    for stack in _stacks(jobs, place, not settings.watched):
         with nullcontext() if _work(stack[0]) >= _THREADED_WORK else single_threaded():
-            results.update(zip(stack, _train_stack(stack, solver, place), strict=True))
+            results.update(zip(stack, _train_stack(stack, settings, place), strict=True))
     return [results[job] for job in jobs]
 
 
 def _work(job: Job) -> int:
+    """About how many products one step of this job takes."""
     weights = sum(parameter.numel() for parameter in job.stack.parameters())
     places = job.objective.features.x.shape[2:].numel() if job.stack.kind() is None else 1
     return job.plan.batch_size * weights * max(1, places // 16)
@@ -63,10 +64,10 @@ def _stacks(jobs: list[Job], device: torch.device, stackable: bool) -> list[list
     return stacks
 
 
-def _train_stack(jobs: list[Job], solver: "Lightning", device: torch.device) -> list[Solved]:
+def _train_stack(jobs: list[Job], settings: Settings, device: torch.device) -> list[Solved]:
     start = time.perf_counter()
-    module = StackedERM(jobs, solver)
-    run(module, jobs, solver, device)
+    module = StackedERM(jobs, settings)
+    run(module, jobs, settings, device)
     stack, tracker = module.hypothesis.cpu(), module.tracker.cpu()
     tracker.restore(stack)
     stack.zero_grad()
@@ -76,30 +77,26 @@ def _train_stack(jobs: list[Job], solver: "Lightning", device: torch.device) -> 
         hypothesis = job.finish()
         members = slice(first, first + job.stack.members)
         value = job.objective.value(hypothesis)
-        result = _result(job, value, tracker, members, solver.name, seconds)
+        result = _result(job, value, tracker, members, seconds)
         results.append(Solved(hypothesis, result))
         first = members.stop
     return results
 
 
-def _result(
-    job: Job, value: float, tracker: Tracker, members: slice, solver: str, seconds: float
-) -> Result:
+def _result(job: Job, value: float, tracker: Tracker, members: slice, seconds: float) -> Result:
     plan, counted = job.plan, tracker.epochs[members]
     epochs = int(counted.max())
     # A member that finished early stays at its last value, whatever it did afterwards.
     rows = torch.arange(epochs).unsqueeze(1).minimum(counted - 1)
-    history = {
-        "step": [float(plan.steps * (epoch + 1)) for epoch in range(epochs)],
-        "train": tracker.train_curve[:, members].gather(0, rows).mean(1).tolist(),
-    }
-    status = job.status
+    curves = {"train": tracker.train_curve}
     if plan.validates:
-        curves = tracker.validation_curve[:, members]
-        history["validation"] = curves.gather(0, rows).mean(1).tolist()
+        curves["validation"] = tracker.validation_curve
+    history = {"step": [float(plan.steps * (epoch + 1)) for epoch in range(epochs)]}
+    history |= {name: c[:, members].gather(0, rows).mean(1).tolist() for name, c in curves.items()}
+    status = job.status
     went_back = plan.validates and bool((tracker.best_epoch[members] < epochs - 1).any())
     if status == "budget" and (went_back or epochs < plan.epochs):
         status = "early_stopped"
     if tracker.diverged[members].any() or not np.isfinite(value):
         status = "diverged"
-    return Result(solver, status, value, epochs * plan.steps, seconds, history=history)
+    return Result("lightning", status, value, epochs * plan.steps, seconds, history=history)

@@ -18,8 +18,6 @@ def make_capturable(optimizer: Optimizer, device: torch.device) -> None:
     for group in optimizer.param_groups:
         group["lr"] = torch.tensor(float(group["lr"]), dtype=torch.float32, device=device)
         group["capturable"] = True
-    # Steps outside the graph are intended, so the optimizer's warning about them is not.
-    optimizer._warned_capturable_if_run_uncaptured = True
 
 
 class GraphedStep:
@@ -33,7 +31,6 @@ class GraphedStep:
         self.stream = torch.cuda.Stream(device)
         self.calls = 0
         self.graph: torch.cuda.CUDAGraph | None = None
-        self.index = torch.zeros(0)
 
     def __call__(self, index: Tensor) -> None:
         self.calls += 1

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -18,10 +17,8 @@ from predlearn.linear.model import LinearObjective
 from predlearn.losses.base import SuppliedLoss
 from predlearn.objective import Objective, risk
 from predlearn.penalties.base import SuppliedPenalty
-from predlearn.training.adapters import Alone, Whitened
-
-if TYPE_CHECKING:
-    from predlearn.solvers.lightning import Lightning
+from predlearn.training.adapters import SingleMember, Whitened
+from predlearn.training.settings import Settings
 
 #: Unless the user counts epochs, training is cut into about this many.
 _EPOCHS = 32
@@ -40,7 +37,7 @@ class Plan:
     steps: int
     batch_size: int
     lr: float
-    #: The optimizer that the hypothesis asks for, which the solver's own setting overrides.
+    #: The optimizer that the hypothesis asks for, which the user's setting overrides.
     optimizer: str
     #: Epochs without a better validation risk after which a member is finished.
     patience: int
@@ -59,22 +56,22 @@ class Job:
     encode: Callable[[Tensor], Tensor] | None = None
     augment: Callable[[Tensor], Tensor] | None = None
 
-    def __init__(self, objective: Objective, solver: "Lightning") -> None:
+    def __init__(self, objective: Objective, settings: Settings) -> None:
         self.objective, self.null = objective, null_risk(objective.task)
         recipe = recipe_of(objective.hypothesis)
-        if solver.validation is not None and not objective.hypothesis.linear_in_parameters:
-            recipe = replace(recipe, validation=solver.validation)
+        if settings.validation is not None and not objective.hypothesis.linear_in_parameters:
+            recipe = replace(recipe, validation=settings.validation)
         self.width = objective.features.x.shape[1:].numel()
         self.prepare()
         self.splits = _member_splits(objective.rows, recipe, objective.task.seed)
-        self.plan = _plan(self.pace(), recipe, self.splits, solver)
+        self.plan = _plan(self.pace(), recipe, self.splits, settings)
 
     def prepare(self) -> None:
         """Set ``stack``, and what else differs from the defaults."""
         objective, hypothesis = self.objective, self.objective.hypothesis
         if isinstance(hypothesis, Trained):
             hypothesis.choose_augmentation(objective.features, objective.task, objective.rows)
-        self.stack = Alone(hypothesis)
+        self.stack = SingleMember(hypothesis)
         self.augment = getattr(hypothesis, "augment", None)
 
     def pace(self) -> Pace:
@@ -151,11 +148,11 @@ class LinearJob(Job):
         return self.objective.hypothesis_at(self.problem, self.stack.theta())
 
 
-def make_job(objective: Objective, solver: "Lightning") -> Job:
+def make_job(objective: Objective, settings: Settings) -> Job:
     """The job that suits this objective's hypothesis."""
     if isinstance(objective.hypothesis, FeatureMap):
-        return LinearJob(objective, solver)
-    return (NetworkJob if isinstance(objective.hypothesis, Network) else Job)(objective, solver)
+        return LinearJob(objective, settings)
+    return (NetworkJob if isinstance(objective.hypothesis, Network) else Job)(objective, settings)
 
 
 def recipe_of(hypothesis: Hypothesis) -> Recipe:
@@ -208,19 +205,19 @@ def _member_splits(rows: RowStructure, recipe: Recipe, seed: int) -> list[Split]
     return splits
 
 
-def _plan(pace: Pace, recipe: Recipe, splits: list[Split], solver: "Lightning") -> Plan:
+def _plan(pace: Pace, recipe: Recipe, splits: list[Split], settings: Settings) -> Plan:
     rows = max(len(train) for train, _ in splits)
-    searches = solver.optimizer == "lbfgs"
-    batch_size = min(rows, solver.batch_size or (rows if searches else pace.batch_size))
+    searches = settings.optimizer == "lbfgs"
+    batch_size = min(rows, settings.batch_size or (rows if searches else pace.batch_size))
     steps = -(-rows // batch_size)
-    epochs = patience = solver.counted_epochs() or (_EPOCHS if searches else 0)
+    epochs = patience = settings.counted_epochs or (_EPOCHS if searches else 0)
     if not epochs:
         steps = max(steps, -(-pace.steps // _EPOCHS))
         epochs = -(-pace.steps // steps)
         patience = max(4, epochs // 2)
     # Smaller batches than the default's are noisier, and need shorter steps.
     shortened = min(1.0, max(0.25, (batch_size / min(rows, pace.batch_size)) ** 0.5))
-    lr = solver.lr or (1.0 if searches else pace.lr * shortened)
+    lr = settings.lr or (1.0 if searches else pace.lr * shortened)
     return Plan(
         epochs, steps, batch_size, lr, pace.optimizer, patience, len(splits[0][1]) > 0, recipe
     )

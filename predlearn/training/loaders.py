@@ -10,15 +10,14 @@ from torch.utils.data import DataLoader, DistributedSampler
 
 from predlearn.errors import InputError
 from predlearn.hypotheses.base import seeded
-
-Rows = tuple[Tensor, Tensor, Tensor]
+from predlearn.training.internals import training_loader
 
 #: Sizes and scales are learned from the first rows, up to either of these.
 _SAMPLE_ROWS = 100_000
 _SAMPLE_ENTRIES = 2**25
 
 
-def unpack(batch: Any) -> Rows:
+def unpack(batch: Any) -> tuple[Tensor, Tensor, Tensor]:
     """The features (n, ...), targets (n,) and float64 weights (n,) of a batch."""
     if not isinstance(batch, list | tuple) or len(batch) not in (2, 3):
         raise InputError(f"A batch must be (x, y) or (x, y, weight), not {type(batch).__name__}.")
@@ -35,15 +34,14 @@ def unpack(batch: Any) -> Rows:
     return x.unsqueeze(1) if x.ndim == 1 else x, y.flatten(), weight.flatten().double()
 
 
-def first_rows(trainer: Trainer) -> Rows:
+def first_rows(trainer: Trainer) -> tuple[Tensor, Tensor, Tensor]:
     """The start of the training data: the same rows in every process."""
-    # Lightning makes the loader public only after it has been cut into shards.
-    loader = trainer.fit_loop._data_source.dataloader()
+    loader = training_loader(trainer)
     if isinstance(loader, Iterator):
         raise InputError("An iterator can be read only once: call ERMModule.build(x, y) first.")
     sampler = getattr(loader, "sampler", None)
     if isinstance(sampler, DistributedSampler) and loader.batch_size:
-        # The user has cut it already, and a shard's scales would depend on the number of shards.
+        # A shard's scales would depend on the number of shards.
         loader = DataLoader(
             loader.dataset, loader.batch_size, sampler.shuffle, collate_fn=loader.collate_fn
         )

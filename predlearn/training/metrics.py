@@ -1,17 +1,15 @@
 """What is reported of a split of the rows."""
 
 import torch
+from lightning.pytorch import LightningModule
 from torch import Tensor
 from torchmetrics import Metric
 
 from predlearn.losses import ClassLoss, Loss
 from predlearn.objective import risk
 
-
-def total_loss(loss: Loss, score: Tensor, y: Tensor, weight: Tensor) -> Tensor:
-    """The risk times the total weight, which may be 0 in a batch."""
-    weight = weight.clamp_min(1e-150)
-    return risk(loss, score, y, weight) * weight.sum(-1)
+#: A batch may have no weight at all. With this much in each row, its risk is still finite.
+LEAST_WEIGHT = 1e-150
 
 
 class Scoreboard(Metric):
@@ -34,11 +32,23 @@ class Scoreboard(Metric):
             outcome = (loss.targets(loss.decide(score)) == y).double()
         else:
             outcome = (loss.inverse_link(score) - y).square()
-        sums = [weight.sum(-1), total_loss(loss, score, y, weight), (outcome * weight).sum(-1)]
-        self.sums += torch.stack(sums)
+        total, mean_loss = weight.sum(-1), risk(loss, score, y, weight.clamp_min(LEAST_WEIGHT))
+        self.sums += torch.stack([total, mean_loss * total, (outcome * weight).sum(-1)])
 
     def compute(self) -> dict[str, Tensor]:
         """Each figure (k,), over all batches and processes."""
         loss, outcome = self.sums[1:] / self.sums[0]
         other = {"accuracy": outcome} if self.classifies else {"rmse": outcome.sqrt()}
         return {"loss": loss, **other}
+
+    def read(self, prefix: str) -> dict[str, Tensor]:
+        """The figures, with ``prefix`` before their names. Counting then starts again."""
+        figures = {prefix + name: value.clone() for name, value in self.compute().items()}
+        self.reset()
+        return figures
+
+
+def log_figures(module: LightningModule, figures: dict[str, Tensor]) -> None:
+    """Log figures that all processes agree on, averaged over the members."""
+    means = {name: value.mean() for name, value in figures.items()}
+    module.log_dict(means, prog_bar=True, reduce_fx="max", sync_dist=True)

@@ -1,4 +1,4 @@
-"""The objective as a ``LightningModule``."""
+"""The ``LightningModule`` for a user's own ``Trainer`` and loaders."""
 
 import json
 import math
@@ -17,37 +17,74 @@ from predlearn.data.splits import RowStructure
 from predlearn.errors import DivergenceError, InputError, check_flag, check_integer, check_number
 from predlearn.hypotheses import Task
 from predlearn.hypotheses.networks import Network
+from predlearn.hypotheses.stacks import Stack
 from predlearn.hypotheses.state import replace_tensors
 from predlearn.hypotheses.trained import Trained
 from predlearn.training import loaders
-from predlearn.training.adapters import Alone
+from predlearn.training.adapters import SingleMember
+from predlearn.training.batches import Batch
 from predlearn.training.jobs import null_risk, pace_of, recipe_of
-from predlearn.training.metrics import Scoreboard, total_loss
-from predlearn.training.optimizers import (
-    OptimizerSpec,
-    check_optimizer,
-    check_shared,
-    loss_at,
-    make_optimizer,
-    set_rate,
-)
+from predlearn.training.metrics import LEAST_WEIGHT, Scoreboard, log_figures
+from predlearn.training.objective import loss_at, penalize_each, training_objective
+from predlearn.training.optimizers import OptimizerSpec, check_optimizer, make_optimizer, set_rate
 
 _LINEAR_LR = 0.1
 
 
 class ERMModule(LightningModule):
-    """Minimizes ``risk + penalty`` over batches ``(x, y)`` or ``(x, y, weight)``.
+    """A ``LightningModule`` that minimizes ``risk + penalty``, for your own ``Trainer``.
 
-    The components are given as for ``ERM``, and copied: the trained one is ``self.hypothesis``.
-    Sizes, scales and ``classes`` come from the start of the training loader, or from ``build``.
+    A batch is ``(x, y)`` or ``(x, y, weight)``, of numbers. Sizes, scales and classes are learned
+    from up to the first 100,000 rows of the training loader, unless ``build`` was called first.
     Each epoch logs ``train_loss`` and ``train_rmse`` or ``train_accuracy``, and likewise for
-    ``val`` and ``test``.
+    ``val`` and ``test``. Early stopping and weight averaging are left to your callbacks.
 
-    >>> module = ERMModule("resnet", "logistic", {"ridge": 1e-4})
-    >>> lightning.Trainer(max_epochs=20).fit(module, loader)  # doctest: +SKIP
+    Scores are float64, which Apple's MPS lacks: on a Mac, use ``Trainer(accelerator="cpu")``.
+
+    Parameters
+    ----------
+    hypothesis : str, mapping or torch.nn.Module, default="linear"
+        As for ``ERM``. It is copied, as the loss and the penalty are.
+    loss : str, mapping or torch.nn.Module, default="squared"
+        As for ``ERM``.
+    penalty : str, mapping, list or torch.nn.Module, default=None
+        As for ``ERM``, but a strength must be a number, not ``"cv"``.
+    lr : float, default=None
+        The peak of the learning rate's schedule. By default the hypothesis's own.
+    optimizer : str or callable, default=None
+        As for ``solvers.Lightning``. By default the hypothesis's own.
+    standardize : bool, default=True
+        As for ``ERM``.
+    classes : array-like, default=None
+        All labels of a classification, in case the first rows lack some.
+    seed : int, default=0
+        The seed of the starting weights.
+
+    Attributes
+    ----------
+    hypothesis : Hypothesis
+        The trained hypothesis. ``module(x)`` gives its scores, (n,) or (n, classes).
+    classes : Tensor of shape (classes,)
+        The sorted labels; empty in regression.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> import lightning
+    >>> import torch
+    >>> from torch.utils.data import DataLoader, TensorDataset
+    >>> import predlearn as pr
+    >>> x = torch.linspace(-1, 1, 20).unsqueeze(1)
+    >>> loader = DataLoader(TensorDataset(x, x[:, 0] > 0), batch_size=20)
+    >>> module = pr.ERMModule("linear", "logistic", {"ridge": 1e-4})
+    >>> with warnings.catch_warnings(action="ignore"):  # Lightning's advice on the loader
+    ...     lightning.Trainer(max_epochs=5, accelerator="cpu", barebones=True).fit(module, loader)
+    >>> (module(torch.tensor([[-1.0], [1.0]])) > 0).tolist()
+    [False, True]
     """
 
     classes: Tensor
+    _stack: Stack
 
     def __init__(
         self,
@@ -76,7 +113,22 @@ class ERMModule(LightningModule):
         self.learned: dict[str, Any] = {}
 
     def build(self, x: Tensor, y: Tensor, weight: Tensor | None = None) -> "ERMModule":
-        """Learn sizes, scales and classes from these rows, and set the starting weights."""
+        """Learn sizes, scales and classes from these rows, and set the starting weights.
+
+        Parameters
+        ----------
+        x : Tensor of shape (n, ...)
+            Features.
+        y : Tensor of shape (n,)
+            Targets or labels.
+        weight : Tensor of shape (n,), default=None
+            The rows' weights.
+
+        Returns
+        -------
+        ERMModule
+            This module.
+        """
         x, y, weight = (part.detach().cpu() for part in loaders.unpack((x, y, weight)))
         x, y, weight = x[weight > 0], y[weight > 0], weight[weight > 0]
         if not (x.isfinite().all() and y.isfinite().all()):
@@ -88,9 +140,8 @@ class ERMModule(LightningModule):
         features = replace(Features.of(x, weight), standardize=self.standardize)
         if x.dtype == torch.long and isinstance(self.hypothesis, hypotheses.Supplied):
             features = replace(features, x=x)
-        task = Task(
-            self.loss, self._targets(y), features.weight, bool(self.penalty.terms()), self.seed
-        )
+        penalized = bool(self.penalty.terms())
+        task = Task(self.loss, self._targets(y), features.weight, penalized, self.seed)
         self.loss.check_link(task.y)
         if self.loss.needs_residual_scale:
             self.loss.set_residual_scale(task.units[1])
@@ -121,8 +172,7 @@ class ERMModule(LightningModule):
         if self.penalty.terms():
             self.penalty.bind(self.hypothesis.layout())
         self.easier = nn.ModuleList(self.loss.warm_up())
-        splits = ("train_", "val_", "test_")
-        self.boards = nn.ModuleDict({split: Scoreboard(self.loss) for split in splits})
+        self.train_board, self.val_board, self.test_board = map(Scoreboard, [self.loss] * 3)
 
     def _targets(self, y: Tensor) -> Tensor:
         if not isinstance(self.loss, losses.ClassLoss):
@@ -149,19 +199,19 @@ class ERMModule(LightningModule):
         return self.loss.inverse_link(score)
 
     def setup(self, stage: str) -> None:
+        if self.trainer.strategy.root_device.type == "mps":
+            raise InputError("ERMModule needs float64, which MPS lacks: use accelerator='cpu'.")
         if stage == "fit" and not self.learned:
             self.build(*loaders.first_rows(self.trainer))
 
     def configure_optimizers(self) -> Optimizer:
         hypothesis, learned = self.hypothesis, self.learned
-        optimizer = make_optimizer(
-            self.optimizer or pace_of(hypothesis, 1).optimizer,
-            hypothesis.layers if isinstance(hypothesis, Network) else Alone(hypothesis),
-            self.lr or learned["lr"],
-            recipe_of(hypothesis).decay,
-            learned["unit"],
-        )
-        check_shared(optimizer, self.trainer.world_size)
+        stack = hypothesis.layers if isinstance(hypothesis, Network) else SingleMember(hypothesis)
+        # Not a submodule, or its parameters would be in the state twice.
+        vars(self)["_stack"] = stack
+        spec, lr = self.optimizer or pace_of(hypothesis, 1).optimizer, self.lr or learned["lr"]
+        decay = recipe_of(hypothesis).decay
+        optimizer = make_optimizer(spec, stack, self.trainer, lr, decay, learned["unit"])
         steps = self.trainer.estimated_stepping_batches
         self._steps = steps if steps > 0 else math.inf
         return optimizer
@@ -174,71 +224,61 @@ class ERMModule(LightningModule):
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
         x, y, weight = self._unpack(batch, batch_idx, self.trainer.train_dataloader)
-        hypothesis, extra = self.hypothesis, None
+        hypothesis, unit = self.hypothesis, self.learned["unit"]
         if isinstance(hypothesis, Network):
-            scores, extra = hypothesis.member_scores(x), hypothesis.layers.regularizer()
+            scores = hypothesis.member_scores(x)
         else:
             rows = hypothesis.augment(x) if isinstance(hypothesis, Trained) else x
             scores = hypothesis(rows).double().unsqueeze(0)
-        loss = loss_at(self.loss, self.easier, self.global_step / self._steps)  # type: ignore[arg-type]
-        # DDP averages gradients, so each process divides by the average weight of a batch.
-        batch_weight = self.trainer.strategy.reduce(weight.sum()).clamp_min(1e-100)
-        value = total_loss(loss, scores, y.expand(len(scores), -1), weight).mean() / batch_weight
-        if self.penalty.terms():
-            value = value + hypothesis.penalty_value(self.penalty)
-        if extra is not None:
-            value = value + extra * self.learned["unit"] / len(scores)
         self._latest = scores.detach().mean(0), y, weight
-        return value
+        loss = loss_at(self.loss, self.easier, self.global_step / self._steps)
+        # DDP averages gradients, so each process divides by the average weight of a batch.
+        total_weight = weight.sum()
+        share = total_weight / self.trainer.strategy.reduce(total_weight.clone()).clamp_min(1e-100)
+        stacked = Batch(x, y.expand(len(scores), -1), weight.clamp_min(LEAST_WEIGHT))
+        penalty = self._penalties if self.penalty.terms() else None
+        total, _ = training_objective(self._stack, loss, penalty, scores, stacked, share, unit)
+        # The members' mean, in the loss's own units.
+        return total * (unit / len(scores))
+
+    def _penalties(self, weights: Tensor) -> Tensor:
+        return penalize_each([self.penalty] * len(weights), weights.double())
 
     def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
         # Not in training_step, which an optimizer with a closure calls several times.
-        self._count("train_", *self._latest)
+        self._count(self.train_board, *self._latest)
 
     def validation_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
         x, y, weight = self._unpack(batch, batch_idx, self.trainer.val_dataloaders, dataloader_idx)
-        self._count("val_", self(x), y, weight)
+        self._count(self.val_board, self(x), y, weight)
 
     def test_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
         x, y, weight = self._unpack(batch, batch_idx, self.trainer.test_dataloaders, dataloader_idx)
-        self._count("test_", self(x), y, weight)
+        self._count(self.test_board, self(x), y, weight)
 
-    def _unpack(self, batch: Any, number: int, loader: Any, place: int = 0) -> loaders.Rows:
+    def _unpack(self, batch: Any, number: int, loader: Any, place: int = 0) -> tuple[Tensor, ...]:
         x, y, weight = loaders.unpack(batch)
         loader = loader[place] if isinstance(loader, list | tuple) else loader
         return x, self._targets(y), loaders.without_repeats(weight, loader, number)
 
-    def _count(self, split: str, score: Tensor, y: Tensor, weight: Tensor) -> None:
-        self.boards[split].update(self.loss, score.double()[None], y[None], weight[None])  # type: ignore[operator]
-
-    def read_board(self, split: str) -> dict[str, Tensor]:
-        """The figures of this epoch's ``split``, after which counting starts again."""
-        board = self.boards[split]
-        assert isinstance(board, Scoreboard)
-        figures = {split + name: value.clone() for name, value in board.compute().items()}
-        board.reset()
-        return figures
-
-    def report(self, figures: dict[str, Tensor]) -> None:
-        """Log figures that all processes agree on, averaged over the members."""
-        means = {name: value.mean() for name, value in figures.items()}
-        self.log_dict(means, prog_bar=True, reduce_fx="max", sync_dist=True)
+    def _count(self, board: Scoreboard, score: Tensor, y: Tensor, weight: Tensor) -> None:
+        board.update(self.loss, score.double()[None], y[None], weight[None])
 
     def on_train_epoch_end(self) -> None:
-        figures = self.read_board("train_")
+        figures = self.train_board.read("train_")
         values = [figures["train_loss"], *self.hypothesis.parameters()]
         if not all(value.isfinite().all() for value in values):
             raise DivergenceError(
                 f"The loss stopped being finite in epoch {self.current_epoch}. Lower lr, and "
                 "check the data for NaN."
             )
-        self.report(figures)
+        log_figures(self, figures)
 
     def on_validation_epoch_end(self) -> None:
-        self.report(self.read_board("val_"))
+        log_figures(self, self.val_board.read("val_"))
 
     def on_test_epoch_end(self) -> None:
-        self.report(self.read_board("test_"))
+        log_figures(self, self.test_board.read("test_"))
 
     def _arguments(self) -> dict[str, Any]:
         """The constructor's arguments as plain values. A module of the user's is left out."""
@@ -267,14 +307,13 @@ class ERMModule(LightningModule):
 
     def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **options: Any) -> Any:
         """Take the sizes of the stored hypothesis, and then its values."""
-        self._resize(state_dict)
+        stored = json.loads(bytes(state_dict["_extra_state"].tolist()))
+        if stored["learned"]:
+            self._resize(stored, state_dict)
         return super().load_state_dict(state_dict, *args, **options)
 
-    def _resize(self, state: Mapping[str, Any]) -> None:
-        stored = json.loads(bytes(state["_extra_state"].tolist()))
+    def _resize(self, stored: dict[str, Any], state: Mapping[str, Any]) -> None:
         learned, device = stored["learned"], self.device
-        if not learned:
-            return
         self.classes = torch.tensor(stored["classes"], dtype=torch.float64)
         self.loss = self.loss if learned["loss"] is None else losses.resolve(learned["loss"])
         self._adapt_loss()

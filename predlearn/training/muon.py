@@ -41,15 +41,19 @@ class Muon(torch.optim.AdamW):
         ahead = gradient.lerp(state["momentum"].lerp_(gradient, 1 - _MOMENTUM), _MOMENTUM)
         matrices = ahead if ahead.ndim == 3 else ahead.flatten(1).unsqueeze(0)
         size = _SIZE * max(matrices.shape[1:]) ** 0.5
-        return (orthogonalized(matrices) * size).reshape(parameter.shape)
+        return (orthogonalized(matrices, self.defaults["eps"]) * size).reshape(parameter.shape)
 
 
-def orthogonalized(matrices: Tensor) -> Tensor:
-    """Each of ``matrices`` (k, m, n), with its singular values moved close to 1."""
+def orthogonalized(matrices: Tensor, eps: float) -> Tensor:
+    """Each of ``matrices`` (k, m, n), with its singular values moved close to 1.
+
+    The Newton-Schulz iteration diverges from a norm above 1. A norm under ``eps`` is not divided
+    by, as it may have underflowed: the momentum of a layer with no gradient decays without end.
+    """
     if matrices.shape[1] > matrices.shape[2]:
-        return orthogonalized(matrices.mT).mT
+        return orthogonalized(matrices.mT, eps).mT
     a, b, c = _QUINTIC
-    x = matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp_min(1e-30)
+    x = matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp_min(eps)
     for _ in range(_ITERATIONS):
         gram = x @ x.mT
         x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)

@@ -1,7 +1,7 @@
 """Optimizers by name, and the learning rate over time."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
@@ -9,19 +9,17 @@ from torch.optim import Optimizer
 
 from predlearn.errors import InputError, check_choice
 from predlearn.hypotheses.stacks import Stack
-from predlearn.losses import Loss
 from predlearn.training.muon import Muon
+
+if TYPE_CHECKING:
+    from lightning.pytorch import Trainer
 
 NAMES = ("adamw", "adam", "muon", "sgd", "rmsprop", "lbfgs")
 OptimizerSpec = str | Callable[..., Optimizer]
 
-_ADAM_STATE = ("exp_avg", "exp_avg_sq", "step")
-#: A Python number would be made into a tensor again for each parameter.
-_ONE = torch.ones((), dtype=torch.float32, device="cpu")
+#: The share of the steps over which the learning rate rises.
 _RISE = 0.03
 _SMALLEST_MATRIX = 16
-#: The share of the steps that is spent on a loss's easier stand-ins.
-_EASIER = 0.45
 
 
 def check_optimizer(spec: Any) -> OptimizerSpec | None:
@@ -35,11 +33,15 @@ def check_optimizer(spec: Any) -> OptimizerSpec | None:
 
 
 def make_optimizer(
-    spec: OptimizerSpec, stack: Stack, lr: float, decay: float = 0.0, unit: float = 1.0
+    spec: OptimizerSpec, stack: Stack, trainer: "Trainer", lr: float, decay: float, unit: float
 ) -> Optimizer:
     """The optimizer, for gradients of about the size ``unit``. ``adamw`` and ``muon`` decay."""
     trained = [parameter for parameter in stack.parameters() if parameter.requires_grad]
-    adam: dict[str, Any] = {"lr": lr, "betas": (0.9, 0.95), "eps": 1e-8 * unit, "fused": True}
+    # Under mixed precision, Lightning leaves it to a fused optimizer to unscale the gradients and
+    # to skip a step that overflowed. That is too late for clipping, and for Muon's own update.
+    clips = trainer.precision.endswith("mixed") and trainer.gradient_clip_val
+    fused = None if clips or (spec == "muon" and trainer.precision == "16-mixed") else True
+    adam: dict[str, Any] = {"lr": lr, "betas": (0.9, 0.95), "eps": 1e-8 * unit, "fused": fused}
     if callable(spec):
         optimizer = spec(trained, lr=lr)
     elif spec in ("adamw", "muon"):
@@ -53,6 +55,8 @@ def make_optimizer(
         optimizer = torch.optim.RMSprop(trained, lr=lr, eps=1e-8 * unit)
     else:
         optimizer = torch.optim.LBFGS(trained, lr=lr, line_search_fn="strong_wolfe")
+    if trainer.world_size > 1 and isinstance(optimizer, torch.optim.LBFGS):
+        raise InputError("L-BFGS cannot run on several devices: each would search its own line.")
     for group in optimizer.param_groups:
         group["peak_lr"] = group["lr"]
     return optimizer
@@ -75,36 +79,6 @@ def _groups(
     ]
 
 
-def quick_step(optimizer: Optimizer) -> None:
-    """``optimizer.step()``, without AdamW's bookkeeping, which costs more than a small update."""
-    groups, state = optimizer.param_groups, optimizer.state
-    usual = type(optimizer) is torch.optim.AdamW and optimizer.defaults["fused"]
-    if not usual or not all(
-        p.is_cpu and p.grad is not None and p in state and p.dtype == group["params"][0].dtype
-        for group in groups
-        for p in group["params"]
-    ):
-        optimizer.step()
-        return
-    with torch.no_grad():
-        for group in groups:
-            parameters, (beta1, beta2) = group["params"], group["betas"]
-            states = [state[p] for p in parameters]
-            means, squares, steps = ([s[k] for s in states] for k in _ADAM_STATE)
-            torch._foreach_add_(steps, _ONE)
-            torch._fused_adamw_(
-                parameters, [p.grad for p in parameters], means, squares, [], steps,
-                lr=group["lr"], beta1=beta1, beta2=beta2, weight_decay=group["weight_decay"],
-                eps=group["eps"], amsgrad=False, maximize=False,
-            )  # fmt: skip
-
-
-def check_shared(optimizer: Optimizer, processes: int) -> None:
-    """Refuse an optimizer whose processes would go separate ways."""
-    if processes > 1 and isinstance(optimizer, torch.optim.LBFGS):
-        raise InputError("L-BFGS cannot run on several devices: each would search its own line.")
-
-
 def set_rate(optimizer: Optimizer, schedule: str, step: int, steps: float) -> None:
     """Set the rate of this ``step``: a short rise, then a fall towards 0 after ``steps``."""
     if schedule == "constant" or isinstance(optimizer, torch.optim.LBFGS):
@@ -116,8 +90,3 @@ def set_rate(optimizer: Optimizer, schedule: str, step: int, steps: float) -> No
             group["lr"].fill_(group["peak_lr"] * factor)
         else:
             group["lr"] = group["peak_lr"] * factor
-
-
-def loss_at(loss: Loss, easier: Sequence[Any], progress: float) -> Loss:
-    """The loss to descend when this share of the steps is done."""
-    return easier[int(progress / _EASIER * len(easier))] if easier and progress < _EASIER else loss

@@ -3,59 +3,49 @@
 import copy
 import logging
 import os
+import signal
 import sys
 import tempfile
-import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from contextlib import ExitStack, contextmanager
+from typing import Any
 from weakref import WeakKeyDictionary
 
-import numpy as np
 import torch
 from lightning.fabric.utilities.warnings import PossibleUserWarning
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.callbacks import Checkpoint, EarlyStopping, ProgressBar
 from lightning.pytorch.loggers import CSVLogger, TensorBoardLogger
 from lightning.pytorch.plugins.environments import LightningEnvironment
+from lightning.pytorch.utilities import rank_zero_only
 from lightning.pytorch.utilities.exceptions import MisconfigurationException, SIGTERMException
 
 from predlearn.components import signature_of
 from predlearn.errors import InputError, check_keys
-from predlearn.fingerprint import describe, has_own_code, state_of
-from predlearn.process import in_turn, muted
+from predlearn.process import in_main_thread, in_turn, muted
 from predlearn.training.callbacks import LateProgress, Resumable
 from predlearn.training.jobs import Job
-from predlearn.training.probing import PROBE_ROWS, needs_probe, probe
+from predlearn.training.settings import Settings
 from predlearn.training.stacked import StackedERM
 
-if TYPE_CHECKING:
-    from predlearn.solvers.lightning import Lightning
-
 _TERMINATED = 143
-#: The arguments of ``Trainer`` that change what is learned. The others may differ on resuming.
-_LEARNING = [
-    "accumulate_grad_batches", "gradient_clip_algorithm", "gradient_clip_val",
-    "limit_train_batches", "max_steps", "min_epochs", "min_steps", "overfit_batches", "precision",
-    "sync_batchnorm",
-]  # fmt: skip
 _first_states: WeakKeyDictionary[Callback, dict[str, Any]] = WeakKeyDictionary()
 
 
-def run(module: StackedERM, jobs: list[Job], solver: "Lightning", device: torch.device) -> None:
+def run(module: StackedERM, jobs: list[Job], settings: Settings, device: torch.device) -> None:
     """Train ``module``, the stack of these ``jobs``, in a ``Trainer`` of its own."""
     with in_turn(), _no_trace(device), tempfile.TemporaryDirectory() as scratch:
-        arguments, resume = _arguments(module, solver, device, scratch), None
-        if solver.checkpoint is not None:
-            users = [c for c in arguments["callbacks"] if not isinstance(c, LateProgress)]
-            saver = Resumable(solver.checkpoint, module, *_identity(jobs, solver), users)
+        arguments, resume = _arguments(module, settings, device, scratch), None
+        if settings.checkpoint is not None:
+            saver = Resumable(module, jobs, settings, arguments["callbacks"])
             arguments["callbacks"].append(saver)
             resume = saver.path if saver.can_resume() else None
         try:
             trainer = Trainer(**arguments)
-        except (MisconfigurationException, ValueError) as error:
+        except (MisconfigurationException, TypeError, ValueError) as error:
             raise InputError(f"Lightning refuses the trainer's arguments: {error}") from error
+        # Lightning took this from variables such as SLURM_PROCID, and only rank 0 writes logs.
+        rank_zero_only.rank = trainer.global_rank  # type: ignore[attr-defined]
         try:
             trainer.fit(module.train(), module.loader, ckpt_path=resume, weights_only=True)
         except SIGTERMException:
@@ -67,36 +57,13 @@ def run(module: StackedERM, jobs: list[Job], solver: "Lightning", device: torch.
             raise
 
 
-def _identity(jobs: list[Job], solver: "Lightning") -> tuple[Any, list[float]]:
-    """The settings of these fits with their state, and what the user's components compute."""
-    settings, behaviour = _settings(jobs, solver), []
-    described, generators = describe(settings), state_of(settings).generators
-    for objective in (job.objective for job in jobs):
-        if needs_probe(objective.template, objective.loss, objective.penalty, solver.optimizer):
-            rows = np.arange(0, len(objective.y), -(-len(objective.y) // PROBE_ROWS))
-            build = partial(objective.on_rows, rows, objective.penalty)
-            behaviour += probe(build, solver.optimizer, generators)
-    if has_own_code(settings):
-        described.append(state_of(settings).digest or uuid.uuid4().hex)
-    return described, behaviour
-
-
-def _settings(jobs: list[Job], solver: "Lightning") -> list[Any]:
-    """All that decides a fit besides its rows, its starting weights and its plan."""
-    objectives = [job.objective for job in jobs]
-    trainer = {key: value for key, value in (solver.trainer or {}).items() if key in _LEARNING}
-    return [[(o.template, o.loss, o.penalty) for o in objectives], solver.optimizer, trainer]
-
-
 def _arguments(
-    module: StackedERM, solver: "Lightning", device: torch.device, scratch: str
+    module: StackedERM, settings: Settings, device: torch.device, scratch: str
 ) -> dict[str, Any]:
-    given = dict(solver.trainer or {})
+    given = settings.trainer_arguments
     check_keys("argument of Trainer", given, signature_of(Trainer))
-    callbacks = [*_listed(solver.callbacks), *_listed(given.pop("callbacks", None))]
-    for callback in callbacks:
-        _start_afresh(callback)
-    logger = _logger(given.pop("logger", solver.logger))
+    callbacks = [*_prepared(settings.callbacks), *_prepared(given.pop("callbacks", None))]
+    logger = _logger(given.pop("logger", settings.logger))
     saves = any(isinstance(callback, Checkpoint) for callback in callbacks)
     shows = any(isinstance(callback, ProgressBar) for callback in callbacks)
     arguments = {
@@ -118,7 +85,7 @@ def _arguments(
         arguments["plugins"] = [LightningEnvironment()]
     if not (arguments["enable_checkpointing"] or logger):
         arguments.setdefault("default_root_dir", scratch)
-    if solver.progress and not arguments["enable_progress_bar"] and sys.stderr.isatty():
+    if settings.progress and not arguments["enable_progress_bar"] and sys.stderr.isatty():
         callbacks.append(LateProgress())
     return arguments
 
@@ -127,20 +94,18 @@ def _index(device: torch.device) -> int:
     return torch.cuda.current_device() if device.index is None else device.index
 
 
-def _listed(callbacks: Any) -> list[Callback]:
+def _prepared(callbacks: Any) -> list[Callback]:
+    """The user's callbacks as a checked list, ready for a new fit."""
     listed = list(callbacks) if isinstance(callbacks, list | tuple) else [callbacks]
     listed = [callback for callback in listed if callback is not None]
     for callback in listed:
         if not isinstance(callback, Callback):
             raise InputError(f"A callback must be a lightning.Callback, not {callback!r}.")
+        if isinstance(callback, EarlyStopping):
+            # It must not hold one fit, such as a fold, to the best score of another.
+            state = _first_states.setdefault(callback, copy.deepcopy(callback.state_dict()))
+            callback.load_state_dict(copy.deepcopy(state))
     return listed
-
-
-def _start_afresh(callback: Callback) -> None:
-    """Early stopping must not hold one fit, such as a fold, to the best score of another."""
-    if isinstance(callback, EarlyStopping):
-        state = _first_states.setdefault(callback, copy.deepcopy(callback.state_dict()))
-        callback.load_state_dict(copy.deepcopy(state))
 
 
 def _logger(spec: Any) -> Any:
@@ -155,24 +120,25 @@ def _logger(spec: Any) -> Any:
 
 @contextmanager
 def _no_trace(device: torch.device) -> Iterator[None]:
-    loggers = [logging.getLogger(name) for name in ("lightning.pytorch", "lightning.fabric")]
-    levels = [logger.level for logger in loggers]
+    """Undo what a ``Trainer`` does to the process, and keep it quiet meanwhile."""
     strict = torch.are_deterministic_algorithms_enabled()
     lenient = torch.is_deterministic_algorithms_warn_only_enabled()
-    benchmark = torch.backends.cudnn.benchmark
-    workspace = os.environ.get("CUBLAS_WORKSPACE_CONFIG")
     gpus = [_index(device)] if device.type == "cuda" else []
     # Those warnings give advice on choices that the solver made, not the user.
-    with muted(PossibleUserWarning), torch.random.fork_rng(gpus), torch.cuda.device(*gpus or [-1]):
-        for logger in loggers:
+    with muted(PossibleUserWarning), ExitStack() as undo:
+        for logger in map(logging.getLogger, ("lightning.pytorch", "lightning.fabric")):
+            undo.callback(logger.setLevel, logger.level)
             logger.setLevel(logging.WARNING)
+        undo.callback(setattr, torch.backends.cudnn, "benchmark", torch.backends.cudnn.benchmark)
+        undo.callback(setattr, rank_zero_only, "rank", rank_zero_only.rank)  # type: ignore[attr-defined]
+        if "CUBLAS_WORKSPACE_CONFIG" not in os.environ:
+            undo.callback(os.environ.pop, "CUBLAS_WORKSPACE_CONFIG", None)
+        # After a Ctrl-C during its set-up, Lightning would go on ignoring that signal.
+        if in_main_thread() and (handler := signal.getsignal(signal.SIGINT)) is not None:
+            undo.callback(signal.signal, signal.SIGINT, handler)
         try:
-            yield
+            with torch.random.fork_rng(gpus), torch.cuda.device(*gpus or [-1]):
+                yield
         finally:
-            for logger, level in zip(loggers, levels, strict=True):
-                logger.setLevel(level)
             if strict != torch.are_deterministic_algorithms_enabled():
                 torch.use_deterministic_algorithms(strict, warn_only=lenient)
-            torch.backends.cudnn.benchmark = benchmark
-            if workspace is None:
-                os.environ.pop("CUBLAS_WORKSPACE_CONFIG", None)

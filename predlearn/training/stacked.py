@@ -1,35 +1,28 @@
-"""The ``ERMModule`` that ``solver="lightning"`` trains: many fits, with their data on board."""
+"""The ``LightningModule`` that ``solver="lightning"`` trains: many fits, with their data."""
 
-from collections.abc import Iterator, Sequence
+import copy
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
+from lightning.pytorch import LightningModule
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from predlearn.errors import InputError
-from predlearn.hypotheses.stacks import Stack, join
+from predlearn.hypotheses.stacks import join
 from predlearn.hypotheses.trained import mixed_seed
 from predlearn.losses import Loss
-from predlearn.objective import risk
-from predlearn.training.batches import Batch, Rows
+from predlearn.training.batches import Batch, StackRows
 from predlearn.training.graphs import GraphedStep, make_capturable
+from predlearn.training.internals import quick_step
 from predlearn.training.jobs import Job, is_built_in
-from predlearn.training.metrics import Scoreboard
-from predlearn.training.module import ERMModule
-from predlearn.training.optimizers import (
-    check_shared,
-    loss_at,
-    make_optimizer,
-    quick_step,
-    set_rate,
-)
-from predlearn.training.penalizing import MemberPenalties
+from predlearn.training.metrics import Scoreboard, log_figures
+from predlearn.training.objective import MemberPenalties, loss_at, training_objective
+from predlearn.training.optimizers import make_optimizer, set_rate
+from predlearn.training.settings import Settings
 from predlearn.training.tracking import Tracker
-
-if TYPE_CHECKING:
-    from predlearn.solvers.lightning import Lightning
 
 #: Lightning's hooks cost as much as a small step, so unwatched fits take many steps in each.
 _STEPS_PER_HOOK = 32
@@ -37,55 +30,43 @@ _STEPS_PER_HOOK = 32
 _FEWEST_MIXED_WEIGHTS = 100_000
 
 
-class Steps:
-    """The loader: the steps of an epoch that pass through Lightning's hooks."""
+class StackedERM(LightningModule):
+    """Descends the sum of its members' objectives, each in units of its null risk.
 
-    def __init__(self, steps: int, stride: int) -> None:
-        self.numbers = [*range(stride - 1, steps - 1, stride), steps - 1]
+    A fit that is watched (by callbacks, a logger or arguments of the ``Trainer``) uses automatic
+    optimization: a batch is one step. Any other uses manual optimization: ``training_step`` takes
+    many steps with the bare optimizer, so Lightning's ``global_step`` stays 0.
+    """
 
-    def __iter__(self) -> Iterator[int]:
-        return iter(self.numbers)
-
-    def __len__(self) -> int:
-        return len(self.numbers)
-
-
-class StackedERM(ERMModule):
-    """Descends the sum of its members' objectives, each in units of its null risk."""
-
-    hypothesis: Stack  # type: ignore[assignment]
     null: Tensor
+    tracker: Tracker
 
-    def __init__(self, jobs: Sequence[Job], solver: "Lightning") -> None:
-        super().__init__(loss=jobs[0].objective.loss, optimizer=solver.optimizer)
-        dtype = torch.float64 if solver.in_float64() else torch.float32
+    def __init__(self, jobs: Sequence[Job], settings: Settings) -> None:
+        super().__init__()
+        objective, self.plan = jobs[0].objective, jobs[0].plan
+        dtype = torch.float64 if settings.in_float64 else torch.float32
         for job in jobs:
             job.stack.set_precision(dtype)
-        self.hypothesis, self.plan = join([job.stack for job in jobs]), jobs[0].plan
-        self.rows, self.stream = Rows(jobs, dtype), solver.stream
+        self.hypothesis = join([job.stack for job in jobs])
+        self.loss = copy.deepcopy(objective.loss)
         members = [job for job in jobs for _ in job.splits]
-        self.register_buffer(
-            "null", torch.tensor([job.null for job in members], dtype=torch.float64)
-        )
-        self.penalties = None
-        if jobs[0].objective.task.penalized:
-            self.penalties = MemberPenalties([job.objective.penalty for job in members])
+        null = torch.tensor([job.null for job in members], dtype=torch.float64)
+        self.register_buffer("null", null)
+        penalties = [job.objective.penalty for job in members]
+        self.penalties = MemberPenalties(penalties) if objective.task.penalized else None
         self.easier = nn.ModuleList(self.loss.warm_up())
-        self.boards = nn.ModuleDict({"val_": Scoreboard(self.loss, len(members))})
+        self.board = Scoreboard(self.loss, len(members))
         # Not a submodule: DDP would send its copies of the weights along with every step.
-        self.__dict__["tracker"] = Tracker(self.hypothesis, self.plan)
-        self.loader = Steps(self.plan.steps, 1 if solver.watched() else _STEPS_PER_HOOK)
-        self.logs = solver.watched()
-        parts: list[nn.Module] = [self.loss, jobs[0].objective.penalty, self.hypothesis]
-        self.replayable = (
-            solver.cuda_graphs and not solver.watched() and all(map(is_built_in, parts))
-        )
-        self.may_mix = self.plan.recipe.mixed_precision and "precision" not in (
-            solver.trainer or {}
-        )
-
-    if TYPE_CHECKING:
-        tracker: Tracker
+        vars(self)["tracker"] = Tracker(self.hypothesis, self.plan)
+        self.rows, self.stream = StackRows(jobs, dtype), settings.stream
+        self.optimizer = settings.optimizer or self.plan.optimizer
+        self.automatic_optimization = watched = settings.watched
+        #: Each of Lightning's batches is the number of its first step in the epoch.
+        self.loader = range(0, self.plan.steps, 1 if watched else _STEPS_PER_HOOK)
+        built_in = is_built_in(nn.ModuleList([self.loss, objective.penalty, self.hypothesis]))
+        self.replayable = settings.cuda_graphs and built_in and not watched
+        own_precision = "precision" in settings.trainer_arguments
+        self.may_mix = self.plan.recipe.mixed_precision and not own_precision
 
     def get_extra_state(self) -> dict[str, Any]:
         return self.tracker.state_dict()
@@ -103,26 +84,17 @@ class StackedERM(ERMModule):
         for tensor in self.tracker.state_dict(keep_vars=True).values():
             tensor.data = tensor.data.clone()
 
-    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        """The state holds everything."""
-
-    def _resize(self, state: Any) -> None:
-        """The jobs have given the stack its sizes."""
-
     def configure_optimizers(self) -> Optimizer:
-        plan, spec = self.plan, self.optimizer or self.plan.optimizer
-        optimizer = make_optimizer(spec, self.hypothesis, plan.lr, plan.recipe.decay)
-        check_shared(optimizer, self.trainer.world_size)
-        return optimizer
+        lr, decay = self.plan.lr, self.plan.recipe.decay
+        return make_optimizer(self.optimizer, self.hypothesis, self.trainer, lr, decay, unit=1.0)
 
     def configure_gradient_clipping(
-        self,
-        optimizer: Optimizer,
-        gradient_clip_val: Any = None,
-        gradient_clip_algorithm: Any = None,
+        self, optimizer: Any, gradient_clip_val: Any = None, gradient_clip_algorithm: Any = None
     ) -> None:
-        members = self.hypothesis.members
-        if not gradient_clip_val or members == 1 or gradient_clip_algorithm == "value":
+        by_norm = gradient_clip_val and gradient_clip_algorithm != "value"
+        # A user's fused optimizer holds gradients that are still scaled, which Lightning refuses.
+        scaled = optimizer.defaults.get("fused") and self.trainer.precision == "16-mixed"
+        if not by_norm or scaled or self.hypothesis.members == 1:
             self.clip_gradients(optimizer, gradient_clip_val, gradient_clip_algorithm)
             return
         # One norm for all would let a member's large gradient slow the others.
@@ -141,11 +113,14 @@ class StackedERM(ERMModule):
         self._mixed = self.may_mix and weights >= _FEWEST_MIXED_WEIGHTS and has_bfloat16(device)
         self._risks = torch.zeros_like(self.null)
         self._risk_sum = torch.zeros_like(self.null)
-        self._graphs: dict[Loss, GraphedStep] | None = None
+        #: For each loss that will be descended, what takes a step on the rows of an index.
+        self._step_for: dict[nn.Module, Callable[[Tensor], None]] = {
+            loss: partial(self._optimizer_step, loss) for loss in [*self.easier, self.loss]
+        }
         fused = self._optimizer.defaults.get("fused")
         if device.type == "cuda" and self.replayable and fused and not self.rows.streamed:
             make_capturable(self._optimizer, device)
-            self._graphs = {}
+            self._step_for = {loss: GraphedStep(s, device) for loss, s in self._step_for.items()}
 
     def on_train_epoch_start(self) -> None:
         self._order, self._taken = self.rows.order(self.current_epoch), 0
@@ -156,38 +131,40 @@ class StackedERM(ERMModule):
         if self.device.type == "cuda":
             torch.cuda.default_generators[self.device.index].manual_seed(seed)
 
-    def transfer_batch_to_device(self, batch: Any, device: Any, dataloader_idx: int) -> Batch:
-        """Take the steps that come before step ``batch``, and give that step's rows."""
-        while self._taken < batch:
-            loss, index = self._begin_step(), self._order[self._taken]
-            if self._graphs is None:
-                self._raw_step(loss, index)
-            else:
-                if loss not in self._graphs:
-                    self._graphs[loss] = GraphedStep(partial(self._raw_step, loss), self.device)
-                self._graphs[loss](index)
+    def transfer_batch_to_device(self, batch: int, device: Any, dataloader_idx: int) -> Batch | int:
+        """The step's rows, where callbacks may look at them."""
+        watched = self.automatic_optimization
+        return self.rows.training_batch(self._order[batch]) if watched else batch
+
+    def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
+        # Not in training_step, which an optimizer with a closure calls several times.
+        if self.automatic_optimization:
+            self._current_loss = self._begin_step()
+
+    def training_step(self, batch: Any, batch_idx: int) -> Tensor | None:
+        if self.automatic_optimization:
+            return self._objective(self._current_loss, batch)
+        for index in self._order[batch : batch + _STEPS_PER_HOOK]:
+            loss = self._begin_step()
+            self._step_for[loss](index)
             self._end_step()
-        return self.rows.training_batch(self._order[batch])
+        return None
 
-    def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
-        self._descended = self._begin_step()
-
-    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
-        return self._objective(self._descended, batch)
-
-    def on_train_batch_end(self, outputs: Any, batch: Batch, batch_idx: int) -> None:
-        self._end_step()
+    def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
+        if self.automatic_optimization:
+            self._end_step()
 
     def step_number(self) -> int:
         """How many steps have been taken."""
         return self.current_epoch * self.plan.steps + self._taken
 
     def _begin_step(self) -> Loss:
+        """Set the learning rate of the next step, and give the loss that it descends."""
         step, steps = self.step_number(), self.plan.epochs * self.plan.steps
         set_rate(self._optimizer, self.plan.recipe.schedule, step, steps)
-        return loss_at(self.loss, self.easier, step / steps)  # type: ignore[arg-type]
+        return loss_at(self.loss, self.easier, step / steps)
 
-    def _raw_step(self, loss: Loss, index: Tensor) -> None:
+    def _optimizer_step(self, loss: Any, index: Tensor) -> None:
         for parameter in self._parameters_list:
             parameter.grad = None
         self._objective(loss, self.rows.training_batch(index)).backward()
@@ -199,22 +176,16 @@ class StackedERM(ERMModule):
         self._taken += 1
 
     def _objective(self, loss: Loss, batch: Batch) -> Tensor:
-        stack, (x, y, weight) = self.hypothesis, batch
+        stack, null = self.hypothesis, self.null
         if self._mixed:
             with torch.autocast(self.device.type, torch.bfloat16, cache_enabled=False):
-                score = stack(x)
+                score = stack(batch.x)
         else:
-            score = stack(x)
-        value = risk(loss, score.squeeze(2), y, weight)
-        if weight is not None or self.rows.processes > 1:
-            # A batch counts by its share of the weight, or small batches would bias the fit.
-            size = y.shape[1] if weight is None else weight.sum(1) / self.rows.mean_weight
-            value = value * (size * self.rows.processes / self.plan.batch_size)
-        self._risks.copy_(value.detach())
-        if self.penalties is not None:
-            value = value + self.penalties(stack.penalized())
-        total, extra = (value / self.null).sum(), stack.regularizer()
-        return total if extra is None else total + extra
+            score = stack(batch.x)
+        score, share = score.squeeze(2), self.rows.share(batch)
+        total, risks = training_objective(stack, loss, self.penalties, score, batch, share, null)
+        self._risks.copy_(risks)
+        return total
 
     def on_train_epoch_end(self) -> None:
         train = self.trainer.strategy.reduce(self._risk_sum / max(1, self._taken))
@@ -223,13 +194,11 @@ class StackedERM(ERMModule):
             for buffer in self.hypothesis.buffers():
                 torch.distributed.broadcast(buffer, 0)
         figures = self._validate() if self.plan.validates else {}
-        self.tracker.after_epoch(
-            self.hypothesis, self.current_epoch, train, figures.get("val_loss")
-        )
-        if self.logs:
-            self.report({"train_loss": train, **figures})
-        if self.tracker.finished.all():
-            self.trainer.should_stop = True
+        held = figures.get("val_loss")
+        self.tracker.after_epoch(self.hypothesis, self.current_epoch, train, held)
+        if self.automatic_optimization:
+            log_figures(self, {"train_loss": train, **figures})
+        self.trainer.should_stop |= bool(self.tracker.finished.all())
         for callback in self.trainer.callbacks:  # type: ignore[attr-defined]
             if hasattr(callback, "after_tracking"):
                 callback.after_tracking(self.trainer)
@@ -238,16 +207,18 @@ class StackedERM(ERMModule):
     def _validate(self) -> dict[str, Tensor]:
         stack = self.tracker.judged(self.hypothesis).eval()
         for x, y, weight in self.rows.validation_batches():
-            self.boards["val_"].update(self.loss, stack(x).squeeze(2), y, weight)  # type: ignore[operator]
+            self.board.update(self.loss, stack(x).squeeze(2), y, weight)  # type: ignore[arg-type]
         self.hypothesis.train()
-        return self.read_board("val_")
+        return self.board.read("val_")
 
     def on_train_end(self) -> None:
-        self._graphs = None
+        # This frees the graphs' memory.
+        self._step_for.clear()
 
 
 def has_bfloat16(device: torch.device) -> bool:
     """Whether ``device`` multiplies in bfloat16 natively; emulating it is slower than float32."""
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device)[0] >= 8
-    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    capabilities: Any = getattr(torch.cpu, "get_capabilities", dict)()
+    return device.type == "cpu" and capabilities.get("avx512_bf16", False)

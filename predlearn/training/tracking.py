@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from predlearn.hypotheses.stacks import Stack
+from predlearn.training.internals import lerp_all
 from predlearn.training.jobs import Plan
 
 
@@ -45,7 +46,7 @@ class Tracker(nn.Module):
         if self._averaged:
             horizon = self.plan.recipe.averaging * self.plan.epochs * self.plan.steps
             with torch.no_grad():
-                torch._foreach_lerp_(self._averaged, parameters, 1 / max(1, min(horizon, step / 4)))
+                lerp_all(self._averaged, parameters, 1 / max(1, min(horizon, step / 4)))
 
     def judged(self, stack: Stack) -> Stack:
         """The weights that would be used if training ended now."""

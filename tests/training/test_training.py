@@ -11,14 +11,16 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from lightning.pytorch import Callback
+from lightning.pytorch import Callback, LightningModule
 from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
+from lightning.pytorch.plugins import MixedPrecision
+from lightning.pytorch.utilities import rank_zero_only
 from reference_cases import cases, fitted
 from torch import nn
 
 import predlearn as pr
 from predlearn.hypotheses.base import seeded
-from predlearn.training import callbacks, jobs
+from predlearn.training import callbacks, internals, jobs, muon
 
 TRAINABLE = [name for name, loss in pr.losses.FAMILY.members.items() if loss.trainable]
 SMALL = {"resnet": {"width": 8, "recipe": {"members": 2}}}
@@ -128,7 +130,7 @@ class Watcher(Callback):
         self.batches, self.action = [], action
 
     def on_train_batch_end(self, trainer, module, outputs, batch, number):
-        assert isinstance(module, pr.ERMModule)
+        assert isinstance(module, LightningModule)
         self.batches.append(batch.y.shape)
         if self.action:
             self.action()
@@ -209,6 +211,96 @@ def test_interruptions_reach_the_caller():
         pr.ERM(solver=lightning(callbacks=terminate)).fit(*noisy())
 
 
+def test_an_interruption_during_set_up_leaves_ctrl_c_working():
+    class Impatient(Callback):
+        def setup(self, trainer, module, stage):
+            raise KeyboardInterrupt
+
+    handler = signal.getsignal(signal.SIGINT)
+    with pytest.raises(KeyboardInterrupt):
+        pr.ERM(solver=lightning(callbacks=Impatient())).fit(*noisy())
+    assert signal.getsignal(signal.SIGINT) == handler
+
+
+def test_any_task_of_a_cluster_job_writes_its_log(tmp_path, monkeypatch):
+    monkeypatch.setenv("SLURM_PROCID", "1")
+    # Lightning reads that variable when it is imported.
+    monkeypatch.setattr(rank_zero_only, "rank", 1)
+    pr.ERM(solver=lightning(epochs=2, logger={"csv": tmp_path})).fit(*noisy())
+    assert len(pd.read_csv(tmp_path / "version_0" / "metrics.csv")) == 2
+    assert rank_zero_only.rank == 1
+
+
+@pytest.mark.cuda
+def test_a_named_gpu_takes_even_a_small_problem():
+    devices = []
+
+    class Where(Callback):
+        def on_train_start(self, trainer, module):
+            devices.append(module.device.type)
+
+    pr.ERM(solver=lightning(epochs=1, callbacks=Where(), trainer={"devices": [0]})).fit(*noisy())
+    assert devices == ["cuda"]
+
+
+@pytest.mark.cuda
+def test_a_step_with_the_roughness_penalty_is_captured():
+    """A failed capture would warn."""
+    fits = [
+        pr.ERM("spline", penalty={"roughness": 0.1}, solver=lightning(epochs=6), device=device)
+        for device in ("cuda", "cpu")
+    ]
+    on_gpu, on_cpu = (model.fit(*noisy()).objective_ for model in fits)
+    assert on_gpu == pytest.approx(on_cpu, rel=1e-4)
+
+
+def mixed(precision, scale=2.0**8):
+    """Lightning scales the loss only on a GPU, unless it is given the plugin."""
+    scaler = torch.amp.GradScaler("cpu", scale) if precision == "16-mixed" else None
+    return {"plugins": [MixedPrecision(precision, "cpu", scaler)]}
+
+
+@pytest.mark.parametrize("members", [1, 2])
+@pytest.mark.parametrize("precision", ["bf16-mixed", "16-mixed"])
+def test_clipping_under_mixed_precision_bounds_the_true_gradient(precision, members):
+    norms = []
+
+    class Norms(Callback):
+        def on_train_batch_end(self, trainer, module, *arguments):
+            gradients = [parameter.grad.flatten(1) for parameter in module.parameters()]
+            norms.append(torch.cat(gradients, 1).norm(dim=1))
+
+    solver = lightning(
+        epochs=1, callbacks=Norms(), trainer={"gradient_clip_val": 0.01, **mixed(precision)}
+    )
+    pr.ERM({"mlp": {"width": 8, "recipe": {"members": members}}}, solver=solver).fit(*noisy())
+    np.testing.assert_allclose(torch.stack(norms), 0.01, rtol=1e-3)
+
+
+def test_muon_skips_the_steps_that_overflow_in_16_bits():
+    X, y = noisy()
+    trainer = mixed("16-mixed", scale=2.0**24)
+    solver = lightning(optimizer="muon", epochs=8, lr=0.05, batch_size=16, trainer=trainer)
+    model = pr.ERM({"mlp": {"width": 16, "recipe": {"members": 1}}}, solver=solver).fit(X, y)
+    assert model.score(X, y) > 0.5
+
+
+def test_muon_survives_a_momentum_whose_norm_underflows():
+    weights = nn.Parameter(torch.zeros(128, 128))
+    optimizer = muon.Muon([{"params": [weights], "matrices": True}], lr=0.01)
+    weights.grad = torch.full_like(weights, 1e-23)
+    optimizer.step()
+    assert weights.abs().max() < 0.01
+
+
+def test_torchs_public_functions_give_the_same_fit(monkeypatch):
+    X, y = noisy()
+    model = pr.ERM(SMALL, solver=lightning(epochs=3))
+    quick = model.fit(X, y).predict(X)
+    monkeypatch.setattr(internals, "_HAS_KERNELS", False)
+    np.testing.assert_allclose(model.fit(X, y).predict(X), quick, atol=1e-5)
+
+
 def test_streaming_and_encoding_by_batch_change_nothing(monkeypatch):
     X, y = noisy()
     resident = pr.ERM(SMALL, solver=lightning(epochs=5)).fit(X, y).predict(X)
@@ -225,6 +317,7 @@ def test_streaming_and_encoding_by_batch_change_nothing(monkeypatch):
         ({"trainer": {"max_step": 3}}, "Did you mean 'max_steps'"),
         ({"trainer": {"precision": "half"}}, "Lightning refuses"),
         ({"epochs": 2, "trainer": {"max_epochs": 3}}, "disagree"),
+        ({"trainer": {"accelerator": "cpu", "devices": [0]}}, "Lightning refuses"),
         ({"logger": "csv"}, "logger must be"),
         ({"callbacks": [print]}, "must be a lightning.Callback"),
     ],

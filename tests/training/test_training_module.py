@@ -1,14 +1,19 @@
 """``ERMModule`` in the user's own ``Trainer``."""
 
+from types import SimpleNamespace
+from unittest import mock
+
 import numpy as np
 import pytest
 import torch
+from lightning.fabric.accelerators import MPSAccelerator
 from lightning.pytorch import Trainer
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 import predlearn as pr
 from predlearn.hypotheses.base import seeded
+from predlearn.training import internals, loaders
 
 # Lightning's advice on workers and absent validation, and its own use of a retired torch class.
 pytestmark = pytest.mark.filterwarnings(
@@ -20,9 +25,10 @@ with seeded(0):
     LINE = nn.Linear(3, 1)
 
 
-def trainer(epochs):
+def trainer(epochs, accelerator="cpu", **others):
     quiet = dict.fromkeys(["logger", "enable_checkpointing", "enable_progress_bar"], False)
-    return Trainer(max_epochs=epochs, accelerator="cpu", enable_model_summary=False, **quiet)
+    quiet["enable_model_summary"] = False
+    return Trainer(max_epochs=epochs, accelerator=accelerator, **quiet, **others)
 
 
 def rows(count=100):
@@ -79,6 +85,35 @@ def test_tokens_reach_an_own_module_as_they_are():
     module = pr.ERMModule(nn.Sequential(embedding, nn.Flatten()), lr=0.3)
     trainer(100).fit(module, loader(tokens, tokens.square()))
     np.testing.assert_allclose(module(tokens[:5]).detach(), [0, 1, 4, 9, 16], atol=0.3)
+
+
+def test_on_a_mac_mps_is_refused_and_the_cpu_serves():
+    with mock.patch.object(MPSAccelerator, "is_available", return_value=True):
+        with pytest.raises(pr.InputError, match="accelerator='cpu'"):
+            trainer(1, "auto").fit(pr.ERMModule(), loader(*rows()))
+        trainer(1).fit(pr.ERMModule(), loader(*rows()))
+
+
+def test_gradients_are_clipped_under_mixed_precision():
+    module = pr.ERMModule({"mlp": {"width": 8}})
+    trainer(1, precision="bf16-mixed", gradient_clip_val=0.01).fit(module, loader(*rows()))
+    gradients = torch.cat([parameter.grad.flatten() for parameter in module.parameters()])
+    assert float(gradients.norm()) == pytest.approx(0.01, rel=1e-3)
+
+
+def test_the_first_rows_are_found_without_lightnings_private_source(monkeypatch):
+    def publicly(fitter):
+        class Public:
+            fit_loop = SimpleNamespace(setup_data=fitter.fit_loop.setup_data)
+            train_dataloader = property(lambda _: fitter.train_dataloader)
+
+        return internals.training_loader(Public())
+
+    (x, y), modules = rows(), [pr.ERMModule(), pr.ERMModule()]
+    trainer(2).fit(modules[0], loader(x, y))
+    monkeypatch.setattr(loaders, "training_loader", publicly)
+    trainer(2).fit(modules[1], loader(x, y))
+    assert torch.equal(modules[0](x), modules[1](x))
 
 
 def test_mistakes_are_named():

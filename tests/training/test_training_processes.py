@@ -18,6 +18,7 @@ from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
 
 import predlearn as pr
 from predlearn.training import callbacks
+from predlearn.training.batches import StackRows
 
 # Odd numbers of rows, so that two processes cannot have equal shares.
 X = np.random.default_rng(0).normal(size=(75, 3))
@@ -138,6 +139,22 @@ def test_resuming_skips_the_work_done_and_repeats_dropout(tmp_path, monkeypatch)
         assert_same_fit(resumable(module, tmp_path, Epochs()), undisturbed)
     assert seen == [3, 4, 5]
     assert_same_fit(resumable(module, tmp_path, y=-Y), resumable(module, None, y=-Y))
+
+
+def test_a_fit_that_no_callback_watches_resumes(tmp_path, monkeypatch):
+    def counted(rows, epoch):
+        epochs.append(epoch)
+        if epochs == [0, 1, 2, 3]:
+            raise MemoryError
+        return order(rows, epoch)
+
+    epochs, order, undisturbed = [], StackRows.order, resumable(NETWORK, None)
+    monkeypatch.setattr(callbacks, "_SAVING_SHARE", np.inf)
+    monkeypatch.setattr(StackRows, "order", counted)
+    with pytest.raises(MemoryError):
+        resumable(NETWORK, tmp_path)
+    assert_same_fit(resumable(NETWORK, tmp_path), undisturbed)
+    assert epochs == [0, 1, 2, 3, 3, 4, 5]
 
 
 if __name__ == "__main__":
