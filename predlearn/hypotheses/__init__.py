@@ -1,4 +1,8 @@
-"""Hypotheses: modules that map features to scores."""
+"""Hypotheses: modules that map features to scores.
+
+Those derived from ``FeatureMap`` are linear in their parameters, so the exact solvers take them.
+The others are trained by Lightning.
+"""
 
 import copy
 from typing import Any

@@ -1,6 +1,6 @@
 """What every hypothesis offers to objectives, solvers and storage."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,7 +20,31 @@ from predlearn.process import in_turn
 
 @dataclass(frozen=True)
 class Task:
-    """What a hypothesis is built for: the ``loss`` on targets ``y`` (n,) with this ``weight``."""
+    """What a hypothesis is built for.
+
+    Parameters
+    ----------
+    loss : Loss
+        The loss. Its ``outputs`` is the number of scores for each row.
+    y : Tensor
+        The training targets (n,), as the loss takes them.
+    weight : Tensor
+        The row weights (n,), which sum to 1.
+    penalized : bool, default=False
+        Whether there is a penalty.
+    seed : int, default=0
+        The seed for whatever the hypothesis draws at random.
+    isotropic : bool, default=True
+        Whether the penalty is the same in every orthonormal basis of the weights.
+
+    Examples
+    --------
+    >>> import torch
+    >>> import predlearn as pr
+    >>> y, weight = torch.tensor([1.0, 5.0]), torch.tensor([0.5, 0.5])
+    >>> pr.hypotheses.Task(pr.losses.Squared(), y, weight).units
+    (3.0, 2.0)
+    """
 
     loss: Loss
     y: Tensor
@@ -37,10 +61,40 @@ class Task:
 
 
 class Hypothesis(Component, nn.Module):
-    """``forward(x)`` maps features (n, d) in the user's units to scores (n,) or (n, outputs).
+    """The base of all hypotheses: ``forward(x)`` maps features (n, d) to scores.
 
-    A hypothesis has no sizes until ``build``. Whatever it learns there must be a parameter, a
-    buffer or one of its constructor's arguments: those are what a saved model holds.
+    Features are in the user's units, and scores have the shape (n,) or (n, outputs). A plain
+    ``nn.Module`` serves as a hypothesis too, and one that is linear in its parameters should
+    subclass ``FeatureMap``.
+
+    **A subclass must write** ``forward``, and ``allocate`` to create its layers. **It may write**
+    ``build``, to learn from the training rows. Whatever it learns must be a parameter, a buffer or
+    one of its constructor's arguments: those are what a saved model holds.
+
+    Attributes
+    ----------
+    default_penalty : str or None, default=None
+        The penalty that ``penalty="auto"`` stands for.
+    converts_input : bool, default=False
+        Whether ``forward`` converts its input itself. Otherwise the input gets the parameters'
+        dtype.
+
+    Examples
+    --------
+    >>> import torch
+    >>> import predlearn as pr
+    >>> class Positive(pr.hypotheses.Hypothesis):
+    ...     def allocate(self, columns, outputs):
+    ...         self.layer = torch.nn.Linear(len(columns), outputs)
+    ...
+    ...     def forward(self, x):
+    ...         return self.layer(x).exp().squeeze(1)
+    >>> features = pr.hypotheses.Features.of(torch.eye(3))
+    >>> task = pr.hypotheses.Task(pr.losses.Squared(), torch.ones(3).double(), features.weight)
+    >>> hypothesis = Positive()
+    >>> hypothesis.start(features, task)
+    >>> hypothesis.scores(features.x).shape
+    torch.Size([3])
     """
 
     #: The penalty that ``penalty="auto"`` stands for.
@@ -51,6 +105,9 @@ class Hypothesis(Component, nn.Module):
     has_coefficients = False
     #: Whether ``forward`` converts its input itself; otherwise that gets the parameters' dtype.
     converts_input = False
+    #: How the names of the tensors begin whose shapes the user chose, and no data can change.
+    fixed_shapes: tuple[str, ...] = ()
+    _notes: Sequence[str] = ()
 
     def __init__(self) -> None:
         super().__init__()
@@ -58,23 +115,61 @@ class Hypothesis(Component, nn.Module):
             self.register_forward_pre_hook(_in_own_dtype)
 
     def coding(self, penalized: bool) -> Coding:
-        """How categorical columns reach ``forward``."""
+        """How categorical columns reach ``forward``.
+
+        Parameters
+        ----------
+        penalized : bool
+            Whether the fit has a penalty.
+
+        Returns
+        -------
+        {"full", "reference", "marked", "codes"}
+            A dummy for each level; for each but the first; for each, with a reference level that
+            the user chose marked as such; or one column of level numbers.
+        """
         return "full"
 
     def allocate(self, columns: list[Feature], outputs: int) -> None:
-        """Create the layers from the arguments alone. Loading then replaces their tensors."""
+        """Create the layers from the arguments alone. Loading then replaces their tensors.
+
+        Parameters
+        ----------
+        columns : list of Feature
+            The d encoded columns.
+        outputs : int
+            The number of scores for each row.
+        """
 
     def build(self, features: Features, task: Task) -> None:
-        """Learn sizes and scales from the training rows, and set the starting parameters."""
+        """Learn sizes and scales from the training rows, and set the starting parameters.
+
+        By default it only calls ``allocate``. ``start`` has seeded torch's generator.
+
+        Parameters
+        ----------
+        features : Features
+            The encoded training rows.
+        task : Task
+            The loss and the targets.
+        """
         self.allocate(features.columns, task.loss.outputs)
 
     def start(self, features: Features, task: Task) -> None:
-        """``build`` from the task's seed, and refuse a hypothesis that cannot be trained."""
+        """For fits: ``build`` from the task's seed, and refuse what cannot be trained.
+
+        Parameters
+        ----------
+        features : Features
+            The encoded training rows.
+        task : Task
+            The loss and the targets.
+        """
         with seeded(task.seed):
             self.build(features, task)
             if not (self.converts_input or self.linear_in_parameters):
-                self._try_out(features.x[:2], task.loss.outputs)
-                mark_normalizations(self, lambda: self.eval().scores(features.x[:32]))
+                self._check_shape(features.x[:2], task.loss.outputs)
+                mark_normalizations(self, lambda: self.scores(features.x[:32]))
                 self.train()
         if task.penalized and not self.linear_in_parameters and not self.penalized().numel():
             raise InputError(
@@ -82,42 +177,86 @@ class Hypothesis(Component, nn.Module):
                 "but biases and the scales of normalizations. Use penalty=None."
             )
 
-    def _try_out(self, x: Tensor, outputs: int) -> None:
+    def _check_shape(self, x: Tensor, outputs: int) -> None:
         name, expected = type(self).__name__, (len(x), outputs)[: 1 + (outputs > 1)]
+        if (shape := tuple(self._trial_scores(x, name).shape)) != expected:
+            raise InputError(f"{name} must give scores of shape {expected}, but gave {shape}.")
+
+    def _trial_scores(self, x: Tensor, name: str, advice: str = "") -> Tensor:
+        """The first scores of the user's module ``name``, which also size its lazy layers."""
         if not any(parameter.requires_grad for parameter in self.parameters()):
             raise InputError(f"{name} has no parameters to train.")
         try:
-            shape = tuple(self.eval().scores(x).shape)
+            return self.eval().scores(x)
         except RuntimeError as error:
             if is_shortage(error):
                 raise
             raise InputError(
-                f"{name} failed on encoded features of shape {tuple(x.shape)}: {error}"
+                f"{name} failed on encoded features of shape {tuple(x.shape)}: {error}{advice}"
             ) from error
-        finally:
-            self.train()
-        if shape != expected:
-            raise InputError(f"{name} must give scores of shape {expected}, but gave {shape}.")
 
     def penalized(self) -> Tensor:
-        """The weights (m,) or (m, outputs) that penalties act on: all but biases."""
+        """The weights that penalties act on: all but biases and the scales of normalizations.
+
+        Returns
+        -------
+        Tensor
+            (m,) or (m, outputs).
+        """
         weights = [weight.flatten() for weight in weights_in(self)]
         return torch.cat(weights) if weights else torch.zeros(0)
 
     def penalty_value(self, penalty: Penalty) -> Tensor:
-        """What ``penalty`` adds to the objective."""
+        """What a penalty adds to the objective.
+
+        Parameters
+        ----------
+        penalty : Penalty
+            A penalty that is bound to ``layout()``.
+
+        Returns
+        -------
+        Tensor
+            One number.
+        """
         return penalty(self.penalized().double())
 
     def layout(self) -> Layout:
-        """How ``penalized()`` is arranged."""
+        """How ``penalized()`` is arranged.
+
+        Returns
+        -------
+        Layout
+            By default an empty one, which ties no weight to a column.
+        """
         return Layout()
 
     def notes(self) -> list[str]:
-        """What the result should state about this hypothesis, such as an approximation."""
-        return []
+        """What a fit should state about this hypothesis, such as an approximation.
+
+        Returns
+        -------
+        list of str
+            Sentences for ``result_.notes``.
+        """
+        return list(self._notes)
+
+    def _note(self, text: str) -> None:
+        self._notes = [*self._notes, text]
 
     def scores(self, x: Tensor) -> Tensor:
-        """``forward`` without gradients, in float64 and in blocks of bounded memory."""
+        """``forward`` without gradients, in blocks of bounded memory.
+
+        Parameters
+        ----------
+        x : Tensor
+            Encoded features (n, d), in the user's units.
+
+        Returns
+        -------
+        Tensor
+            Scores (n,) or (n, outputs), in float64.
+        """
         with torch.no_grad():
             size = max(1, min(4096, 2**21 // max(1, x.shape[1:].numel())))
             return torch.cat([self(block).double() for block in x.split(size)])

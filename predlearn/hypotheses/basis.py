@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -17,9 +18,26 @@ from predlearn.limits import check_terms
 
 
 class Basis(FeatureMap):
-    """A linear model in ``terms``, such as ``["log(age)", "water/cement", "x^2", "x > 0"]``.
+    """``intercept + sum_k coef_k * term_k(x)``: a linear model in terms that you write.
 
-    A categorical column stands for each of its dummies; ``g[a]`` or ``g == 'a'`` is one of them.
+    Its name is ``"basis"``. Terms are parsed, never run as Python. They use columns (in backquotes
+    if the name has spaces or signs), numbers, ``+ - * / ^``, comparisons, and the functions ``log
+    log2 log10 log1p exp sqrt cbrt abs relu sin cos tanh``. A categorical column stands for each of
+    its dummies, and ``g[a]`` or ``g == 'a'`` for one of them.
+
+    Parameters
+    ----------
+    terms : list of str
+        Such as ``["log(age)", "water/cement", "x^2", "x > 0"]``.
+    intercept : bool, default=True
+        Whether to fit an intercept.
+
+    Examples
+    --------
+    >>> import predlearn as pr
+    >>> basis = pr.hypotheses.Basis(["log2(x0)"])
+    >>> pr.ERM(basis).fit([[1], [2], [4], [8]], [1, 4, 7, 10]).coef_.round(4)
+    array([3.])
     """
 
     #: Whether each categorical column's first level has a term of its own.
@@ -27,10 +45,8 @@ class Basis(FeatureMap):
 
     def __init__(self, terms: Sequence[str], intercept: bool = True) -> None:
         super().__init__()
-        listed = [terms] if isinstance(terms, str) else terms
-        if not (isinstance(listed, list | tuple) and listed) or not all(
-            isinstance(term, str) for term in listed
-        ):
+        listed: Any = terms if isinstance(terms, list | tuple) else [terms]
+        if not listed or not all(isinstance(term, str) for term in listed):
             raise InputError(f"terms must be a list of texts such as 'log(x)', not {terms!r}.")
         self.written, self.intercept = list(listed), check_flag("intercept", intercept)
 

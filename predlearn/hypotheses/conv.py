@@ -57,11 +57,35 @@ class Residual(nn.Module):
 
 
 class ConvResNet(Trained):
-    """Three stages of ``width``, 2 and 4 times ``width`` channels, of ``depth`` residual layers.
+    """A residual network for images, in three stages of layers ``h + relu(norm(conv(h)))``.
 
-    Training moves each image by up to ``shift`` of its side and, with ``flip``, mirrors half of
-    them; a prediction then averages an image and its mirror image. Where either is None, it is
-    used only if held-out rows show that it keeps the targets. ``stride`` is the stem's.
+    Its name is ``"conv_resnet"``. It takes images (n, channels, height, width).
+
+    Parameters
+    ----------
+    width : int, default=32
+        The channels of the first stage. The others have 2 and 4 times as many.
+    depth : int, default=1
+        The residual layers of each stage.
+    shift : float, optional
+        Training moves each image by up to this share of its side, below 0.5. By default 0.125, if
+        held-out rows show that this keeps the targets, and otherwise 0.
+    flip : bool, optional
+        Whether training mirrors half of the images; a prediction then averages both views. By
+        default, if held-out rows show that this keeps the targets.
+    stride : int, optional
+        The first layer's stride. By default it brings the longer side to about 16.
+    decay : float, default=0.5
+        The optimizer's weight decay, which is no part of the objective.
+    mixed_precision : bool, default=True
+        Whether large products are trained in bfloat16, on hardware that has it.
+
+    Examples
+    --------
+    >>> import predlearn as pr
+    >>> model = pr.ERM(pr.hypotheses.ConvResNet(width=8, flip=False), "logistic")
+    >>> model.hypothesis.flip
+    False
     """
 
     center: Tensor
@@ -86,7 +110,6 @@ class ConvResNet(Trained):
         self.stride = None if stride is None else check_integer("stride", stride)
         self.settings = Recipe(decay=decay, mixed_precision=mixed_precision)
         self.decay, self.mixed_precision = self.settings.decay, self.settings.mixed_precision
-        self._notes: list[str] = []
 
     def allocate(self, columns: list[Feature], outputs: int) -> None:
         with seeded(0):
@@ -122,8 +145,7 @@ class ConvResNet(Trained):
             )
         sides = features.x.shape[2:]
         self.stride = self.stride or max(1, min(max(sides) // _WORKING_SIDE, min(sides)))
-        with seeded(task.seed):
-            self._create_layers(features.x.shape[1], task.loss.outputs)
+        self._create_layers(features.x.shape[1], task.loss.outputs)
         self.center, self.scale = input_moments(features)
         self.offset, self.amplitude = torch.tensor(task.units, dtype=torch.float64).unbind()
 
@@ -138,10 +160,10 @@ class ConvResNet(Trained):
 
         def keeps(name: str, setting: str, shift: float, flip: bool) -> bool:
             if not check.possible():
-                self._notes.append(f"{name} is off, as too few rows can be held out to check it.")
+                self._note(f"{name} is off, as too few rows can be held out to check it.")
                 return False
             kept = check.keeps_targets(partial(_augmented, shift=shift, flip=flip))
-            self._notes.append(
+            self._note(
                 f"{name} is on: held-out rows are predicted about as well with it."
                 if kept
                 else f"{name} is off: held-out rows are predicted worse. {setting} forces it on."
@@ -152,9 +174,6 @@ class ConvResNet(Trained):
             self.flip = keeps("Mirroring", "flip=True", 0.0, True)
         if self.shift is None:
             self.shift = _SHIFT * keeps("Shifting", f"shift={_SHIFT}", _SHIFT, False)
-
-    def notes(self) -> list[str]:
-        return self._notes
 
     def augment(self, x: Tensor) -> Tensor:
         return _augmented(x, _SHIFT if self.shift is None else self.shift, bool(self.flip))

@@ -18,12 +18,33 @@ from predlearn.penalties import Layout
 
 
 class Kernel(FeatureMap):
-    """``intercept + sum_j a_j k(x, x_j)``, on which ``ridge`` is the squared RKHS norm.
+    """``intercept + sum_j a_j * k(x, x_j)``, over training rows ``x_j``.
 
-    ``k`` is ``exp(-gamma * |x - z|**2)`` (rbf), ``(1 + gamma * x @ z) ** degree`` (polynomial) or
-    ``x @ z`` (linear); ``gamma`` is 1 / features by default. With more rows than ``landmarks``,
-    the ``x_j`` are that many of them, drawn at random. Other penalties than ridge act on the
-    weights of the kernel's principal components.
+    Its name is ``"kernel"``. Its default penalty is a tuned ``ridge``, which here is the squared
+    RKHS norm. Other penalties act on the weights of the kernel's principal components.
+
+    Parameters
+    ----------
+    kernel : {"rbf", "polynomial", "linear"}, default="rbf"
+        ``k(x, z)`` is ``exp(-gamma * |x - z| ** 2)``, ``(1 + gamma * x @ z) ** degree`` or ``x @
+        z``.
+    gamma : float, optional
+        By default, 1 over the number of input columns that vary.
+    intercept : bool, default=True
+        Whether to fit an intercept.
+    degree : int, default=2
+        The degree of the polynomial kernel.
+    landmarks : int, default=2000
+        With more rows than this, the ``x_j`` are a random sample of that many (the Nystrom
+        approximation), and ``result_.notes`` says so.
+
+    Examples
+    --------
+    >>> import predlearn as pr
+    >>> X, y = [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0]
+    >>> model = pr.ERM(pr.hypotheses.Kernel(gamma=1.0), "hinge", {"ridge": 0.01})
+    >>> model.fit(X, y).predict(X).tolist()
+    [0, 1, 1, 0]
     """
 
     default_penalty = "ridge"
@@ -51,8 +72,6 @@ class Kernel(FeatureMap):
         self.intercept = check_flag("intercept", intercept)
         self.degree = check_integer("degree", degree)
         self.landmarks = check_integer("landmarks", landmarks)
-        self._notes: list[str] = []
-        self._training_basis: Tensor | None = None
 
     def coding(self, penalized: bool) -> Coding:
         return "full"
@@ -64,7 +83,7 @@ class Kernel(FeatureMap):
 
     def learn(self, features: Features, task: Task) -> None:
         x, mean, scale = features.x.flatten(1).double(), features.mean, features.scale
-        self._notes = []
+        self._notes = ()
         # The other kernels are unbounded, so a far row would swamp them on any smaller scale.
         if self.kernel == "rbf":
             bulk = Bulk.of(features)
@@ -82,10 +101,10 @@ class Kernel(FeatureMap):
         check_entries("The kernel needs a matrix", rows, min(rows, self.landmarks))
         if rows > self.landmarks:
             x = x[np.random.default_rng(task.seed).choice(rows, self.landmarks, replace=False)]
-            self._notes += [
+            self._note(
                 f"The kernel is a low-rank approximation on {self.landmarks:,} of {rows:,} rows; "
                 "the certificate is for that approximation."
-            ]
+            )
         self.points = (x - self.origin) / self.spread
         matrix = self._against_points(x).numpy()
         if not np.isfinite(matrix).all():
@@ -99,12 +118,8 @@ class Kernel(FeatureMap):
             # The pivoted basis follows the order of the rows, and a lasso would follow it too.
             self.turn = torch.linalg.eigh(columns.T @ columns)[1].flip(1).contiguous()
         elif rank and rows <= self.landmarks:
-            self._training_basis = columns[np.argsort(order)]
-
-    def _expand_training_rows(self, x: Tensor) -> Tensor:
-        # Where every row is a landmark, the factorization has already expanded them.
-        basis, self._training_basis = self._training_basis, None
-        return self.expand_rows(x) if basis is None else basis
+            # Where every row is a landmark, the factorization has already expanded them.
+            self._known_expansion = columns[np.argsort(order)]
 
     def expand(self, x: Tensor) -> Tensor:
         values = self._against_points(x)
@@ -131,9 +146,6 @@ class Kernel(FeatureMap):
 
     def layout(self) -> Layout:
         return Layout()
-
-    def notes(self) -> list[str]:
-        return self._notes
 
     def _against_points(self, x: Tensor) -> Tensor:
         assert self.gamma is not None

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -117,8 +118,8 @@ class Layers(Stack):
             return self.in_units(self.head(h.to(self.head.weight.dtype)))
 
     def penalized(self) -> Tensor:
-        inner = [self.first.penalized(), *(layer.get_parameter("weight") for layer in self.hidden)]
-        weights = [*inner, self.head.weight * self.scale]
+        hidden: list[Any] = [layer.weight for layer in self.hidden]
+        weights = [self.first.penalized(), *hidden, self.head.weight * self.scale]
         return torch.cat([weight.flatten(1) for weight in weights], dim=1)
 
     def decayed(self) -> list[nn.Parameter]:
@@ -166,6 +167,11 @@ class Unit(Stack):
         self.first.bias.data = bias
         self.amplitude = nn.Parameter(1 / slope)
         self.offset = nn.Parameter(-self.activation(bias) / slope)
+
+    def negate(self, outputs: Tensor) -> None:
+        """Change the sign of the outputs in this mask (c,)."""
+        for parameter in self.parameters(recurse=False):
+            parameter.data *= torch.where(outputs, -1.0, 1.0)
 
     def forward(self, x: Tensor) -> Tensor:
         output = self.activation(self.first(x))

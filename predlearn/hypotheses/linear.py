@@ -24,13 +24,36 @@ _IN_CACHE = 2**17
 
 
 class FeatureMap(Hypothesis):
-    """``theta[0] + ((expand(x) - center) / scale) @ theta[1:]``, in float64.
+    """The base of hypotheses that are linear in their parameters, which the exact solvers take.
 
-    A subclass writes ``expand``, and so gets every exact solver.
+    The score is ``theta[0] + ((expand(x) - center) / scale) @ theta[1:]``, in float64.
 
-    >>> class Waves(FeatureMap):
+    **A subclass must write** ``expand``. **It may write** ``terms``, to name the expanded columns,
+    and ``learn``, to take something from the training rows. What it learns must be a buffer that
+    ``allocate`` registers, so that it is saved. The other methods are for solvers.
+
+    Attributes
+    ----------
+    intercept : bool, default=True
+        Whether ``theta[0]`` is fitted.
+    has_coefficients : bool, default=True
+        Whether the parameters mean something to a user, so that a model has ``coef_`` and a
+        summary.
+    theta : Parameter
+        The intercept and the weights of the standardized columns (1 + m, outputs).
+    center, scale : Tensor
+        What standardizes the expanded columns (m,).
+
+    Examples
+    --------
+    >>> import torch
+    >>> import predlearn as pr
+    >>> class Waves(pr.hypotheses.FeatureMap):
     ...     def expand(self, x):
     ...         return torch.cat([x.sin(), x.cos()], dim=1)
+    >>> x = torch.arange(6.0).double()
+    >>> pr.ERM(Waves()).fit(x[:, None], 2 * x.sin() - x.cos()).coef_.round(4)
+    array([ 2., -1.])
     """
 
     linear_in_parameters = True
@@ -38,6 +61,8 @@ class FeatureMap(Hypothesis):
     intercept = True
     #: A mask of the training rows that no other rows predict, and so cannot judge a strength.
     far_rows: Tensor | None = None
+    #: The expanded training rows, where ``learn`` has computed them along the way.
+    _known_expansion: Tensor | None = None
 
     center: Tensor
     scale: Tensor
@@ -50,19 +75,44 @@ class FeatureMap(Hypothesis):
     aliased: Tensor
 
     def expand(self, x: Tensor) -> Tensor:
-        """The feature map: (n, d) to (n, m)."""
+        """The feature map.
+
+        Parameters
+        ----------
+        x : Tensor
+            Features (n, d) in the user's units, with text coded as dummies.
+
+        Returns
+        -------
+        Tensor
+            The expanded columns (n, m), without one for the intercept.
+        """
         raise NotImplementedError
 
-    def expand_exactly(self, x: Tensor) -> Pair:
+    def _expand_exactly(self, x: Tensor) -> Pair:
         """``expand``, with its rounding errors where they are known."""
         expanded = self.expand(x)
         return expanded, torch.zeros_like(expanded)
 
     def learn(self, features: Features, task: Task) -> None:
-        """Learn whatever ``expand`` needs from the training rows."""
+        """Learn whatever ``expand`` needs from the training rows.
+
+        Parameters
+        ----------
+        features : Features
+            The encoded training rows.
+        task : Task
+            The loss and the targets.
+        """
 
     def terms(self) -> list[Feature]:
-        """The expanded columns."""
+        """The expanded columns, each with the input column that it comes from.
+
+        Returns
+        -------
+        list of Feature
+            m columns; by default named ``z0``, ``z1``, ...
+        """
         return [Feature(f"z{index}", f"z{index}") for index in range(len(self.center))]
 
     def coding(self, penalized: bool) -> Coding:
@@ -78,7 +128,20 @@ class FeatureMap(Hypothesis):
         self.expand_training_rows(features, task)
 
     def expand_training_rows(self, features: Features, task: Task) -> Tensor:
-        """Build the hypothesis, and give the expanded rows (n, m) that were needed for it."""
+        """For solvers: ``build``, which also gives the expanded rows that it needed.
+
+        Parameters
+        ----------
+        features : Features
+            The encoded training rows.
+        task : Task
+            The loss and the targets.
+
+        Returns
+        -------
+        Tensor
+            The expanded training rows (n, m).
+        """
         self.allocate(features.columns, task.loss.outputs)
         self.learn(features, task)
         expanded, mean, deviation = self._expanded_with_moments(features)
@@ -95,14 +158,40 @@ class FeatureMap(Hypothesis):
         return expanded
 
     def with_parameters(self, theta: Tensor, low: Tensor, aliased: Tensor) -> Self:
-        """A copy with a solver's solution, which shares all else with this hypothesis."""
+        """For solvers: this hypothesis with a solution as its parameters.
+
+        Parameters
+        ----------
+        theta : Tensor
+            The parameters (1 + m, outputs).
+        low : Tensor
+            Their digits beyond float64, of the same shape.
+        aliased : Tensor
+            A mask (m,) of the columns that the fit left out.
+
+        Returns
+        -------
+        FeatureMap
+            A copy that shares all else with this one.
+        """
         other = copy.copy(self)
         other._parameters = self._parameters | {"theta": nn.Parameter(theta)}
         other._buffers = self._buffers | {"theta_low": low, "aliased": aliased}
         return other
 
     def expand_rows(self, x: Tensor) -> Tensor:
-        """``expand`` of many rows, block by block, in float64."""
+        """For solvers: ``expand`` of many rows, block by block.
+
+        Parameters
+        ----------
+        x : Tensor
+            Encoded features (n, d), in the user's units.
+
+        Returns
+        -------
+        Tensor
+            The expanded rows (n, m), in float64.
+        """
         x = x.flatten(1)
         width = self.expand(x[:1].double()).shape[1]
         check_entries(f"{type(self).__name__} expands the features to a matrix", len(x), width)
@@ -116,13 +205,35 @@ class FeatureMap(Hypothesis):
         return expanded
 
     def rounding(self, features: Features) -> Tensor:
-        """The rounding error in the entries of each standardized column (m,)."""
+        """For solvers: the rounding error in the entries of each standardized column.
+
+        Parameters
+        ----------
+        features : Features
+            The encoded training rows.
+
+        Returns
+        -------
+        Tensor
+            (m,). Columns that differ by no more than this count as dependent.
+        """
         return features.precision * (1 + self.center.abs() / self.scale)
 
     def exact_design(self, x: Tensor) -> Pair:
-        """The standardized columns (n, 1 + m), the intercept's first, to about 32 digits."""
+        """For solvers: the standardized columns to about 32 digits, the intercept's first.
+
+        Parameters
+        ----------
+        x : Tensor
+            Encoded features (n, d), in the user's units.
+
+        Returns
+        -------
+        high, low : Tensor
+            Two matrices (n, 1 + m), whose sum is the design.
+        """
         shift = -self.center.to(x)
-        centred = extended.add(self.expand_exactly(x), (shift, torch.zeros_like(shift)))
+        centred = extended.add(self._expand_exactly(x), (shift, torch.zeros_like(shift)))
         high, low = extended.divide(centred, self.scale.to(x))
         return nn.functional.pad(high, (1, 0), value=1.0), nn.functional.pad(low, (1, 0))
 
@@ -139,8 +250,7 @@ class FeatureMap(Hypothesis):
             with torch.no_grad():
                 return score(x[rows])
 
-        blocks = slices(len(x), size)
-        return torch.cat(map_blocks(visit, blocks, x))
+        return torch.cat(map_blocks(visit, slices(len(x), size), x))
 
     def _rows_at_a_time(self) -> int:
         return max(64, _IN_CACHE // len(self.theta))
@@ -150,7 +260,20 @@ class FeatureMap(Hypothesis):
         return self
 
     def scores_at(self, theta: Tensor, x: Tensor) -> Tensor:
-        """The scores (n, r) that these parameters (1 + m, r) would give."""
+        """The scores that other parameters would give.
+
+        Parameters
+        ----------
+        theta : Tensor
+            r vectors of parameters (1 + m, r).
+        x : Tensor
+            Encoded features (n, d), in the user's units.
+
+        Returns
+        -------
+        Tensor
+            Scores (n, r).
+        """
         z = (self.expand(x.flatten(1).to(theta.dtype)) - self.center) / self.scale
         return torch.addmm(theta[0], z, theta[1:])
 
@@ -158,14 +281,36 @@ class FeatureMap(Hypothesis):
         return self.weights_of(self.theta)
 
     def weights_of(self, theta: Tensor) -> Tensor:
-        """What ``penalized`` would be at these parameters (1 + m, outputs)."""
+        """What ``penalized`` would be at other parameters.
+
+        Parameters
+        ----------
+        theta : Tensor
+            Parameters (1 + m, outputs).
+
+        Returns
+        -------
+        Tensor
+            (m,) or (m, outputs).
+        """
         return (theta[1:] * self.unit.to(theta).unsqueeze(1)).squeeze(1)
 
     def layout(self) -> Layout:
-        return blocks_by_source(self.terms())
+        return Layout(*blocks_by_source(self.terms()))
 
     def coefficients(self, theta: Tensor | None = None) -> Tensor:
-        """The intercept and the coefficients of ``terms()`` in the user's units (1 + m, c)."""
+        """The intercept and the coefficients of ``terms()``, in the user's units.
+
+        Parameters
+        ----------
+        theta : Tensor, optional
+            Parameters (1 + m, c); by default, the hypothesis's own.
+
+        Returns
+        -------
+        Tensor
+            (1 + m, c), the intercept first.
+        """
         return self._unstandardized(theta)[0]
 
     def _unstandardized(self, theta: Tensor | None) -> Pair:
@@ -180,26 +325,37 @@ class FeatureMap(Hypothesis):
         intercept = extended.add((high[:1], low[:1]), offset)
         return torch.cat([intercept[0], exact[0]]), torch.cat([intercept[1], exact[1]])
 
-    def _expand_training_rows(self, x: Tensor) -> Tensor:
-        return self.expand_rows(x)
-
     def _expanded_with_moments(self, features: Features) -> tuple[Tensor, Tensor, Tensor]:
-        expanded = self._expand_training_rows(features.x)
+        known, self._known_expansion = self._known_expansion, None
+        expanded = self.expand_rows(features.x) if known is None else known
         mean, deviation = column_moments(expanded, features.weight)
         if not (mean.isfinite().all() and deviation.isfinite().all()):
             raise InputError(f"{self} gives features that are not finite on the training rows.")
         return expanded, mean, deviation
 
 
-def blocks_by_source(terms: Sequence[Feature], roughness: Tensor | None = None) -> Layout:
-    """The layout in which the terms of one source form a block."""
+def blocks_by_source(terms: Sequence[Feature]) -> tuple[list[str], Tensor]:
+    """The distinct sources of these terms, and each term's place among them."""
     places = {source: place for place, source in enumerate({t.source: 0 for t in terms})}
-    block = torch.tensor([places[term.source] for term in terms], dtype=torch.long)
-    return Layout(list(places), block, roughness)
+    return list(places), torch.tensor([places[term.source] for term in terms], dtype=torch.long)
 
 
 class Linear(FeatureMap):
-    """``intercept + x @ coef``."""
+    """``intercept + x @ coef``.
+
+    Its name is ``"linear"``.
+
+    Parameters
+    ----------
+    intercept : bool, default=True
+        Whether to fit an intercept.
+
+    Examples
+    --------
+    >>> import predlearn as pr
+    >>> pr.ERM(pr.hypotheses.Linear(intercept=False)).fit([[1], [2]], [3, 6]).coef_.round(4)
+    array([3.])
+    """
 
     def __init__(self, intercept: bool = True) -> None:
         super().__init__()

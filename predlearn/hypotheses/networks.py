@@ -13,6 +13,7 @@ from predlearn.errors import check_choice, check_integer
 from predlearn.hypotheses.base import Task
 from predlearn.hypotheses.far_values import Bulk
 from predlearn.hypotheses.layers import ACTIVATIONS, Blueprint, Layers, ResidualLayers, Unit
+from predlearn.hypotheses.linear import blocks_by_source
 from predlearn.hypotheses.recipe import Pace, Recipe, resolve_recipe
 from predlearn.hypotheses.table_inputs import TableInputs
 from predlearn.hypotheses.trained import Trained, mixed_seed
@@ -26,37 +27,28 @@ _SELECTION = 0.5
 class Network(Trained):
     """The mean score of the members of ``layers``, which see the features through ``inputs``."""
 
-    def __init__(self) -> None:
-        super().__init__()
-        self._notes: list[str] = []
-
-    def make_layers(self, blueprint: Blueprint) -> Layers | Unit:
+    def _make_layers(self, blueprint: Blueprint) -> Layers | Unit:
         """The members at their starting weights."""
         raise NotImplementedError
 
     def coding(self, penalized: bool) -> Coding:
         return "codes"
 
-    def learn_inputs(self, features: Features, bulk: Bulk) -> None:
+    def _learn_inputs(self, features: Features, bulk: Bulk) -> None:
         """Build ``inputs``. Far values squash a column's z-score, so bins make up for it."""
         self.inputs.learn(features, bulk)
         self._notes = bulk.notes(features)
 
-    def notes(self) -> list[str]:
-        return self._notes
-
     def allocate(self, columns: list[Feature], outputs: int) -> None:
         self.columns, self.inputs = columns, TableInputs(self.settings)
         many = [c for c in columns if c.levels > (self.settings.embed_above or torch.inf)]
-        none, selection = self.inputs.source, self.settings.selection
-        blueprint = Blueprint(
-            self._generators(0), outputs, none, none, len(many), selection=selection
-        )
-        self.layers = self.make_layers(blueprint)
+        generators, none, selection = self._generators(0), torch.zeros(0), self.settings.selection
+        blueprint = Blueprint(generators, outputs, none, none, len(many), selection=selection)
+        self.layers = self._make_layers(blueprint)
 
     def build(self, features: Features, task: Task) -> None:
         self.columns, self.inputs = features.columns, TableInputs(self.settings)
-        self.learn_inputs(features, Bulk.of(features))
+        self._learn_inputs(features, Bulk.of(features))
         unit = torch.ones(len(self.inputs.source), dtype=torch.float64)
         if not features.standardize:
             unit[: len(self.inputs.scale)] = 1 / self.inputs.scale
@@ -70,14 +62,25 @@ class Network(Trained):
             task.units if self.settings.scale_target else (0.0, 1.0),
             self.settings.selection * _SELECTION / len(features.x),
         )
-        self.layers = self.make_layers(blueprint)
+        self.layers = self._make_layers(blueprint)
 
     def _generators(self, seed: int) -> list[torch.Generator]:
         members = range(self.settings.members)
         return [torch.Generator().manual_seed(mixed_seed(seed, member)) for member in members]
 
     def member_scores(self, x: Tensor) -> Tensor:
-        """Each member's scores, (k, n) or (k, n, outputs)."""
+        """The scores of each of the ensemble's k members.
+
+        Parameters
+        ----------
+        x : Tensor
+            Encoded features (n, d), in the user's units.
+
+        Returns
+        -------
+        Tensor
+            (k, n) or (k, n, outputs).
+        """
         inputs = self.inputs(x).to(self.layers.first.weight.dtype)
         return self.layers(inputs.expand(self.layers.members, -1, -1)).squeeze(2)
 
@@ -96,11 +99,10 @@ class Network(Trained):
         inputs = self.inputs
         sizes = inputs.first_row.diff(append=torch.tensor([len(inputs.row_share)]))
         features = torch.cat([inputs.source, inputs.embedded.repeat_interleave(sizes)])
-        places = {source: place for place, source in enumerate({c.source: 0 for c in self.columns})}
-        block = torch.tensor([places[column.source] for column in self.columns])[features]
-        block = block.repeat_interleave(self.layers.first.bias.shape[2])
+        names, block = blocks_by_source(self.columns)
+        block = block[features].repeat_interleave(self.layers.first.bias.shape[2])
         others = self.layers.penalized().shape[1] - len(block)
-        return Layout(list(places), torch.nn.functional.pad(block, (0, others), value=-1))
+        return Layout(names, torch.nn.functional.pad(block, (0, others), value=-1))
 
     def settle(self) -> None:
         """After training: give unseen levels the average embedding, and predict in float64."""
@@ -112,18 +114,34 @@ class Network(Trained):
 
 
 class Perceptron(Network):
-    """One unit with an affine output: ``offset + amplitude * activation(x @ weight + bias)``."""
+    """One unit with an affine output: ``offset + amplitude * activation(x @ weight + bias)``.
+
+    Its name is ``"perceptron"``. It serves targets in any units, and trains on all rows.
+
+    Parameters
+    ----------
+    activation : {"identity", "relu", "sigmoid", "tanh", "silu", "gelu"}, default="sigmoid"
+        With ``"identity"`` it is the linear model.
+
+    Examples
+    --------
+    >>> import predlearn as pr
+    >>> model = pr.ERM(pr.hypotheses.Perceptron("tanh"))
+    >>> model.hypothesis
+    Perceptron(activation='tanh')
+    """
 
     settings = Recipe(schedule="cubic")
+    layers: Unit
 
     def __init__(self, activation: str = "sigmoid") -> None:
         super().__init__()
         self.activation = check_choice("activation", activation, ACTIVATIONS)
 
-    def make_layers(self, blueprint: Blueprint) -> Unit:
+    def _make_layers(self, blueprint: Blueprint) -> Unit:
         return Unit(blueprint, self.activation)
 
-    def learn_inputs(self, features: Features, bulk: Bulk) -> None:
+    def _learn_inputs(self, features: Features, bulk: Bulk) -> None:
         # With bins it would no longer be one unit on the features. But a unit that levels off
         # can take the huge z-scores that far values have on the scale of the others.
         bounded = self.activation in ("sigmoid", "tanh")
@@ -136,25 +154,23 @@ class Perceptron(Network):
     def build(self, features: Features, task: Task) -> None:
         super().build(features, task)
         if self.activation in ("relu", "silu", "gelu"):
-            # A hinge bends one way, and descent cannot turn it over.
+            # These activations curve upwards, and descent cannot turn them over.
             rows = slice(None, None, max(1, features.x.numel() // 2**22))
-            bend = _bend(self.inputs(features.x[rows]), task, rows)
-            for name in ("amplitude", "offset"):
-                self.layers.get_parameter(name).data *= torch.where(bend < 0, -1.0, 1.0)
+            self.layers.negate(_target_curvature(self.inputs(features.x[rows]), task, rows) < 0)
 
     def pace(self, rows: int) -> Pace:
         return Pace(steps=max(1000, rows // 100), batch_size=2048, lr=0.1)
 
 
-def _bend(inputs: Tensor, task: Task, rows: slice) -> Tensor:
+def _target_curvature(inputs: Tensor, task: Task, rows: slice) -> Tensor:
     """For each output, how the target curves along the direction in which it rises fastest."""
     weight = task.weight[rows].unsqueeze(1) / task.weight[rows].sum()
     flat = weight.new_full((len(weight), task.loss.outputs), task.units[0]).squeeze(1)
-    pull = -task.loss.value_and_slope(flat, task.y[rows])[1].reshape(len(weight), -1)
-    pull = pull - (weight * pull).sum(0)
-    along = inputs @ (inputs.T @ (weight * pull))
-    slope = (weight * along * pull).sum(0) / (weight * along.square()).sum(0)
-    return (weight * along.square() * (pull - slope * along)).sum(0)
+    residual = -task.loss.value_and_slope(flat, task.y[rows])[1].reshape(len(weight), -1)
+    residual = residual - (weight * residual).sum(0)
+    along = inputs @ (inputs.T @ (weight * residual))
+    slope = (weight * along * residual).sum(0) / (weight * along.square()).sum(0)
+    return (weight * along.square() * (residual - slope * along)).sum(0)
 
 
 class _Size(NamedTuple):
@@ -181,10 +197,33 @@ def _size_for(rows: int) -> _Size:
 
 
 class MLP(Network):
-    """``depth`` hidden layers of ``width`` units. What is None follows the table's size.
+    """A multilayer perceptron, of hidden layers ``activation(h @ weight + bias)``.
 
-    ``recipe`` is ``"tabular"``, ``"plain"``, or ``{part: value}`` changes to the tabular one.
+    Its name is ``"mlp"``. By default its score is the mean over an ensemble of eight.
+
+    Parameters
+    ----------
+    width : int, optional
+        The units of each layer. By default 48 under 20,000 training rows, 96 under 200,000, and 192
+        beyond.
+    depth : int, optional
+        The hidden layers. By default 2 under 20,000 training rows, and otherwise 3.
+    activation : {"identity", "relu", "sigmoid", "tanh", "silu", "gelu"}, optional
+        By default ``"silu"`` under 2,000 training rows, and otherwise ``"relu"``.
+    recipe : {"tabular", "plain"} or dict, default="tabular"
+        The encodings, ensemble and regularization. ``{part: value}`` changes parts of the tabular
+        recipe; the manual's page on networks lists them.
+
+    Examples
+    --------
+    >>> import predlearn as pr
+    >>> model = pr.ERM(pr.hypotheses.MLP(width=64, depth=3, recipe="plain"), "logistic")
+    >>> model.hypothesis
+    MLP(width=64, depth=3, activation=None, recipe='plain')
     """
+
+    #: How far the default depth exceeds the default number of residual blocks.
+    _extra_depth = 1
 
     def __init__(
         self,
@@ -200,20 +239,16 @@ class MLP(Network):
         self.settings = resolve_recipe(recipe)
         self.recipe = recipe
 
-    def default_depth(self, blocks: int) -> int:
-        """The depth that goes with this many residual blocks."""
-        return blocks + 1
-
     def build(self, features: Features, task: Task) -> None:
         size = _size_for(len(features.x))
         self.width = self.width or size.width
-        self.depth = self.depth or self.default_depth(size.blocks)
+        self.depth = self.depth or size.blocks + self._extra_depth
         self.activation = self.activation or size.activation
         # Spelled out, so that a saved model outlives a change of the named recipes.
         self.recipe = asdict(self.settings)
         super().build(features, task)
 
-    def make_layers(self, blueprint: Blueprint) -> Layers:
+    def _make_layers(self, blueprint: Blueprint) -> Layers:
         assert self.width and self.depth and self.activation
         return Layers(blueprint, self.width, self.depth - 1, self.activation)
 
@@ -233,11 +268,33 @@ class MLP(Network):
 
 
 class ResNet(MLP):
-    """``depth`` residual blocks of two layers each; the arguments are otherwise ``MLP``'s."""
+    """A residual network for tables, of blocks ``h + outer(activation(inner(h)))``.
 
-    def default_depth(self, blocks: int) -> int:
-        return blocks
+    Its name is ``"resnet"``. By default its score is the mean over an ensemble of eight.
 
-    def make_layers(self, blueprint: Blueprint) -> Layers:
+    Parameters
+    ----------
+    width : int, optional
+        The units of each layer. By default 48 under 20,000 training rows, 96 under 200,000, and 192
+        beyond.
+    depth : int, optional
+        The blocks, of two layers each. By default 1 under 20,000 training rows, and otherwise 2.
+    activation : {"identity", "relu", "sigmoid", "tanh", "silu", "gelu"}, optional
+        By default ``"silu"`` under 2,000 training rows, and otherwise ``"relu"``.
+    recipe : {"tabular", "plain"} or dict, default="tabular"
+        The encodings, ensemble and regularization. ``{part: value}`` changes parts of the tabular
+        recipe; the manual's page on networks lists them.
+
+    Examples
+    --------
+    >>> import predlearn as pr
+    >>> model = pr.ERM(pr.hypotheses.ResNet(width=32, recipe={"members": 1}))
+    >>> model.hypothesis
+    ResNet(width=32, depth=None, activation=None, recipe={'members': 1})
+    """
+
+    _extra_depth = 0
+
+    def _make_layers(self, blueprint: Blueprint) -> Layers:
         assert self.width and self.depth and self.activation
         return ResidualLayers(blueprint, self.width, 2 * self.depth, self.activation)

@@ -3,6 +3,7 @@
 import copy
 import re
 from collections.abc import Callable
+from contextlib import ExitStack
 
 import torch
 from torch import Tensor, nn
@@ -35,17 +36,12 @@ def mark_normalizations(module: nn.Module, run: Callable[[], object]) -> None:
     Such a layer holds only vectors, keeps its input's shape, and ignores its input's scale.
     """
     inputs: dict[nn.Module, tuple] = {}
-    hooks = [
-        layer.register_forward_pre_hook(lambda layer, given: inputs.update({layer: given}))
-        for layer in module.modules()
-        if layer is not module and _holds_only_vectors(layer)
-    ]
-    try:
-        if hooks:
+    layers = [m for m in module.modules() if m is not module and _holds_only_vectors(m)]
+    with ExitStack() as hooks:
+        for layer in layers:
+            hooks.enter_context(layer.register_forward_pre_hook(inputs.__setitem__))
+        if layers:
             run()
-    finally:
-        for hook in hooks:
-            hook.remove()
     for layer, given in inputs.items():
         if len(given) == 1 and isinstance(given[0], Tensor) and _ignores_scale(layer, given[0]):
             setattr(layer, _MARK, True)

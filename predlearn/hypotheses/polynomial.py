@@ -20,10 +20,25 @@ Monomial = tuple[int, ...]
 
 
 class Polynomial(FeatureMap):
-    """All monomials up to ``degree``; without ``interactions``, powers of single features.
+    """``intercept + sum_k coef_k * monomial_k(x)``, over all monomials up to a degree.
 
-    Dummies get no powers, and no products with dummies of the same column. Penalties act on
-    standardized monomials of centred features; ``coef_`` is for the raw ones.
+    Its name is ``"polynomial"``. Dummies get no powers, and no products with dummies of the same
+    column. Penalties act on standardized monomials of centred features; ``coef_`` is for the raw
+    ones.
+
+    Parameters
+    ----------
+    degree : int, default=2
+        The highest degree.
+    interactions : bool, default=True
+        Whether to multiply different features. If false, there are only powers of single ones.
+
+    Examples
+    --------
+    >>> import predlearn as pr
+    >>> model = pr.ERM(pr.hypotheses.Polynomial(2)).fit([[0], [1], [2], [3]], [0, 3, 8, 15])
+    >>> model.terms_, model.coef_.round(4)
+    (['x0', 'x0^2'], array([2., 1.]))
     """
 
     origin: Tensor
@@ -33,7 +48,6 @@ class Polynomial(FeatureMap):
         super().__init__()
         self.degree = check_integer("degree", degree)
         self.interactions = check_flag("interactions", interactions)
-        self._notes: list[str] = []
 
     def allocate(self, columns: list[Feature], outputs: int) -> None:
         super().allocate(columns, outputs)
@@ -63,9 +77,6 @@ class Polynomial(FeatureMap):
             if not task.penalized:
                 self.origin[features.indicator] = 0.0
 
-    def notes(self) -> list[str]:
-        return self._notes
-
     def expand(self, x: Tensor) -> Tensor:
         # With a row for each monomial, picking factors copies whole runs of memory.
         levels = [((x - self.origin) / self.spread).T.contiguous()]
@@ -74,7 +85,7 @@ class Polynomial(FeatureMap):
             levels.append(levels[-1].index_select(0, parents) * levels[0].index_select(0, factors))
         return torch.cat(levels).T
 
-    def expand_exactly(self, x: Tensor) -> Pair:
+    def _expand_exactly(self, x: Tensor) -> Pair:
         high, low = extended.divide(extended.exact_sum(x, -self.origin), self.spread)
         levels = [(high.nan_to_num(0.0), low.nan_to_num(0.0))]
         for parents, factors in self._steps[1:]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from numbers import Real
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -21,12 +22,29 @@ _FAR_KNOTS = 8
 
 
 class Spline(FeatureMap):
-    """A sum of one spline per numeric feature; dummies enter linearly.
+    """``intercept + sum_j f_j(x_j)``, with a spline for each numeric feature.
 
-    With ``derivative=2`` each is a natural cubic spline, linear beyond its knots; with 1, it is
-    piecewise linear, and constant beyond them. These minimize the ``roughness`` penalty, the
-    integral of that derivative squared. ``knots`` is a number per feature, or their positions.
-    Unless positions are given, far values get levels of their own, outside the spline.
+    Its name is ``"spline"``, and its default penalty is a tuned ``roughness``. Dummies enter
+    linearly. Unless the knots' positions are given, far values get levels of their own, outside the
+    spline.
+
+    Parameters
+    ----------
+    derivative : {1, 2}, default=2
+        The derivative whose square ``roughness`` integrates. With 2, each ``f_j`` is a natural
+        cubic spline, linear beyond its knots. With 1, it is piecewise linear, and constant beyond
+        them.
+    knots : int or sequence of float, optional
+        A count for each feature, or the positions. By default a lone feature has a knot at every
+        distinct value up to 500 of them (128 knots beyond that), and several features have 8 to 32
+        each.
+
+    Examples
+    --------
+    >>> import predlearn as pr
+    >>> model = pr.ERM(pr.hypotheses.Spline(derivative=1), penalty=None)
+    >>> model.fit([[0], [1], [2]], [1, 5, 3]).predict([[0.5], [9.0]]).round(4)
+    array([3., 3.])
     """
 
     default_penalty = "roughness"
@@ -38,48 +56,36 @@ class Spline(FeatureMap):
             raise InputError(f"derivative must be 1 or 2, not {derivative!r}.")
         self.derivative = int(derivative)
         self.knots = None if knots is None else _checked_knots(knots)
-        self._notes: list[str] = []
 
     def allocate(self, columns: list[Feature], outputs: int) -> None:
         super().allocate(columns, outputs)
-        self.curves = nn.ModuleDict(
-            {str(j): _Curves(self.derivative) for j, c in enumerate(columns) if not c.indicator}
-        )
+        self._bases = {j: _Basis(self.derivative) for j, c in enumerate(columns) if not c.indicator}
+        self.curves = nn.ModuleDict({str(j): basis for j, basis in self._bases.items()})
 
     def learn(self, features: Features, task: Task) -> None:
         x, bulk, chosen = features.x.flatten(1), Bulk.of(features), {}
         set_apart = not isinstance(self.knots, list)
         self.far_rows, self._notes = bulk.far_rows(x), bulk.notes(features, set_apart)
-        for key in self.curves:
-            values = x[:, int(key)].double()
-            if bulk.has_far[int(key)]:
-                values = values[bulk.holds(x, int(key))]
-            chosen[key] = self._knots_for(values) if features.deviation[int(key)] else values[:1]
+        for j in self._bases:
+            values = (x[bulk.holds(x, j), j] if bulk.has_far[j] else x[:, j]).double()
+            chosen[j] = self._knots_for(values) if features.deviation[j] else values[:1]
         counts = [len(knots) for knots in chosen.values()]
         check_entries("These knots expand the features to a matrix", len(features.x), sum(counts))
-        check_entries(
-            "These knots need a matrix", 16 * max(counts, default=0), max(counts, default=0)
-        )
-        for key, knots in chosen.items():
-            curves, j = self.curves[key], int(key)
-            assert isinstance(curves, _Curves)
+        most = max(counts, default=0)
+        check_entries("These knots need a matrix", 16 * most, most)
+        for j, knots in chosen.items():
             unit = float(bulk.scale[j]) if features.standardize else 1.0
-            curves.place(knots, unit)
+            self._bases[j].place(knots, unit)
             if bulk.has_far[j] and set_apart:
                 # Under squares, any shrinkage would pass a far target's error on to all rows.
                 # Under other losses, a free level for one row could grow without end.
                 roughness = (unit / float(knots[-1] - knots[0])) ** (2 * self.derivative - 1)
                 far = x[~bulk.holds(x, j), j].double()
-                curves.add_levels(far, 0.0 if task.loss.quadratic else roughness)
-
-    def notes(self) -> list[str]:
-        return self._notes
+                self._bases[j].add_levels(far, 0.0 if task.loss.quadratic else roughness)
 
     def expand(self, x: Tensor) -> Tensor:
-        parts = [
-            self.curves[str(j)](x[:, j]) if str(j) in self.curves else x[:, j : j + 1]
-            for j in range(len(self.columns))
-        ]
+        bases = self._bases
+        parts = [bases[j](x[:, j]) if j in bases else x[:, j : j + 1] for j in range(x.shape[1])]
         return torch.cat(parts, dim=1)
 
     def _rows_at_a_time(self) -> int:
@@ -94,8 +100,7 @@ class Spline(FeatureMap):
         def score(x: Tensor) -> Tensor:
             x, total = x.to(slopes.dtype), offset.repeat(len(x), 1)
             for j, mix in enumerate(mixes):
-                curved = str(j) in self.curves
-                total += self.curves[str(j)](x[:, j], mix) if curved else x[:, j : j + 1] * mix
+                total += self._bases[j](x[:, j], mix) if j in self._bases else x[:, j : j + 1] * mix
             return total.squeeze(1)
 
         return score
@@ -108,12 +113,11 @@ class Spline(FeatureMap):
         ]
 
     def layout(self) -> Layout:
-        return blocks_by_source(self.terms(), torch.cat(self._roughness()))
+        return Layout(*blocks_by_source(self.terms()), torch.cat(self._roughness()))
 
     def _roughness(self) -> list[Tensor]:
-        flat = torch.zeros(1, dtype=torch.float64)
-        keys = map(str, range(len(self.columns)))
-        return [self.curves[k].get_buffer("roughness") if k in self.curves else flat for k in keys]
+        flat, bases = torch.zeros(1, dtype=torch.float64), self._bases
+        return [bases[j].roughness if j in bases else flat for j in range(len(self.columns))]
 
     def _knots_for(self, values: Tensor) -> Tensor:
         if isinstance(self.knots, list):
@@ -134,19 +138,18 @@ def _thinned(distinct: Tensor, count: int) -> Tensor:
     return distinct[torch.linspace(0, len(distinct) - 1, count).round().long()]
 
 
-def _checked_knots(knots: int | Sequence[float]) -> int | list[float]:
+def _checked_knots(knots: Any) -> int | list[float]:
     if not hasattr(knots, "__len__") or isinstance(knots, str):
         return check_integer("knots", knots, least=2)
-    assert not isinstance(knots, int)
-    if all(isinstance(knot, Real) and abs(knot) < torch.inf for knot in knots):
+    if all(isinstance(knot, Real) and abs(float(knot)) < torch.inf for knot in knots):
         positions = sorted({float(knot) for knot in knots})
         if len(positions) >= 2:
             return positions
     raise InputError(f"knots must be a count, or two or more finite positions, not {knots!r}.")
 
 
-class _Curves(nn.Module):
-    """One feature's basis: orthogonal at the knots, and with a diagonal roughness penalty.
+class _Basis(nn.Module):
+    """One feature's Demmler-Reinsch basis: orthogonal at the knots, with a diagonal roughness.
 
     Each function is held as its ``values`` and second derivatives (``bends``) at the knots.
     """

@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping
 
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.parameter import is_lazy
 
 from predlearn.errors import InputError
-from predlearn.hypotheses.supplied import Supplied
+from predlearn.hypotheses.base import Hypothesis
 
 
-def replace_tensors(module: nn.Module, tensors: Mapping[str, Tensor]) -> None:
+def replace_tensors(module: Hypothesis, tensors: Mapping[str, Tensor]) -> None:
     """Replace each tensor by name. Shapes are learned from data, except in a user's module."""
     own = module.state_dict(keep_vars=True)
     if differing := sorted(own.keys() ^ tensors.keys()):
@@ -20,8 +20,7 @@ def replace_tensors(module: nn.Module, tensors: Mapping[str, Tensor]) -> None:
         stored = tensors[name]
         if is_lazy(tensor):
             tensor.materialize(stored.shape)
-        fixed = isinstance(module, Supplied) and name.startswith("module.")
-        if fixed and tensor.shape != stored.shape:
+        if name.startswith(module.fixed_shapes) and tensor.shape != stored.shape:
             raise InputError(
                 f"The hypothesis does not match the stored one: {name!r} has the shape "
                 f"{tuple(tensor.shape)}, not {tuple(stored.shape)}."

@@ -1,7 +1,6 @@
 """A user's own module as a hypothesis."""
 
-from collections import Counter
-from typing import Any
+from contextlib import suppress
 
 import torch
 from torch import Tensor, nn
@@ -10,42 +9,62 @@ from predlearn.data.features import Feature, Features
 from predlearn.errors import InputError
 from predlearn.hypotheses.base import Task, seeded
 from predlearn.hypotheses.far_values import Bulk
+from predlearn.hypotheses.output_layers import output_layers
 from predlearn.hypotheses.parameters import mark_normalizations, weights_in
 from predlearn.hypotheses.recipe import Pace, Recipe
 from predlearn.hypotheses.trained import Trained, default_pace, input_moments
-from predlearn.losses import ClassLoss
 
 _PROBE_ROWS = 256
-_RESHAPES = ("Squeeze", "Unsqueeze", "View", "UnsafeView", "Reshape", "Select", "Slice", "ToCopy")
-_SUMS = ("Add", "Sub")
+_ADVICE = ". A text column becomes one feature for each level; nn.LazyLinear learns the number."
 #: Training from weights near 1 does not reach targets that are this many times larger or smaller.
 _FAR = 100
 
 
 class Supplied(Trained):
-    """``offset + amplitude * module((x - center) / scale)``, from the weights that it came with.
+    """A user's module as a hypothesis: ``offset + amplitude * module((x - center) / scale)``.
 
+    A fit wraps any plain ``nn.Module`` in this, and trains it from the weights that it came with.
     Offset and amplitude only change units: they differ from 0 and 1 only where the module's last
     linear layers could absorb them. Penalties see those layers' weights times ``amplitude``.
+
+    Parameters
+    ----------
+    module : torch.nn.Module
+        It maps features (n, d) to one score for each row, or to one for each class.
+
+    Attributes
+    ----------
+    center, scale : Tensor
+        What standardizes the features.
+    offset, amplitude : Tensor
+        What brings the module's output to the target's units.
+
+    Examples
+    --------
+    >>> import torch
+    >>> import predlearn as pr
+    >>> features = pr.hypotheses.Features.of(torch.tensor([[0.0], [1.0]]))
+    >>> y = torch.tensor([400.0, 600.0]).double()
+    >>> hypothesis = pr.hypotheses.Supplied(torch.nn.LazyLinear(1))
+    >>> hypothesis.start(features, pr.hypotheses.Task(pr.losses.Squared(), y, features.weight))
+    >>> float(hypothesis.offset), float(hypothesis.amplitude)
+    (500.0, 100.0)
     """
+
+    fixed_shapes = ("module.",)
 
     center: Tensor
     scale: Tensor
     offset: Tensor
     amplitude: Tensor
-    #: The places in ``weights()`` of the layers that give the scores.
+    #: The places, among the module's weights, of the layers that give the scores.
     last: Tensor
 
     def __init__(self, module: nn.Module) -> None:
         super().__init__()
         self.module = module
-        self._notes: list[str] = []
         # A stored module was checked when it was fitted.
         self._two_classes = True
-
-    def weights(self) -> list[nn.Parameter]:
-        """The parameters that penalties act on."""
-        return weights_in(self.module)
 
     def allocate(self, columns: list[Feature], outputs: int) -> None:
         self.outputs = outputs
@@ -55,59 +74,35 @@ class Supplied(Trained):
 
     def build(self, features: Features, task: Task) -> None:
         self.allocate(features.columns, task.loss.outputs)
-        self._two_classes = isinstance(task.loss, ClassLoss)
-        if not any(parameter.requires_grad for parameter in self.module.parameters()):
-            raise InputError(f"{type(self.module).__name__} has no parameters to train.")
+        self._two_classes = task.loss.classifies
         self.module.cpu()
         if features.standardize:
             self.center, self.scale = input_moments(features)
             if features.x.ndim == 2 and features.x.is_floating_point():
-                self._notes += Bulk.of(features).notes(features, set_apart=False)
+                self._notes = Bulk.of(features).notes(features, set_apart=False)
         rows = slice(None, None, max(1, len(features.x) // _PROBE_ROWS))
-        score, ends = self._probe(features.x[rows], task.seed)
-        with seeded(task.seed):
-            mark_normalizations(self.module, lambda: self.scores(features.x[rows][:32]))
+        x, y = features.x[rows], task.y[rows]
+        score = self._trial_scores(x, type(self.module).__name__, _ADVICE)
+        mark_normalizations(self.module, lambda: self.scores(x[:32]))
         # One layer cannot overfit more than a linear model, so it trains on all rows.
-        deep = sum(weight.ndim > 0 for weight in self.weights()) > 1
+        deep = sum(weight.ndim > 0 for weight in weights_in(self.module)) > 1
         self.settings = Recipe(validation=0.2) if deep else Recipe(schedule="cubic")
         center, spread = task.units
         if self.outputs == 1 and (center, spread) != (0.0, 1.0):
-            y = task.y[rows]
             own, constant = (task.loss(s, y).mean() for s in (score, torch.full_like(y, center)))
-            # A module that beats a constant already speaks the target's units.
+            # A module that beats a constant already works in the target's units.
             if not own < 0.5 * constant:
-                self._adopt_units(ends, center, spread)
+                self._adopt_units(x[:32], center, spread)
 
-    def _probe(self, x: Tensor, seed: int) -> tuple[Tensor, list[nn.Module]]:
-        """The scores of ``x``, and the layers that give them. The pass also sizes lazy layers."""
-        made: dict[Any, nn.Module] = {}
-        layers = [m for m in self.module.modules() if _is_linear(m)]
-        hooks = [
-            layer.register_forward_hook(
-                lambda m, _, out: made.update({out.grad_fn: m}), prepend=True
-            )
-            for layer in layers
-        ]
-        try:
-            with seeded(seed), torch.enable_grad():
-                output = self.eval()._output(x)
-        except RuntimeError as error:
-            raise InputError(
-                f"{type(self.module).__name__} failed on encoded features of shape "
-                f"{tuple(x.shape)}: {error}. A text column becomes one feature for each level; "
-                "nn.LazyLinear learns the number."
-            ) from error
-        finally:
-            for hook in hooks:
-                hook.remove()
-        return output.double(), _last_layers(output.grad_fn, made)
-
-    def _adopt_units(self, ends: list[nn.Module], center: float, spread: float) -> None:
-        """Move the output to the target, as far as the layers ``ends`` could do so themselves."""
-        size, weights = max(abs(center), spread), self.weights()
+    def _adopt_units(self, x: Tensor, center: float, spread: float) -> None:
+        """Move the output to the target, as far as the last layers could do so themselves."""
+        size, weights, ends = max(abs(center), spread), weights_in(self.module), []
+        # A module that refuses made-up outputs of its layers does more than add them.
+        with suppress(RuntimeError, ValueError, AssertionError, IndexError):
+            ends = output_layers(self.module, seeded(0)(lambda: self.scores(x)))
         if not ends:
             if not 1 / _FAR < size < _FAR:
-                self._notes.append(
+                self._note(
                     f"The module does not end in a linear layer, so it was trained in the target's "
                     f"own units, of about {size:.0e}. If it fits poorly, start its parameters "
                     "nearer their values, or rescale the target."
@@ -118,9 +113,6 @@ class Supplied(Trained):
         shifts = any(getattr(layer, "bias", None) is not None for layer in ends)
         self.offset.fill_(center if shifts else 0.0)
         self.amplitude.fill_(spread if shifts else size)
-
-    def notes(self) -> list[str]:
-        return self._notes
 
     def _output(self, x: Tensor) -> Tensor:
         dtype = next(p.dtype for p in self.module.parameters() if p.is_floating_point())
@@ -149,7 +141,7 @@ class Supplied(Trained):
     def penalized(self) -> Tensor:
         weights = [
             weight.flatten() * torch.where((self.last == place).any(), self.amplitude, 1.0)
-            for place, weight in enumerate(self.weights())
+            for place, weight in enumerate(weights_in(self.module))
         ]
         return torch.cat([self.amplitude.new_zeros(0), *weights])
 
@@ -159,38 +151,3 @@ class Supplied(Trained):
 
     def __repr__(self) -> str:
         return repr(self.module)
-
-
-def _is_linear(layer: nn.Module) -> bool:
-    """An embedding is a linear layer without a bias, on dummies."""
-    embeds = type(layer).forward is nn.Embedding.forward and layer.max_norm is None
-    return embeds or type(layer).forward is nn.Linear.forward
-
-
-def _last_layers(root: Any, made: dict[Any, nn.Module]) -> list[nn.Module]:
-    """The linear layers whose outputs add up to ``root``, if they are free to take any scale.
-
-    ``root`` and the keys of ``made`` are nodes of autograd's graph.
-    """
-    uses: Counter[Any] = Counter()
-    waiting = [root] if root is not None else []
-    while waiting:
-        for node, _ in waiting.pop().next_functions:
-            uses[node] += 1
-            if node is not None and uses[node] == 1:
-                waiting.append(node)
-    free = {id(node.variable) for node, n in uses.items() if n == 1 and hasattr(node, "variable")}
-    layers, waiting = [], [root]
-    while waiting:
-        node = waiting.pop()
-        if node is None or uses[node] > 1:
-            return []
-        if node in made:
-            layers.append(made[node])
-        elif node.name().split("Backward")[0] in _RESHAPES + _SUMS:
-            waiting += [earlier for earlier, _ in node.next_functions]
-        else:
-            return []
-    found = [getattr(layer, name, None) for layer in layers for name in ("weight", "bias")]
-    tensors = [tensor for tensor in found if tensor is not None]
-    return layers if all(id(tensor) in free for tensor in tensors) else []

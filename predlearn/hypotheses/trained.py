@@ -16,14 +16,46 @@ class Trained(Hypothesis):
     converts_input = True
 
     def pace(self, rows: int) -> Pace:
-        """The default budget for this many training rows."""
+        """The default budget of training.
+
+        Parameters
+        ----------
+        rows : int
+            The number of training rows.
+
+        Returns
+        -------
+        Pace
+            The steps, batch size, learning rate and optimizer.
+        """
         return default_pace(rows)
 
     def choose_augmentation(self, features: Features, task: Task, rows: RowStructure) -> None:
-        """After ``build``, settle what ``augment`` does, on held-out parts of the ``rows``."""
+        """After ``build``, decide on held-out rows what ``augment`` does.
+
+        Parameters
+        ----------
+        features : Features
+            The encoded training rows.
+        task : Task
+            The loss and the targets.
+        rows : RowStructure
+            The classes, groups and times that a split must respect.
+        """
 
     def augment(self, x: Tensor) -> Tensor:
-        """A batch of training rows, changed at random in ways that keep their targets."""
+        """Change training rows at random, in ways that keep their targets.
+
+        Parameters
+        ----------
+        x : Tensor
+            A batch of rows.
+
+        Returns
+        -------
+        Tensor
+            A batch of the same shape; by default, ``x`` itself.
+        """
         return x
 
 

@@ -1,4 +1,8 @@
-"""Losses: modules that give one value for each row's score and target."""
+"""Losses: modules that give one value for each row's score and target.
+
+A regression loss is written in ``residual = y - score``, and a classification loss in ``margin = y
+* score`` for labels -1 and +1. ``Loss`` shows how to write your own.
+"""
 
 import copy
 from typing import Any

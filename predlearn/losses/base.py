@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -21,9 +22,60 @@ _CLAIMS = [
 
 
 class Loss(Component, nn.Module):
-    """``forward(score, y)`` gives one value per row, both of shape (..., n).
+    """The base of all losses: ``forward(score, y)`` gives one value for each row.
 
-    A subclass claims no property unless it says so. ``None`` means undeclared.
+    **A subclass must write** ``forward(score, y)``, where scores, targets and the result all have
+    the shape (..., n). It does not average. Autograd supplies the derivatives for Newton's method.
+    ``ResidualLoss`` and ``MarginLoss`` ask for less; the latter is the base for classification.
+
+    **It may declare** the attributes below, on the class, and write these methods. It claims
+    nothing unless it says so, and what it claims is believed. A subclass with a formula of its own
+    loses its parent's claims.
+
+    - ``inverse_link``, if the best score is not the target itself.
+    - ``slopes``, if the loss is piecewise linear. With ``smooth = False`` it then gets the interior
+      point solver.
+    - ``value_and_slope`` and ``derivatives``, which are faster than autograd.
+    - ``warm_up``, if it is not convex and easier losses lead towards its minimum.
+
+    **All else is for solvers**, and follows from the above: ``curvature``, ``damped_curvature``,
+    ``binary_loss``, ``output_targets``, ``free_outputs``, ``identified``, ``score_units``,
+    ``check_link``, ``has_link``, ``can_separate`` and ``set_residual_scale``.
+
+    Attributes
+    ----------
+    convex : bool or None, default=None
+        Whether it is convex in the score. If True, a certified fit has the status ``optimal``, and
+        otherwise ``stationary``.
+    smooth : bool or None, default=None
+        Whether its slope is continuous. If None, Newton's method is tried, and Lightning takes over
+        if that finds no certificate. True rules out that hand-over, and False the attempt.
+    quadratic : bool, default=False
+        Whether it is ``(y - score) ** 2``, so that least squares solves it.
+    likelihood : bool, default=False
+        Whether it is the negative log-likelihood of a model without a further noise parameter. It
+        then gets classical standard errors, a posterior and BIC.
+    trainable : bool, default=True
+        Whether its gradient is of any use. If not, it only evaluates.
+
+    Examples
+    --------
+    Poisson regression, solved by Newton's method:
+
+    >>> import predlearn as pr
+    >>> class Poisson(pr.losses.Loss):
+    ...     convex = smooth = True
+    ...
+    ...     def forward(self, score, y):
+    ...         return score.exp() - y * score
+    ...
+    ...     def inverse_link(self, score):
+    ...         return score.exp()
+    >>> model = pr.ERM(loss=Poisson()).fit([[0], [0], [1], [1]], [1, 3, 5, 7])
+    >>> model.result_.solver, model.result_.status
+    ('newton', 'optimal')
+    >>> model.predict([[0], [1]]).round(4)
+    array([2., 6.])
     """
 
     convex: bool | None = None
@@ -34,8 +86,8 @@ class Loss(Component, nn.Module):
     likelihood = False
     #: Whether its gradient is of any use.
     trainable = True
-    #: Whether it keeps falling as the margin grows, so that separated classes have no minimizer.
-    unbounded_margin = False
+    #: Whether its targets are class labels.
+    classifies = False
     #: Whether it waits for ``set_residual_scale``.
     needs_residual_scale = False
     #: The number of scores per row.
@@ -68,30 +120,93 @@ class Loss(Component, nn.Module):
         return getattr(self.inverse_link, "__func__", None) is not Loss.inverse_link
 
     @property
+    def unbounded_margin(self) -> bool:
+        """Whether it keeps falling as the margin grows, so separated classes have no minimizer.
+
+        A subclass may set it to True or False. Otherwise a classification loss is taken to keep
+        falling, unless it is declared to be not convex, quadratic or piecewise linear.
+        """
+        piecewise_linear = type(self).slopes is not Loss.slopes
+        return self.classifies and not (self.convex is False or self.quadratic or piecewise_linear)
+
+    @property
     def can_separate(self) -> bool:
         """Whether some data leave it without a minimizer, as coefficients run away."""
         return self.unbounded_margin or self.has_link
 
     def value_and_slope(self, score: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-        """Each row's loss (n,), and its derivative in the score, shaped like ``score``."""
+        """Each row's loss and its derivative in the score; by default, from autograd.
+
+        Parameters
+        ----------
+        score : Tensor
+            Scores (n,), or (n, outputs).
+        y : Tensor
+            Targets (n,).
+
+        Returns
+        -------
+        value : Tensor
+            The losses (n,).
+        slope : Tensor
+            Their derivatives, shaped like ``score``.
+        """
         with _differentiating(score, y) as (score, y):
             value = self(score, y)
             return value.detach(), _row_derivative(value, score)
 
     def derivatives(self, score: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-        """Each row's first and second derivative in the score, both shaped like ``score``."""
+        """Each row's first and second derivative in the score; by default, from autograd.
+
+        Parameters
+        ----------
+        score : Tensor
+            Scores (n,).
+        y : Tensor
+            Targets (n,).
+
+        Returns
+        -------
+        first, second : Tensor
+            Both shaped like ``score``.
+        """
         with _differentiating(score, y) as (score, y):
             slope = _row_derivative(self(score, y), score, again=True)
             return slope.detach(), _row_derivative(slope, score)
 
     def curvature(self, score: Tensor, y: Tensor) -> Curvature:
-        """The second derivatives in each row's scores."""
+        """For solvers: the second derivatives in each row's scores.
+
+        Parameters
+        ----------
+        score : Tensor
+            Scores (n,), or (n, outputs).
+        y : Tensor
+            Targets (n,).
+
+        Returns
+        -------
+        Curvature
+            A matrix for each row, which is diagonal except under softmax.
+        """
         return Curvature(self.derivatives(score, y)[1])
 
     def damped_curvature(self, score: Tensor, y: Tensor, damping: float) -> Curvature:
-        """A curvature that is never negative, for Newton's steps.
+        """For solvers: a curvature that is never negative, for Newton's steps.
 
-        As ``damping`` goes from 0 to 1, it rises towards that of a parabola above the loss.
+        Parameters
+        ----------
+        score : Tensor
+            Scores (n,), or (n, outputs).
+        y : Tensor
+            Targets (n,).
+        damping : float
+            As it goes from 0 to 1, the curvature rises towards that of a parabola above the loss.
+
+        Returns
+        -------
+        Curvature
+            A positive semidefinite matrix for each row.
         """
         slope, values = self.derivatives(score, y)
         values = values.nan_to_num(0.0, 0.0, 0.0).clamp_min_(0)
@@ -108,34 +223,98 @@ class Loss(Component, nn.Module):
         return self
 
     def output_targets(self, y: Tensor) -> tuple[Tensor, Tensor]:
-        """The targets (n, c) of ``binary_loss``, and a mask of the rows that count in each."""
+        """For solvers: the targets of each of the c problems that this loss sums.
+
+        Parameters
+        ----------
+        y : Tensor
+            Targets (n,).
+
+        Returns
+        -------
+        targets : Tensor
+            What ``binary_loss`` takes in each problem (n, c).
+        counted : Tensor
+            A mask (n, c) of the rows that count in each.
+        """
         return y.unsqueeze(1), torch.ones_like(y, dtype=torch.bool).unsqueeze(1)
 
     @property
     def free_outputs(self) -> int:
         """How many of a row's scores the loss determines."""
-        return self.outputs
+        return self.outputs - self.curvature_type.shift_invariant
 
     def identified(self, table: Tensor, penalized: bool) -> Tensor:
-        """Coefficients (1 + terms, c, ...), with any choice made that the loss leaves free."""
+        """For solvers: coefficients with any choice made that the loss leaves free.
+
+        Parameters
+        ----------
+        table : Tensor
+            The intercepts and coefficients (1 + terms, c, ...).
+        penalized : bool
+            Whether a penalty has already made the coefficients unique.
+
+        Returns
+        -------
+        Tensor
+            A table of the same shape and the same loss. Only softmax changes it.
+        """
         return table
 
     def slopes(self, y: Tensor) -> tuple[Tensor, Tensor] | None:
-        """``low <= 0 <= high``, both (n,), for a loss of ``max(low * r, high * r)``.
+        """Declare that the loss is ``max(low * r, high * r)`` in ``r = y - score``.
 
-        ``r`` is ``y - score``. Any other loss gives None.
+        Parameters
+        ----------
+        y : Tensor
+            Targets (n,).
+
+        Returns
+        -------
+        tuple of Tensor or None
+            ``low <= 0 <= high``, both (n,). None, the default, for any other loss.
         """
         return None
 
-    def warm_up(self) -> list["Loss"]:
-        """Easier losses whose minimizers lead, one after the other, towards this one's."""
+    def warm_up(self) -> list[Any]:
+        """Easier losses whose minimizers lead, one after the other, towards this one's.
+
+        Returns
+        -------
+        list of Loss
+            The stages of this continuation, the easiest first; by default, none. Those of a
+            ``MarginLoss`` are margin losses.
+        """
         return []
 
     def set_residual_scale(self, deviation: float) -> None:
-        """Fix arguments whose default is in robust standard deviations of the residual."""
+        """For fits: set the arguments whose default is in the residuals' units.
+
+        A fit calls this if ``needs_residual_scale`` is true.
+
+        Parameters
+        ----------
+        deviation : float
+            A robust standard deviation of a pilot fit's residuals.
+        """
 
     def score_units(self, y: Tensor, weight: Tensor) -> tuple[float, float]:
-        """A typical score, and the typical distance of scores from it."""
+        """For solvers: where scores lie, which gives a start and a scale for steps.
+
+        Parameters
+        ----------
+        y : Tensor
+            Targets (n,).
+        weight : Tensor
+            Row weights (n,) that sum to 1.
+
+        Returns
+        -------
+        center : float
+            A typical score.
+        spread : float
+            The typical distance of scores from it.
+        """
         mean = float(y @ weight)
         deviation = float((y - mean).square() @ weight) ** 0.5 or abs(mean) or 1.0
         if self.has_link:
@@ -144,8 +323,19 @@ class Loss(Component, nn.Module):
         return mean, deviation
 
     def check_link(self, y: Tensor) -> None:
-        """Refuse a loss whose best score is not the target, unless it declares what that is."""
-        if self.has_link or self.quadratic:
+        """For fits: refuse a regression loss that is not smallest at ``score = y`` and has no link.
+
+        Parameters
+        ----------
+        y : Tensor
+            Targets (n,), at some of which the loss is tried.
+
+        Raises
+        ------
+        InputError
+            If another score has a lower loss, and ``inverse_link`` is not declared.
+        """
+        if self.has_link or self.quadratic or self.classifies:
             return
         y = y[:: 1 + len(y) // _CHECKED_ROWS]
         at = self(y, y)
@@ -194,12 +384,41 @@ def check_shapes(score: Tensor, y: Tensor) -> None:
 
 
 class ResidualLoss(Loss):
-    """A regression loss written in ``residual = y - score``."""
+    """The base of regression losses that depend on ``residual = y - score`` alone.
+
+    A subclass writes ``of_residual``, and may declare all that a ``Loss`` may.
+
+    Examples
+    --------
+    An expectile, which is to the mean what a quantile is to the median:
+
+    >>> import torch
+    >>> import predlearn as pr
+    >>> class Expectile(pr.losses.ResidualLoss):
+    ...     convex = smooth = True
+    ...
+    ...     def of_residual(self, residual):
+    ...         return torch.where(residual > 0, 0.75, 0.25) * residual**2
+    >>> model = pr.ERM(loss=Expectile()).fit([[0], [0], [1], [1]], [0, 4, 4, 8])
+    >>> model.predict([[0], [1]]).round(4), model.result_.status
+    (array([3., 7.]), 'optimal')
+    """
 
     _template = True
 
     def of_residual(self, residual: Tensor) -> Tensor:
-        """The loss of each residual."""
+        """The loss of each residual.
+
+        Parameters
+        ----------
+        residual : Tensor
+            ``y - score``, of any shape.
+
+        Returns
+        -------
+        Tensor
+            Losses of the same shape.
+        """
         raise NotImplementedError
 
     def forward(self, score: Tensor, y: Tensor) -> Tensor:
@@ -224,13 +443,8 @@ class SuppliedLoss(Loss):
         self.convex = getattr(module, "convex", None)
         self.smooth = getattr(module, "smooth", None)
         self.likelihood = getattr(module, "likelihood", False)
-
-    def inverse_link(self, score: Tensor) -> Tensor:
-        return getattr(self.module, "inverse_link", super().inverse_link)(score)
-
-    @property
-    def has_link(self) -> bool:
-        return hasattr(self.module, "inverse_link")
+        if hasattr(module, "inverse_link"):
+            vars(self).update(inverse_link=module.inverse_link)
 
     def forward(self, score: Tensor, y: Tensor) -> Tensor:
         check_shapes(score, y)

@@ -8,17 +8,26 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from predlearn.errors import check_number
-from predlearn.losses.base import Loss, check_shapes
+from predlearn.losses.base import check_shapes
 from predlearn.losses.margin import ClassLoss, MarginLoss, Softmax
 
 
 class Logistic(MarginLoss):
-    """``log(1 + exp(-margin))``; softmax for more than two classes."""
+    """``log(1 + exp(-margin))``; for more than two classes, ``-log softmax(score)[y]``.
+
+    Its name is ``"logistic"``. It gives probabilities.
+
+    Examples
+    --------
+    >>> import torch
+    >>> import predlearn as pr
+    >>> pr.losses.Logistic()(torch.tensor([0.0, 2.0]), torch.ones(2))
+    tensor([0.6931, 0.1269])
+    """
 
     convex = True
     smooth = True
     likelihood = True
-    unbounded_margin = True
 
     def of_margin(self, margin: Tensor) -> Tensor:
         # Forms built from abs() differentiate wrongly at 0, where solvers start.
@@ -44,12 +53,21 @@ class Logistic(MarginLoss):
 
 
 class Probit(MarginLoss):
-    """``-log Phi(margin)``, with the standard normal distribution function."""
+    """``-log Phi(margin)``, where ``Phi`` is the standard normal distribution function.
+
+    Its name is ``"probit"``. It gives probabilities.
+
+    Examples
+    --------
+    >>> import torch
+    >>> import predlearn as pr
+    >>> pr.losses.Probit()(torch.tensor([0.0, 2.0]), torch.ones(2))
+    tensor([0.6931, 0.0230])
+    """
 
     convex = True
     smooth = True
     likelihood = True
-    unbounded_margin = True
 
     def of_margin(self, margin: Tensor) -> Tensor:
         return -self.log_probability(margin)
@@ -66,7 +84,8 @@ class Probit(MarginLoss):
         hazard = _Hazard.forward(margin)
         # Waiting for a GPU to say so would cost more than the fraction itself.
         plain = not margin.is_cuda and bool((margin >= -8).all())
-        return -y * hazard, hazard * (hazard + margin if plain else _lead(margin, hazard))
+        total = hazard + margin if plain else _hazard_plus_margin(margin, hazard)
+        return -y * hazard, hazard * total
 
 
 class _Elementwise(torch.autograd.Function):
@@ -101,10 +120,10 @@ class _Hazard(_Elementwise):
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> Tensor:
         margin, hazard = ctx.saved_tensors
-        return -upstream * hazard * _lead(margin, hazard)
+        return -upstream * hazard * _hazard_plus_margin(margin, hazard)
 
 
-def _lead(margin: Tensor, hazard: Tensor) -> Tensor:
+def _hazard_plus_margin(margin: Tensor, hazard: Tensor) -> Tensor:
     """``hazard + margin``. Far left that sum cancels, and its continued fraction does not."""
     fraction = depth = -margin.clamp_max(-8)
     for term in range(16, 1, -1):
@@ -113,7 +132,17 @@ def _lead(margin: Tensor, hazard: Tensor) -> Tensor:
 
 
 class Hinge(MarginLoss):
-    """``max(0, 1 - margin)``, the loss of a support vector machine."""
+    """``max(0, 1 - margin)``. With a ridge penalty, it gives a support vector machine.
+
+    Its name is ``"hinge"``.
+
+    Examples
+    --------
+    >>> import torch
+    >>> import predlearn as pr
+    >>> pr.losses.Hinge()(torch.tensor([-1.0, 0.0, 2.0]), torch.ones(3))
+    tensor([2., 1., 0.])
+    """
 
     convex = True
     smooth = False
@@ -126,7 +155,17 @@ class Hinge(MarginLoss):
 
 
 class SquaredMargin(MarginLoss):
-    """``(1 - margin) ** 2``: least squares on labels -1 and +1."""
+    """``(1 - margin) ** 2``: least squares on labels -1 and +1.
+
+    Its name is ``"squared_margin"``.
+
+    Examples
+    --------
+    >>> import torch
+    >>> import predlearn as pr
+    >>> pr.losses.SquaredMargin()(torch.tensor([-1.0, 1.0, 2.0]), torch.ones(3))
+    tensor([4., 0., 1.])
+    """
 
     convex = True
     smooth = True
@@ -137,7 +176,24 @@ class SquaredMargin(MarginLoss):
 
 
 class SmoothZeroOne(MarginLoss):
-    """``sigmoid(-margin / temperature)``, which tends to the 0-1 loss as it cools."""
+    """``sigmoid(-margin / temperature)``, a smooth form of the 0-1 loss.
+
+    Its name is ``"smooth_zero_one"``. It is not convex, so a fit starts from the logistic loss and
+    lowers the temperature in stages. More than two classes are fitted in pairs by default, as its
+    scores have no common scale.
+
+    Parameters
+    ----------
+    temperature : float, default=0.25
+        As it falls to 0, the loss tends to the 0-1 loss.
+
+    Examples
+    --------
+    >>> import torch
+    >>> import predlearn as pr
+    >>> pr.losses.SmoothZeroOne()(torch.tensor([-1.0, 0.0, 1.0]), torch.ones(3))
+    tensor([0.9820, 0.5000, 0.0180])
+    """
 
     convex = False
     smooth = True
@@ -163,13 +219,23 @@ class SmoothZeroOne(MarginLoss):
         # Its scores grow to scales of their own, which votes ignore and an argmax does not.
         return super().for_classes(classes, "ovo" if strategy == "auto" else strategy)
 
-    def warm_up(self) -> list[Loss]:
+    def warm_up(self) -> list[MarginLoss]:
         warmer = [self.temperature**fraction for fraction in (0.0, 0.5)]
         return [Logistic(), *(SmoothZeroOne(t) for t in warmer if t > self.temperature)]
 
 
 class ZeroOne(MarginLoss):
-    """1 for a wrong class and 0 for the right one; a score of 0 predicts -1. Evaluates only."""
+    """1 for a wrong class and 0 for the right one. A score of 0 predicts -1.
+
+    Its name is ``"zero_one"``. It only evaluates, as in ``model.risk(X, y, loss="zero_one")``.
+
+    Examples
+    --------
+    >>> import torch
+    >>> import predlearn as pr
+    >>> pr.losses.ZeroOne()(torch.tensor([-1.0, 0.0, 2.0]), torch.ones(3))
+    tensor([1., 1., 0.])
+    """
 
     convex = False
     smooth = False

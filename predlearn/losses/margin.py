@@ -1,4 +1,4 @@
-"""Classification losses in general: margins for two classes, and reductions for more."""
+"""Classification losses in general: margins for two classes, and their forms for more."""
 
 import itertools
 import math
@@ -17,60 +17,169 @@ STRATEGIES = ("auto", "softmax", "ovr", "ovo")
 
 
 class ClassLoss(Loss):
-    """A loss that also says how scores become classes and, where it can, probabilities."""
+    """A loss that also says how scores become classes and, where it can, probabilities.
 
+    Every classifier's ``loss_`` is one. To write your own, subclass ``MarginLoss``.
+
+    Attributes
+    ----------
+    classes : int
+        The number of classes.
+    strategy : {"auto", "softmax", "ovr", "ovo"}
+        How more than two classes are handled.
+
+    Examples
+    --------
+    >>> import torch
+    >>> import predlearn as pr
+    >>> loss = pr.losses.Logistic().for_classes(3)
+    >>> loss.strategy, loss.decide(torch.tensor([[0.0, 2.0, 1.0]]))
+    ('softmax', tensor([1]))
+    """
+
+    classifies = True
     #: How more than two classes are handled.
     strategy = "auto"
     classes = 2
 
     def targets(self, index: Tensor) -> Tensor:
-        """What ``forward`` takes as ``y`` for these class indices."""
+        """What ``forward`` takes as ``y`` for these classes.
+
+        Parameters
+        ----------
+        index : Tensor
+            Class indices (n,), from 0.
+
+        Returns
+        -------
+        Tensor
+            -1 and +1 for two classes, and otherwise the indices (n,).
+        """
         return index
 
     def output_names(self, classes: list[Any]) -> list[Any]:
-        """What each of several scores stands for."""
+        """What each of several scores stands for.
+
+        Parameters
+        ----------
+        classes : list
+            The labels, in order.
+
+        Returns
+        -------
+        list
+            For each score, a label, or a text that names a pair of them.
+        """
         return classes
 
     def class_scores(self, score: Tensor) -> Tensor:
-        """One score for each class (n, classes); for two classes, one in all (n,)."""
+        """One score for each class. Under ``"ovo"``, it counts the class's votes.
+
+        Parameters
+        ----------
+        score : Tensor
+            Scores (n,), or (n, outputs).
+
+        Returns
+        -------
+        Tensor
+            (n, classes); for two classes, the one score (n,).
+        """
         return score
 
     def decide(self, score: Tensor) -> Tensor:
-        """The predicted class index (n,). Ties go to the earlier class."""
+        """The predicted classes. Ties go to the earlier class.
+
+        Parameters
+        ----------
+        score : Tensor
+            Scores (n,), or (n, outputs).
+
+        Returns
+        -------
+        Tensor
+            Class indices (n,).
+        """
         return self.class_scores(score).argmax(-1)
 
     def log_probabilities(self, score: Tensor) -> Tensor | None:
-        """Each class's log-probability (n, classes), or None if the loss defines none."""
+        """Each class's log-probability.
+
+        Parameters
+        ----------
+        score : Tensor
+            Scores (n,), or (n, outputs).
+
+        Returns
+        -------
+        Tensor or None
+            (n, classes), or None if the loss defines no probabilities.
+        """
         return None
 
     def score_units(self, y: Tensor, weight: Tensor) -> tuple[float, float]:
         return 0.0, 1.0
 
-    def check_link(self, y: Tensor) -> None:
-        """``decide`` says what its scores predict."""
-
 
 class MarginLoss(ClassLoss):
-    """A classification loss written in ``margin = y * score``, for labels -1 and +1.
+    """The base of classification losses, written in ``margin = y * score`` for labels -1 and +1.
 
-    Scores of shape (n, classes) against class indices (n,) give its multiclass form.
+    **A subclass must write** ``of_margin``. It then serves any number of classes: scores (n,
+    classes) against class indices (n,) give its multiclass form.
 
-    >>> class Exponential(MarginLoss):
+    **It may declare** all that a ``Loss`` may, and write ``log_probability`` to get probabilities.
+    If it reaches its minimum at a finite margin, as the squared hinge does, it declares
+    ``unbounded_margin = False``. Otherwise an unpenalized fit to separated classes has the status
+    ``separation``.
+
+    Examples
+    --------
+    The loss of AdaBoost:
+
+    >>> import torch
+    >>> import predlearn as pr
+    >>> class Exponential(pr.losses.MarginLoss):
     ...     convex = smooth = True
+    ...
     ...     def of_margin(self, margin):
     ...         return torch.exp(-margin)
+    >>> model = pr.ERM(loss=Exponential()).fit([[0], [1], [2], [3]], ["a", "b", "a", "b"])
+    >>> model.predict([[0], [3]]).tolist(), model.result_.status
+    (['a', 'b'], 'optimal')
     """
 
     _template = True
 
     def of_margin(self, margin: Tensor) -> Tensor:
-        """The loss of each margin. A subclass writes this, or else ``forward``."""
+        """The loss of each margin. A subclass writes this, or else ``forward``.
+
+        Parameters
+        ----------
+        margin : Tensor
+            ``y * score``, of any shape.
+
+        Returns
+        -------
+        Tensor
+            Losses of the same shape.
+        """
         if type(self).forward is MarginLoss.forward:
             raise InputError(f"{type(self).__name__} must define of_margin(margin).")
         return self(margin, torch.ones_like(margin))
 
     def log_probability(self, margin: Tensor) -> Tensor | None:
-        """The log-probability of a label with this margin, or None if the loss defines none."""
+        """The log-probability of a label, which gives ``predict_proba`` and ``sample``.
+
+        Parameters
+        ----------
+        margin : Tensor
+            That label's margins, of any shape.
+
+        Returns
+        -------
+        Tensor or None
+            Of the same shape. None, the default, if the loss defines no probabilities.
+        """
         return None
 
     def forward(self, score: Tensor, y: Tensor) -> Tensor:
@@ -80,14 +189,39 @@ class MarginLoss(ClassLoss):
         return self.of_margin(y * score)
 
     def for_classes(self, classes: int, strategy: str = "auto") -> ClassLoss:
-        """This loss for that many classes."""
-        if self.convex is not False and not self.unbounded_margin:
-            far, farther = self.of_margin(torch.tensor([10.0, 20.0], dtype=torch.float64))
-            self.unbounded_margin = bool(farther < far)
+        """For fits: this loss for a number of classes.
+
+        Parameters
+        ----------
+        classes : int
+            The number of classes, at least 2.
+        strategy : {"auto", "softmax", "ovr", "ovo"}, default="auto"
+            See ``multiclass``.
+
+        Returns
+        -------
+        ClassLoss
+            The loss itself for two classes, and otherwise its multiclass form.
+        """
         return self if classes == 2 else self.multiclass(classes, strategy)
 
     def multiclass(self, classes: int, strategy: str) -> ClassLoss:
-        """The form with several scores per row."""
+        """For fits: the form of this loss with several scores for each row.
+
+        Parameters
+        ----------
+        classes : int
+            The number of classes.
+        strategy : {"auto", "softmax", "ovr", "ovo"}
+            ``"ovr"`` sums the loss over each class against the rest, and ``"ovo"`` over each pair.
+            Only the logistic loss has ``"softmax"``, which is its ``"auto"``; that of others is
+            ``"ovr"``.
+
+        Returns
+        -------
+        ClassLoss
+            A loss of scores (n, outputs) and class indices (n,).
+        """
         if strategy == "softmax":
             raise InputError(
                 f"multiclass='softmax' needs the logistic loss; {self} takes 'ovr' or 'ovo'."
@@ -110,6 +244,8 @@ class Reduction(ClassLoss):
     ``code`` (classes, outputs) is each class's label in each problem, and 0 where it sits out.
     """
 
+    #: Each binary problem is solved, and checked for separation, on its own.
+    unbounded_margin = False
     code: Tensor
 
     def __init__(self, binary: MarginLoss, classes: int, strategy: str) -> None:
@@ -145,8 +281,7 @@ class Reduction(ClassLoss):
         return [f"{classes[int(c.argmax())]} vs {classes[int(c.argmin())]}" for c in self.code.T]
 
     def warm_up(self) -> list[Loss]:
-        easier = [loss for loss in self.binary.warm_up() if isinstance(loss, MarginLoss)]
-        return [Reduction(loss, self.classes, self.strategy) for loss in easier]
+        return [Reduction(loss, self.classes, self.strategy) for loss in self.binary.warm_up()]
 
     def class_scores(self, score: Tensor) -> Tensor:
         if self.strategy == "ovr":
@@ -168,7 +303,6 @@ class Softmax(ClassLoss):
     convex = True
     smooth = True
     likelihood = True
-    unbounded_margin = True
     curvature_type = SoftmaxCurvature
     strategy = "softmax"
 
@@ -201,10 +335,6 @@ class Softmax(ClassLoss):
         if damping:
             curvature.values.lerp_(score.new_tensor(1 / self.outputs), damping / 10)
         return curvature
-
-    @property
-    def free_outputs(self) -> int:
-        return self.outputs - 1
 
     def identified(self, table: Tensor, penalized: bool) -> Tensor:
         """Without a penalty the first class is the reference. With one, intercepts sum to 0."""

@@ -4,18 +4,30 @@ import torch
 from torch import Tensor
 
 from predlearn.errors import check_number
-from predlearn.losses.base import ResidualLoss
+from predlearn.losses.base import Loss, ResidualLoss
 
 #: Huber's threshold in standard deviations: 95% efficient when the noise is normal.
 HUBER_DEVIATIONS = 1.345
 
 
 class Squared(ResidualLoss):
-    """``residual ** 2``, with no factor 1/2."""
+    """``residual ** 2``, with no factor 1/2. It estimates the mean.
+
+    Its names are ``"squared"`` and ``"l2"``.
+
+    Examples
+    --------
+    >>> import torch
+    >>> import predlearn as pr
+    >>> pr.losses.Squared()(torch.zeros(3), torch.tensor([-2.0, 0.0, 3.0]))
+    tensor([4., 0., 9.])
+    """
 
     convex = True
     smooth = True
     quadratic = True
+    # The mean and the standard deviation, in place of the robust ones.
+    score_units = Loss.score_units
 
     def of_residual(self, residual: Tensor) -> Tensor:
         return residual.square()
@@ -27,13 +39,19 @@ class Squared(ResidualLoss):
     def derivatives(self, score: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         return 2 * (score - y), torch.full_like(score, 2.0)
 
-    def score_units(self, y: Tensor, weight: Tensor) -> tuple[float, float]:
-        mean = float(y @ weight)
-        return mean, float((y - mean).square() @ weight) ** 0.5 or abs(mean) or 1.0
-
 
 class Absolute(ResidualLoss):
-    """``abs(residual)``."""
+    """``abs(residual)``. It estimates the median.
+
+    Its names are ``"absolute"`` and ``"l1"``.
+
+    Examples
+    --------
+    >>> import torch
+    >>> import predlearn as pr
+    >>> pr.losses.Absolute()(torch.zeros(3), torch.tensor([-2.0, 0.0, 3.0]))
+    tensor([2., 0., 3.])
+    """
 
     convex = True
     smooth = False
@@ -46,7 +64,22 @@ class Absolute(ResidualLoss):
 
 
 class Quantile(ResidualLoss):
-    """``max(tau * residual, (tau - 1) * residual)``, whose minimizer is the tau-quantile."""
+    """``max(tau * residual, (tau - 1) * residual)``, the pinball loss. It estimates a quantile.
+
+    Its name is ``"quantile"``.
+
+    Parameters
+    ----------
+    tau : float, default=0.5
+        The quantile, strictly between 0 and 1.
+
+    Examples
+    --------
+    >>> import torch
+    >>> import predlearn as pr
+    >>> pr.losses.Quantile(0.75)(torch.zeros(2), torch.tensor([-4.0, 4.0]))
+    tensor([1., 3.])
+    """
 
     convex = True
     smooth = False
@@ -65,7 +98,21 @@ class Quantile(ResidualLoss):
 class Huber(ResidualLoss):
     """``residual ** 2 / 2`` up to ``delta``, then ``delta * (abs(residual) - delta / 2)``.
 
-    By default a fit sets ``delta`` to 1.345 robust standard deviations of the residuals.
+    Its name is ``"huber"``.
+
+    Parameters
+    ----------
+    delta : float, optional
+        The threshold, in the target's units. By default a fit sets it to 1.345 robust standard
+        deviations of the residuals of a robust pilot fit (for a network, a linear one), and
+        ``loss_.delta`` holds it.
+
+    Examples
+    --------
+    >>> import torch
+    >>> import predlearn as pr
+    >>> pr.losses.Huber(delta=2.0)(torch.zeros(2), torch.tensor([1.0, 5.0]))
+    tensor([0.5000, 8.0000])
     """
 
     convex = True

@@ -1,4 +1,7 @@
-"""Penalties: modules that give one value for a hypothesis's penalized weights."""
+"""Penalties: modules that give one value for a hypothesis's penalized weights ``w``.
+
+Intercepts and biases are never penalized. ``Penalty`` shows how to write your own.
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -46,14 +49,8 @@ def resolve(spec: Any) -> Sum:
         spec = {spec: "cv"}
     if not isinstance(spec, Mapping):
         raise InputError(f"A penalty is {{name: strength}}, a module or None, not {spec!r}.")
-    created = [
-        FAMILY.create(
-            {
-                name: {"strength": "cv", **value}
-                if isinstance(value, Mapping)
-                else {"strength": value}
-            }
-        )
-        for name, value in spec.items()
-    ]
-    return Sum([term for penalty in created for term in penalty.terms()])
+    terms = []
+    for name, value in spec.items():
+        arguments = value if isinstance(value, Mapping) else {"strength": value}
+        terms += FAMILY.create({name: {"strength": "cv", **arguments}}).terms()
+    return Sum(terms)

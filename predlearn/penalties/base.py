@@ -15,10 +15,38 @@ Strength = float | str
 
 @dataclass(frozen=True)
 class Layout:
-    """What a hypothesis tells penalties about its weights.
+    """What a hypothesis tells a penalty about its m weights, through ``Penalty.bind``.
 
-    ``block`` (m,) gives, for each weight, its position in ``names``: the input column or term
-    that it belongs to, or -1. ``roughness`` (m,) is each weight's integrated squared derivative.
+    Parameters
+    ----------
+    names : sequence of str, default=()
+        The input columns or terms.
+    block : Tensor, optional
+        For each weight (m,), its column's place in ``names``, or -1 if it belongs to none. The
+        dummies of a column share a block. None if the weights are not tied to columns, as a
+        kernel's are not.
+    roughness : Tensor, optional
+        For a spline, the integrated squared derivative of each weight's function (m,).
+
+    Examples
+    --------
+    A ridge that spares the first column:
+
+    >>> import torch
+    >>> import predlearn as pr
+    >>> class RidgeOnTheRest(pr.penalties.Penalty):
+    ...     def bind(self, layout):
+    ...         self.register_buffer("mask", (layout.block != 0).double(), persistent=False)
+    ...
+    ...     def measure(self, weights):
+    ...         return (self.mask.to(weights) @ weights.square()).sum()
+    ...
+    ...     def form(self):
+    ...         return pr.penalties.Form(quadratic=self.strength * self.mask)
+    >>> penalty = RidgeOnTheRest(0.5)
+    >>> penalty.bind(pr.penalties.Layout(["age", "town"], torch.tensor([0, 1, 1])))
+    >>> penalty(torch.tensor([9.0, 1.0, 3.0]))
+    tensor(5.)
     """
 
     names: Sequence[str] = ()
@@ -28,9 +56,29 @@ class Layout:
 
 @dataclass(frozen=True)
 class Form:
-    """A penalty as exact solvers take it, in weights ``w``.
+    """A penalty as the exact solvers take it, strength included. In the m weights ``w``, it is
 
     ``sum(quadratic * w ** 2) + absolute * sum(abs(w)) + sum_g norms[g] * norm(w[group == g])``
+
+    With several outputs, it is the sum of this over the outputs.
+
+    Parameters
+    ----------
+    quadratic : float or Tensor, default=0.0
+        The factor of each squared weight, at least 0: one number, or (m,) in float64.
+    absolute : float, default=0.0
+        The factor of the L1 norm, at least 0.
+    group : Tensor, optional
+        Each weight's group (m,), as integers from 0.
+    norms : Tensor, optional
+        The factor of each group's Euclidean norm (groups,), in float64. It goes with ``group``.
+
+    Examples
+    --------
+    >>> import predlearn as pr
+    >>> both = pr.penalties.Ridge(0.5) + pr.penalties.Lasso(2.0)
+    >>> both.form()
+    Form(quadratic=0.5, absolute=2.0, group=None, norms=None)
     """
 
     quadratic: Tensor | float = 0.0
@@ -54,14 +102,46 @@ def checked_grid(grid: Sequence[float] | None) -> list[float] | None:
 
 
 class Penalty(Component, nn.Module):
-    """``forward(weights)`` gives one number, for weights (m,) or (m, outputs).
+    """The base of all penalties: ``forward(weights)`` is ``strength * measure(weights)``.
 
-    A subclass writes ``measure``; with a ``form`` as well, it gets the exact solvers. A strength
-    of ``"cv"`` is chosen on ``folds`` folds, from ``grid`` or else from one that suits the data.
+    **A subclass must write** ``measure``. With that alone, Lightning trains the model.
+
+    **It may write** ``form``, to get the exact solvers, and ``bind``, to learn which weight belongs
+    to which column. A subclass with a ``measure`` of its own loses its parent's form. Penalties add
+    up with ``+``.
+
+    Parameters
+    ----------
+    strength : float or "cv", default=1.0
+        The factor before the penalty, at least 0. With ``"cv"``, a fit chooses it by
+        cross-validation.
+    grid : sequence of float, optional
+        The strengths that ``"cv"`` tries. By default, a range that suits the data.
+    folds : int, default=5
+        The folds of ``"cv"``.
+
+    Attributes
+    ----------
+    isotropic : bool, default=False
+        Whether its value is the same in every orthonormal basis of the weights, which spares a
+        kernel an eigendecomposition.
+
+    Examples
+    --------
+    The elastic net, solved exactly:
+
+    >>> import predlearn as pr
+    >>> class ElasticNet(pr.penalties.Penalty):
+    ...     def measure(self, weights):
+    ...         return weights.abs().sum() + weights.square().sum() / 2
+    ...
+    ...     def form(self):
+    ...         return pr.penalties.Form(quadratic=self.strength / 2, absolute=self.strength)
+    >>> model = pr.ERM(penalty=ElasticNet(2.0)).fit([[-1], [1]], [-5, 5])
+    >>> model.coef_.round(4), model.result_.status
+    (array([2.]), 'optimal')
     """
 
-    #: Whether the value of several models' weights, side by side, is the sum of their values.
-    additive = False
     #: Whether its value is the same in every orthonormal basis of the weights.
     isotropic = False
     strength: Any
@@ -71,7 +151,7 @@ class Penalty(Component, nn.Module):
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        drop_inherited_claims(cls, ["forward", "measure"], ["form", "additive", "isotropic"])
+        drop_inherited_claims(cls, ["forward", "measure"], ["form", "isotropic"])
 
     def __init__(
         self, strength: Strength = 1.0, *, grid: Sequence[float] | None = None, folds: int = 5
@@ -88,7 +168,18 @@ class Penalty(Component, nn.Module):
             raise InputError("A grid is searched only if the strength is 'cv'.")
 
     def measure(self, weights: Tensor) -> Tensor:
-        """The value at strength 1."""
+        """The penalty at strength 1.
+
+        Parameters
+        ----------
+        weights : Tensor
+            The penalized weights, (m,) or (m, outputs).
+
+        Returns
+        -------
+        Tensor
+            One number.
+        """
         raise NotImplementedError
 
     def forward(self, weights: Tensor) -> Tensor:
@@ -97,18 +188,50 @@ class Penalty(Component, nn.Module):
         return self.strength * self.measure(weights)
 
     def form(self) -> Form | None:
-        """The penalty's structure, or None if it declares none."""
+        """The penalty as a sum of squares, absolute values and group norms.
+
+        Returns
+        -------
+        Form or None
+            It must equal ``strength * measure(weights)``. None, the default, leaves the problem to
+            Lightning.
+        """
         return None
 
     def bind(self, layout: Layout) -> None:
-        """Learn how the weights of a hypothesis are arranged."""
+        """Learn how the weights are arranged. A fit calls this before ``measure`` and ``form``.
+
+        Keep tensors as buffers that are not persistent, so that they move to the training device.
+
+        Parameters
+        ----------
+        layout : Layout
+            What the hypothesis says about its weights.
+        """
 
     def terms(self) -> list["Penalty"]:
-        """The penalties that add up to this one and are not zero."""
+        """For solvers: the penalties that add up to this one.
+
+        Returns
+        -------
+        list of Penalty
+            Those whose strength is not 0.
+        """
         return [self] if self.strength != 0 else []
 
     def at(self, strength: float) -> "Penalty":
-        """This penalty at another strength."""
+        """For solvers: this penalty at another strength.
+
+        Parameters
+        ----------
+        strength : float
+            The new strength.
+
+        Returns
+        -------
+        Penalty
+            A shallow copy.
+        """
         # A path makes hundreds of these, and a module's own copy and setattr are slow.
         other = object.__new__(type(self))
         vars(other).update(vars(self), strength=strength, _buffers=self._buffers.copy())
@@ -142,14 +265,28 @@ class SuppliedPenalty(Penalty):
 
 
 class Sum(Penalty):
-    """Several penalties added; with none, no penalty."""
+    """Several penalties added, which is what ``+`` gives.
+
+    Parameters
+    ----------
+    parts : sequence of Penalty, default=()
+        The terms, each with its own strength. With none, there is no penalty.
+
+    Examples
+    --------
+    >>> import torch
+    >>> import predlearn as pr
+    >>> both = pr.penalties.Sum([pr.penalties.Ridge(1.0), pr.penalties.Lasso(2.0)])
+    >>> both(torch.tensor([3.0, -4.0]))
+    tensor(39.)
+    """
 
     parts: list[Penalty]
 
     def __init__(self, parts: Sequence[Penalty] = ()) -> None:
         super().__init__()
         self._modules.update((str(place), part) for place, part in enumerate(parts))
-        vars(self).update(parts=list(parts), additive=all(part.additive for part in parts))
+        vars(self).update(parts=list(parts))
 
     def terms(self) -> list[Penalty]:
         return self.parts
@@ -165,15 +302,33 @@ class Sum(Penalty):
         return _added([term.form() for term in self.terms()])
 
     def copy(self) -> "Sum":
-        """A sum that ``bind`` can change without changing this one."""
+        """A sum that ``bind`` can change without changing this one.
+
+        Returns
+        -------
+        Sum
+            A deep copy.
+        """
         return Sum([copy.deepcopy(term) for term in self.terms()])
 
     def is_tuned(self) -> bool:
-        """Whether any strength is still to be chosen."""
+        """Whether any strength is still to be chosen.
+
+        Returns
+        -------
+        bool
+            True if a term has the strength ``"cv"``.
+        """
         return any(term.strength == "cv" for term in self.terms())
 
     def structure(self) -> Form | None:
-        """The form with every strength at 1, which shows what is penalized before any is chosen."""
+        """The form with every strength at 1, which shows what is penalized before any is chosen.
+
+        Returns
+        -------
+        Form or None
+            None if a term has no form, or if several have groups.
+        """
         return _added([term.at(1.0).form() for term in self.terms()])
 
     def __repr__(self) -> str:

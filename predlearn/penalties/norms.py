@@ -11,9 +11,28 @@ from predlearn.penalties.base import Form, Layout, Penalty, Strength
 
 
 class Ridge(Penalty):
-    """``strength * sum(w ** 2)``, with no factor 1/2. For a kernel, the squared RKHS norm."""
+    """``strength * sum(w ** 2)``, with no factor 1/2. For a kernel, the squared RKHS norm.
 
-    additive = True
+    Its name is ``"ridge"``.
+
+    Parameters
+    ----------
+    strength : float or "cv", default=1.0
+        The factor before the penalty, at least 0. With ``"cv"``, a fit chooses it by
+        cross-validation.
+    grid : sequence of float, optional
+        The strengths that ``"cv"`` tries. By default, a range that suits the data.
+    folds : int, default=5
+        The folds of ``"cv"``.
+
+    Examples
+    --------
+    >>> import torch
+    >>> import predlearn as pr
+    >>> pr.penalties.Ridge(2.0)(torch.tensor([3.0, -4.0]))
+    tensor(50.)
+    """
+
     isotropic = True
 
     def measure(self, weights: Tensor) -> Tensor:
@@ -24,9 +43,31 @@ class Ridge(Penalty):
 
 
 class ColumnRidge(Penalty):
-    """``strength * sum(factor * w ** 2)``, with ``factors`` by column or term; 1 if not listed."""
+    """``strength * sum(factor * w ** 2)``, with a factor for each input column or term.
 
-    additive = True
+    Its name is ``"column_ridge"``. ``pr.differentiable.tune_ridge`` finds the factors.
+
+    Parameters
+    ----------
+    strength : float or "cv", default=1.0
+        The factor before the penalty, at least 0. With ``"cv"``, a fit chooses it by
+        cross-validation.
+    factors : mapping of str to float, optional
+        Positive factors by column. A column that is not listed has 1.
+    grid : sequence of float, optional
+        The strengths that ``"cv"`` tries. By default, a range that suits the data.
+    folds : int, default=5
+        The folds of ``"cv"``.
+
+    Examples
+    --------
+    >>> import predlearn as pr
+    >>> X, y = [[-1, -1], [-1, 1], [1, -1], [1, 1]], [-8, 0, 0, 8]
+    >>> penalty = pr.penalties.ColumnRidge(1.0, factors={"x1": 3.0})
+    >>> pr.ERM(penalty=penalty).fit(X, y).coef_.round(4)
+    array([2., 1.])
+    """
+
     _each: Tensor
 
     def __init__(
@@ -62,9 +103,27 @@ class ColumnRidge(Penalty):
 
 
 class Lasso(Penalty):
-    """``strength * sum(abs(w))``."""
+    """``strength * sum(abs(w))``, which sets some weights to exactly 0.
 
-    additive = True
+    Its name is ``"lasso"``. For a kernel, it acts on the weights of the principal components.
+
+    Parameters
+    ----------
+    strength : float or "cv", default=1.0
+        The factor before the penalty, at least 0. With ``"cv"``, a fit chooses it by
+        cross-validation.
+    grid : sequence of float, optional
+        The strengths that ``"cv"`` tries. By default, a range that suits the data.
+    folds : int, default=5
+        The folds of ``"cv"``.
+
+    Examples
+    --------
+    >>> import torch
+    >>> import predlearn as pr
+    >>> pr.penalties.Lasso(2.0)(torch.tensor([3.0, -4.0]))
+    tensor(14.)
+    """
 
     def measure(self, weights: Tensor) -> Tensor:
         return weights.abs().sum()
@@ -74,12 +133,32 @@ class Lasso(Penalty):
 
 
 class GroupLasso(Penalty):
-    """``strength * sum_g sqrt(size of g) * norm(w_g)``, for each output.
+    """``strength * sum_g sqrt(size of g) * norm(w_g)``, which sets whole groups to exactly 0.
 
-    The weights of one input column form a group; ``groups`` lists columns that share one.
+    Its name is ``"group_lasso"``. The weights of one input column, such as its dummies or spline
+    terms, form a group. Each output has its own norms.
+
+    Parameters
+    ----------
+    strength : float or "cv", default=1.0
+        The factor before the penalty, at least 0. With ``"cv"``, a fit chooses it by
+        cross-validation.
+    groups : list of lists, optional
+        Columns that share a group, by name or position.
+    grid : sequence of float, optional
+        The strengths that ``"cv"`` tries. By default, a range that suits the data.
+    folds : int, default=5
+        The folds of ``"cv"``.
+
+    Examples
+    --------
+    >>> import predlearn as pr
+    >>> X, y = [[-1, -1], [-1, 1], [1, -1], [1, 1]], [-8, 0, 0, 8]
+    >>> penalty = pr.penalties.GroupLasso(2.0, groups=[["x0", "x1"]])
+    >>> pr.ERM(penalty=penalty).fit(X, y).coef_.round(4)
+    array([3., 3.])
     """
 
-    additive = True
     #: The places of the weights that are in a group, the group of each, and the groups' sizes.
     _members: Tensor
     _group: Tensor
@@ -134,9 +213,31 @@ class GroupLasso(Penalty):
 
 
 class Roughness(Penalty):
-    """``strength`` times the integral of a spline's squared derivative, summed over features."""
+    """``strength * sum_j integral(f_j''(x) ** 2)``, over the features of a spline.
 
-    additive = True
+    Its name is ``"roughness"``. The derivative is the spline's ``derivative``, so it may be the
+    first. No other hypothesis takes this penalty.
+
+    Parameters
+    ----------
+    strength : float or "cv", default=1.0
+        The factor before the penalty, at least 0. With ``"cv"``, a fit chooses it by
+        cross-validation.
+    grid : sequence of float, optional
+        The strengths that ``"cv"`` tries. By default, a range that suits the data.
+    folds : int, default=5
+        The folds of ``"cv"``.
+
+    Examples
+    --------
+    A line costs nothing:
+
+    >>> import predlearn as pr
+    >>> model = pr.ERM("spline", penalty=pr.penalties.Roughness(100.0))
+    >>> model.fit([[0], [1], [2], [3]], [1, 3, 5, 7]).predict([[4]]).round(4)
+    array([9.])
+    """
+
     _roughness: Tensor
 
     def bind(self, layout: Layout) -> None:

@@ -12,10 +12,32 @@ from predlearn.simulators.base import Simulator, check_predictions
 
 
 class Classification(Simulator):
-    """Labels -1 and +1, with ``P(+1 | x) = link(sharpness * side(x))``.
+    """The base of simulators of labels -1 and +1, with ``P(+1 | x) = link(sharpness * side(x))``.
 
-    A subclass writes ``side`` and its distribution. The ``link`` is ``logistic`` or ``probit``.
-    Risks are known for ``zero_one`` and for ``logistic``, the log loss of probabilities.
+    A subclass writes ``side`` and ``side_distribution``. Risks are known for ``zero_one`` and for
+    ``logistic``, the log loss of probabilities.
+
+    Parameters
+    ----------
+    features : int, default=2
+        The number of features.
+    sharpness : float, default=3.0
+        The factor before ``side(x)``. The larger it is, the less the classes overlap.
+    link : {"logistic", "probit"}, default="logistic"
+        The distribution function that gives the probability.
+
+    Examples
+    --------
+    >>> from scipy.special import ndtr
+    >>> import predlearn as pr
+    >>> class FirstFeature(pr.simulators.Classification):
+    ...     def side(self, x):
+    ...         return x[:, 0]
+    ...
+    ...     def side_distribution(self, value):
+    ...         return ndtr(value)
+    >>> FirstFeature().bayes_rule([[2.0, 0.0], [-1.0, 5.0]]).tolist()
+    [1, -1]
     """
 
     classifies = True
@@ -27,11 +49,33 @@ class Classification(Simulator):
         self.link = check_choice("link", link, ["logistic", "probit"])
 
     def side(self, x: np.ndarray) -> np.ndarray:
-        """A number (n,) for each row, which is 0 on the decision boundary."""
+        """Each row's signed distance from the decision boundary.
+
+        Parameters
+        ----------
+        x : ndarray
+            Features (n, d).
+
+        Returns
+        -------
+        ndarray
+            (n,), positive where +1 is likelier.
+        """
         raise NotImplementedError
 
     def side_distribution(self, value: float) -> float:
-        """The probability that ``side`` is at most ``value``."""
+        """The distribution function of ``side(x)``, from which the Bayes risk follows.
+
+        Parameters
+        ----------
+        value : float
+            A signed distance.
+
+        Returns
+        -------
+        float
+            The probability that ``side(x)`` is at most ``value``.
+        """
         raise NotImplementedError
 
     def mean(self, x: np.ndarray) -> np.ndarray:
@@ -68,7 +112,7 @@ class Classification(Simulator):
         check_predictions(mean, prediction)
         return np.abs(2 * mean - 1) * ((prediction > 0) != (mean > 0.5))
 
-    def _ask(self, model: Any, X: Any, loss: Any) -> np.ndarray:
+    def _predictions(self, model: Any, X: Any, loss: Any) -> np.ndarray:
         if list(model.classes_) != [-1, 1]:
             raise InputError(f"The model's classes must be -1 and 1, not {list(model.classes_)}.")
         if self._is_log(loss) and not hasattr(model, "predict_proba"):
@@ -86,7 +130,25 @@ class Classification(Simulator):
 
 
 class HalfSpace(Classification):
-    """A linear boundary: ``side(x) = sum(x) / sqrt(d)``, for standard normal features."""
+    """A linear boundary: ``side(x) = sum(x) / sqrt(d)``, for standard normal features.
+
+    Its name is ``"half_space"``.
+
+    Parameters
+    ----------
+    features : int, default=2
+        The number of features.
+    sharpness : float, default=3.0
+        The factor before ``side(x)``. The larger it is, the less the classes overlap.
+    link : {"logistic", "probit"}, default="logistic"
+        The distribution function that gives the probability.
+
+    Examples
+    --------
+    >>> import predlearn as pr
+    >>> pr.simulators.HalfSpace().regression_function([[1.0, -1.0], [1.0, 1.0]]).round(3)
+    array([0.5  , 0.986])
+    """
 
     def side(self, x: np.ndarray) -> np.ndarray:
         return x.sum(1) / math.sqrt(self.features)
@@ -96,9 +158,24 @@ class HalfSpace(Classification):
 
 
 class Circle(Classification):
-    """A curved boundary: the sphere that holds half of the standard normal rows.
+    """A curved boundary: ``side(x) = radius - norm(x)``, for standard normal features.
 
-    ``side(x)`` is the sphere's radius minus the length of ``x``, so +1 is likelier inside.
+    Its name is ``"circle"``. The sphere holds half of the rows, and +1 is likelier inside.
+
+    Parameters
+    ----------
+    features : int, default=2
+        The number of features.
+    sharpness : float, default=3.0
+        The factor before ``side(x)``. The larger it is, the less the classes overlap.
+    link : {"logistic", "probit"}, default="logistic"
+        The distribution function that gives the probability.
+
+    Examples
+    --------
+    >>> import predlearn as pr
+    >>> pr.simulators.Circle().bayes_rule([[0.0, 0.0], [2.0, 0.0]]).tolist()
+    [1, -1]
     """
 
     @property

@@ -1,6 +1,7 @@
 """Simulators of a number: a known function plus known noise."""
 
 import math
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -12,12 +13,40 @@ from predlearn.errors import InputError, check_choice, check_integer, check_numb
 from predlearn.simulators.base import Simulator, check_predictions
 
 
-class Regression(Simulator):
-    """``y = mean(x) + scale * noise``. A subclass writes ``mean``.
+@lru_cache
+def _law(noise: str, df: float) -> Any:
+    """The distribution of the noise at scale 1."""
+    laws = {"gaussian": stats.norm(), "student": stats.t(df), "laplace": stats.laplace()}
+    return laws.get(noise) or stats.expon(-1.0)
 
-    The noise has mean 0. It is ``gaussian``; ``student`` with ``df`` degrees of freedom or
-    ``laplace``, whose tails are heavy; or ``exponential`` less 1, whose median is below its mean.
-    Risks are known for the squared, absolute and quantile losses.
+
+class Regression(Simulator):
+    """The base of simulators of a number: ``y = mean(x) + scale * noise``.
+
+    A subclass writes ``mean``. Risks are known for the squared, absolute and quantile losses.
+
+    Parameters
+    ----------
+    features : int, default=5
+        The number of features, which are standard normal.
+    noise : {"gaussian", "student", "laplace", "exponential"}, default="gaussian"
+        A distribution of mean 0. The Gaussian has variance 1. Student's has heavy tails and the
+        variance ``df / (df - 2)``, which is infinite for ``df`` up to 2. Laplace's has variance 2.
+        The exponential has variance 1, and its median is 0.31 below its mean.
+    scale : float, default=1.0
+        The factor before the noise.
+    df : float, default=3.0
+        The degrees of freedom of ``"student"`` noise, above 1.
+
+    Examples
+    --------
+    >>> import predlearn as pr
+    >>> class Bowl(pr.simulators.Regression):
+    ...     def mean(self, x):
+    ...         return (x**2).sum(1)
+    >>> bowl = Bowl(features=2, noise="laplace")
+    >>> bowl.bayes_rule([[1.0, 2.0]]), bowl.bayes_risk()
+    (array([5.]), 2.0)
     """
 
     classifies = False
@@ -26,26 +55,22 @@ class Regression(Simulator):
     def __init__(
         self, features: int = 5, noise: str = "gaussian", scale: float = 1.0, df: float = 3.0
     ) -> None:
-        self.features, self.scale = (
-            check_integer("features", features),
-            check_number("scale", scale),
-        )
+        self.features = check_integer("features", features)
+        self.scale = check_number("scale", scale)
         self.noise = check_choice("noise", noise, ["gaussian", "student", "laplace", "exponential"])
         self.df = check_number("df", df)
         if self.df <= 1:
             raise InputError(f"df must be above 1, or the noise has no mean; it is {df!r}.")
 
     def draw_response(self, mean: np.ndarray, random: np.random.Generator) -> np.ndarray:
-        family, arguments = self._law()
-        return mean + self.scale * family.rvs(*arguments, size=len(mean), random_state=random)
+        return mean + self.scale * _law(self.noise, self.df).rvs(len(mean), random)
 
     def bayes_rule(self, X: Any, loss: Any = None) -> np.ndarray:
         return self.regression_function(X) + self._best_offset(self._slopes(loss))
 
     def bayes_risk(self, loss: Any = None) -> float:
-        family, arguments = self._law()
         if (slopes := self._slopes(loss)) is None:
-            return self.scale**2 * float(family.var(*arguments))
+            return self.scale**2 * float(_law(self.noise, self.df).var())
         return float(self._kinked_risk(np.array(self._best_offset(slopes)), *slopes))
 
     def excess(self, mean: np.ndarray, prediction: np.ndarray, loss: Any = None) -> np.ndarray:
@@ -54,19 +79,11 @@ class Regression(Simulator):
             return np.square(prediction - mean)
         return (self._kinked_risk(prediction - mean, *slopes) - self.bayes_risk(loss)).clip(0)
 
-    def _law(self) -> tuple[Any, tuple[float, ...]]:
-        return {
-            "gaussian": (stats.norm, ()),
-            "student": (stats.t, (self.df,)),
-            "laplace": (stats.laplace, ()),
-            "exponential": (stats.expon, (-1.0,)),
-        }[self.noise]
-
     def _slopes(self, spec: Any) -> tuple[float, float] | None:
         """The two slopes of a piecewise linear loss, or None for the squared loss."""
         loss = losses.resolve(self.default_loss if spec is None else spec)
         slopes = loss.slopes(torch.zeros((), dtype=torch.float64))
-        if isinstance(loss, losses.ClassLoss) or not (loss.quadratic or slopes):
+        if loss.classifies or not (loss.quadratic or slopes):
             raise InputError(
                 f"{type(self).__name__} knows the risk of 'squared', 'absolute' and 'quantile', "
                 f"not of {loss}."
@@ -76,8 +93,8 @@ class Regression(Simulator):
     def _best_offset(self, slopes: tuple[float, float] | None) -> float:
         if slopes is None:
             return 0.0
-        family, arguments = self._law()
-        return self.scale * float(family.ppf(slopes[1] / (slopes[1] - slopes[0]), *arguments))
+        low, high = slopes
+        return self.scale * float(_law(self.noise, self.df).ppf(high / (high - low)))
 
     def _kinked_risk(self, offset: np.ndarray, low: float, high: float) -> np.ndarray:
         """The expected loss of predicting ``offset`` above the mean."""
@@ -95,10 +112,33 @@ class Regression(Simulator):
 
 
 class Linear(Regression):
-    """``mean(x) = x @ coef``, where ``coef`` (d,) is 1, -1, 1, ...
+    """``mean(x) = x @ coef``, for standard normal features.
 
-    The features are standard normal, and ``x_i`` and ``x_j`` have the correlation
-    ``correlation ** abs(i - j)``.
+    Its name is ``"linear"``.
+
+    Parameters
+    ----------
+    features : int, default=5
+        The number of features.
+    correlation : float, default=0.0
+        From 0 to below 1. ``x_i`` and ``x_j`` have the correlation ``correlation ** abs(i - j)``.
+    noise : {"gaussian", "student", "laplace", "exponential"}, default="gaussian"
+        The distribution of the noise; see ``Regression``.
+    scale : float, default=1.0
+        The factor before the noise.
+    df : float, default=3.0
+        The degrees of freedom of ``"student"`` noise, above 1.
+
+    Attributes
+    ----------
+    coef : ndarray
+        The true coefficients (d,): 1, -1, 1, ...
+
+    Examples
+    --------
+    >>> import predlearn as pr
+    >>> pr.simulators.Linear(features=3).regression_function([[5.0, 2.0, 1.0]])
+    array([4.])
     """
 
     def __init__(
@@ -124,7 +164,31 @@ class Linear(Regression):
 
 
 class Sparse(Linear):
-    """``Linear``, where only the first ``active`` coefficients are not 0."""
+    """``mean(x) = x @ coef``, where only the first few coefficients are not 0.
+
+    Its name is ``"sparse"``. The features are standard normal.
+
+    Parameters
+    ----------
+    features : int, default=100
+        The number of features.
+    active : int, default=5
+        How many coefficients are 1, -1, 1, ...
+    correlation : float, default=0.0
+        From 0 to below 1. ``x_i`` and ``x_j`` have the correlation ``correlation ** abs(i - j)``.
+    noise : {"gaussian", "student", "laplace", "exponential"}, default="gaussian"
+        The distribution of the noise; see ``Regression``.
+    scale : float, default=1.0
+        The factor before the noise.
+    df : float, default=3.0
+        The degrees of freedom of ``"student"`` noise, above 1.
+
+    Examples
+    --------
+    >>> import predlearn as pr
+    >>> pr.simulators.Sparse(features=4, active=2).coef
+    array([ 1., -1.,  0.,  0.])
+    """
 
     def __init__(
         self,
@@ -143,7 +207,27 @@ class Sparse(Linear):
 
 
 class Sine(Regression):
-    """``mean(x) = sin(pi * x0)``, for features that are uniform from -1 to 1."""
+    """``mean(x) = sin(pi * x0)``, for features that are uniform from -1 to 1.
+
+    Its name is ``"sine"``.
+
+    Parameters
+    ----------
+    features : int, default=1
+        The number of features. Only the first matters.
+    noise : {"gaussian", "student", "laplace", "exponential"}, default="gaussian"
+        The distribution of the noise; see ``Regression``.
+    scale : float, default=0.3
+        The factor before the noise.
+    df : float, default=3.0
+        The degrees of freedom of ``"student"`` noise, above 1.
+
+    Examples
+    --------
+    >>> import predlearn as pr
+    >>> pr.simulators.Sine().regression_function([[0.0], [0.5]])
+    array([0., 1.])
+    """
 
     def __init__(
         self, features: int = 1, noise: str = "gaussian", scale: float = 0.3, df: float = 3.0
@@ -158,7 +242,27 @@ class Sine(Regression):
 
 
 class Friedman(Regression):
-    """``10 sin(pi x0 x1) + 20 (x2 - 1/2)^2 + 10 x3 + 5 x4``, for features uniform from 0 to 1."""
+    """``mean(x) = 10 sin(pi x0 x1) + 20 (x2 - 1/2) ** 2 + 10 x3 + 5 x4``.
+
+    Its name is ``"friedman"``. The features are uniform from 0 to 1.
+
+    Parameters
+    ----------
+    features : int, default=10
+        The number of features, at least 5. Only the first five matter.
+    noise : {"gaussian", "student", "laplace", "exponential"}, default="gaussian"
+        The distribution of the noise; see ``Regression``.
+    scale : float, default=1.0
+        The factor before the noise.
+    df : float, default=3.0
+        The degrees of freedom of ``"student"`` noise, above 1.
+
+    Examples
+    --------
+    >>> import predlearn as pr
+    >>> pr.simulators.Friedman(features=5).regression_function([[1.0, 0.5, 0.5, 1.0, 1.0]])
+    array([25.])
+    """
 
     def __init__(
         self, features: int = 10, noise: str = "gaussian", scale: float = 1.0, df: float = 3.0

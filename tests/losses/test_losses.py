@@ -114,3 +114,27 @@ def test_group_lasso_has_a_finite_gradient_at_zero():
     w = torch.zeros(3, requires_grad=True)
     penalties.GroupLasso(1, groups=[[0, 1]])(w).backward()
     assert w.grad.tolist() == [0, 0, 0]
+
+
+class Exponential(pr.losses.MarginLoss):
+    convex = smooth = True
+
+    def of_margin(self, margin):
+        return torch.exp(-margin)
+
+
+class SquaredHinge(pr.losses.MarginLoss):
+    convex = smooth = True
+    unbounded_margin = False
+
+    def of_margin(self, margin):
+        return (1 - margin).relu().square()
+
+
+def test_a_margin_loss_keeps_falling_unless_it_declares_otherwise():
+    members = pr.losses.FAMILY.members
+    assert {name for name in members if members[name]().unbounded_margin} == {"logistic", "probit"}
+    X, y = [[0.0], [1.0], [2.0], [3.0]], [0, 0, 1, 1]
+    with pytest.warns(pr.FitWarning):
+        assert pr.ERM(loss=Exponential()).fit(X, y).result_.status == "separation"
+    assert pr.ERM(loss=SquaredHinge()).fit(X, y).result_.status == "optimal"

@@ -1,0 +1,61 @@
+"""The linear layers that end a user's module, found by intervening on their outputs."""
+
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+
+import torch
+from torch import Tensor, nn
+
+
+def output_layers(module: nn.Module, run: Callable[[], Tensor]) -> list[nn.Module]:
+    """The linear layers whose outputs add up to ``run()``, if they are free to take any scale.
+
+    ``run`` calls ``module`` on fixed rows. If the module ends otherwise, the list is empty.
+    """
+    layers, called = [layer for layer in module.modules() if _is_linear(layer)], []
+
+    def run_with(constants: Mapping[nn.Module, float]) -> Tensor:
+        """The scores when these layers give these constants."""
+
+        def replace(layer: nn.Module, inputs: object, output: Tensor) -> Tensor:
+            called.append(layer)
+            return torch.full_like(output, constants[layer]) if layer in constants else output
+
+        with ExitStack() as hooks:
+            for layer in layers:
+                hooks.enter_context(layer.register_forward_hook(replace, prepend=True))
+            return run()
+
+    # Going backwards, a layer that only feeds layers already held constant changes no score.
+    ends: list[nn.Module] = []
+    score = held = run_with({})
+    for layer in dict.fromkeys(reversed(called)):
+        if not torch.equal(trial := run_with(dict.fromkeys([*ends, layer], 0.375)), held):
+            ends, held = [*ends, layer], trial
+    for layer in ends:
+        # The large values show any clamp or activation after the layer.
+        large = min(torch.finfo(next(layer.parameters()).dtype).max, 2.0**60)
+        zeros = dict.fromkeys(ends, 0.0)
+        gain = torch.cat([run_with(zeros | {layer: c}) / c for c in (0.375, large, -large)])
+        if gain.unique().tolist() not in ([1.0], [-1.0]):
+            return []
+    return ends if _scales_with(ends, run, score) else []
+
+
+def _is_linear(layer: nn.Module) -> bool:
+    """An embedding is a linear layer without a bias, on dummies."""
+    embeds = type(layer).forward is nn.Embedding.forward and layer.max_norm is None
+    return embeds or type(layer).forward is nn.Linear.forward
+
+
+def _scales_with(layers: list[nn.Module], run: Callable[[], Tensor], score: Tensor) -> bool:
+    """Whether doubling their parameters doubles ``score``, which fails for tied weights."""
+    found = [getattr(layer, name, None) for layer in layers for name in ("weight", "bias")]
+    original = {tensor: tensor.data for tensor in found if tensor is not None}
+    if not all(isinstance(tensor, nn.Parameter) and tensor.requires_grad for tensor in original):
+        return False
+    with ExitStack() as restore:
+        for tensor, data in original.items():
+            restore.callback(setattr, tensor, "data", data)
+            tensor.data = 2 * data
+        return torch.allclose(run(), 2 * score, rtol=1e-3)

@@ -1,0 +1,44 @@
+"""The last linear layers of a user's module are found by what they do."""
+
+import pytest
+import torch
+from torch import nn
+
+from predlearn.hypotheses.base import seeded
+from predlearn.hypotheses.output_layers import output_layers
+
+X = torch.randn(16, 3, generator=torch.Generator().manual_seed(0))
+CODES = torch.arange(16) % 4
+MODULES = {
+    "deep": (lambda m: m.a(m.hidden(X).relu()), {"a"}),
+    "no biases": (lambda m: m.b(m.hidden(X).relu()), {"b"}),
+    "starts at zero": (lambda m: m.zero(m.hidden(X).tanh()), {"zero"}),
+    "sum with zero": (lambda m: m.zero(X) + m.b(m.hidden(X)), {"zero", "b"}),
+    "difference": (lambda m: m.a(X) - m.b(X * X), {"a", "b"}),
+    "embedding": (lambda m: m.a(X) + m.table(CODES), {"a", "table"}),
+    "one column": (lambda m: m.hidden(X)[:, 1].double(), {"hidden"}),
+    "wide clamp": (lambda m: m.a(X).clamp(-1e6, 1e6), set()),
+    "relu at zero": (lambda m: m.zero(X).relu(), set()),
+    "product": (lambda m: m.a(X) * m.b(X), set()),
+    "gated": (lambda m: m.a(X) * X[:, :1], set()),
+    "constant added": (lambda m: m.a(X) + 5, set()),
+    "tied": (lambda m: m.a(X * m.a.weight), set()),
+    "parametrized": (lambda m: m.normed(X), set()),
+}
+
+
+@pytest.mark.parametrize("name", MODULES)
+def test_the_layers_that_add_up_to_the_scores_are_found(name):
+    formula, expected = MODULES[name]
+    with seeded(0):
+        module = nn.ModuleDict({key: nn.Linear(3, 1) for key in ("a", "zero", "normed")})
+        module.b, module.hidden = nn.Linear(3, 1, bias=False), nn.Linear(3, 3, bias=False)
+        module.table = nn.Embedding(4, 1)
+    nn.utils.parametrizations.weight_norm(module.normed)
+    for parameter in module.zero.parameters():
+        nn.init.zeros_(parameter)
+    with torch.no_grad():
+        before = formula(module)
+        found = output_layers(module, lambda: formula(module))
+        assert torch.equal(formula(module), before)
+    assert {key for key, layer in module.items() if layer in found} == expected
