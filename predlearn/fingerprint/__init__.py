@@ -1,23 +1,11 @@
-"""Telling whether two objects compute the same thing, so that stored results are never mixed."""
+"""Telling whether two objects compute the same thing, so that stored results are never mixed.
 
-from predlearn.fingerprint.code import is_installed
-from predlearn.fingerprint.description import (
-    attributes,
-    describe,
-    digest,
-    has_own_code,
-    hash_arrays,
-    steady_text,
-)
-from predlearn.fingerprint.state import state_of
+An object is identified twice. Its description (``describe``) is its arguments and its source, and
+a run folder with another description is refused. Its state (``state_of``) adds all else that it
+holds or that its code can reach. That may change for harmless reasons, such as a cache that was
+filled, so a fit with another state is only made again.
+"""
 
-__all__ = [
-    "attributes",
-    "describe",
-    "digest",
-    "has_own_code",
-    "hash_arrays",
-    "is_installed",
-    "state_of",
-    "steady_text",
-]
+# ruff: noqa: F401
+from predlearn.fingerprint.introspection import attributes, is_installed, steady_text
+from predlearn.fingerprint.walk import describe, digest, has_own_code, hash_arrays, state_of
