@@ -27,7 +27,19 @@ class Component:
     """Keeps each constructor argument in an attribute of the same name."""
 
     def arguments(self) -> dict[str, Any]:
-        """The arguments that would construct this component again."""
+        """The arguments that would construct this component again.
+
+        Returns
+        -------
+        dict
+            Each argument of the constructor, with the value of the attribute of that name.
+
+        Examples
+        --------
+        >>> import predlearn as pr
+        >>> pr.losses.Quantile(0.9).arguments()
+        {'tau': 0.9}
+        """
         return {n: getattr(self, n) for n in signature_of(type(self)) if hasattr(self, n)}
 
     def __repr__(self) -> str:

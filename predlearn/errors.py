@@ -9,7 +9,19 @@ from typing import Any
 
 
 class InputError(ValueError):
-    """A mistake in the user's data, arguments or config."""
+    """A mistake in the user's data, arguments or config.
+
+    It is a ``ValueError``. Its message names the cause and, where there is one, the remedy.
+
+    Examples
+    --------
+    >>> import predlearn as pr
+    >>> try:
+    ...     pr.OLS().fit([[1.0], [2.0]], [1.0])
+    ... except pr.InputError as error:
+    ...     print(error)
+    X has 2 rows but y has 1.
+    """
 
 
 class InputTypeError(InputError, TypeError):
@@ -17,15 +29,52 @@ class InputTypeError(InputError, TypeError):
 
 
 class DivergenceError(InputError, FloatingPointError):
-    """The objective stopped being finite, so there is no fit."""
+    """The objective stopped being finite, so there is no fit.
+
+    A learning rate that is too large is the usual cause. It is an ``InputError`` and a
+    ``FloatingPointError``.
+
+    Examples
+    --------
+    >>> import predlearn as pr
+    >>> issubclass(pr.DivergenceError, pr.InputError)
+    True
+    """
 
 
 class FitWarning(UserWarning):
-    """A fit ended short of its optimum, or has none."""
+    """A fit ended short of its optimum, or has none.
+
+    The model can still predict, and its ``result_`` says how the solver ended.
+
+    Examples
+    --------
+    >>> import predlearn as pr
+    >>> import warnings
+    >>> with warnings.catch_warnings(record=True) as caught:
+    ...     warnings.simplefilter("always")
+    ...     separable = [[0.0], [1.0], [2.0], [3.0]], [0, 0, 1, 1]
+    ...     model = pr.ERM(loss="logistic", penalty=None).fit(*separable)
+    >>> caught[0].category is pr.FitWarning
+    True
+    """
 
 
 class DataWarning(UserWarning):
-    """The data needed a decision that the user should know of."""
+    """The data needed a decision that the user should know of.
+
+    Rows without a target were left out, for example, or two spellings count as one level.
+
+    Examples
+    --------
+    >>> import predlearn as pr
+    >>> import warnings
+    >>> with warnings.catch_warnings(record=True) as caught:
+    ...     warnings.simplefilter("always", pr.DataWarning)
+    ...     model = pr.OLS().fit([[0], [1], [2], [3]], [0.0, 1.1, 1.9, float("nan")])
+    >>> print(caught[0].message)
+    1 row(s) have no target, and are left out.
+    """
 
 
 #: torch reports most failed allocations as plain RuntimeErrors. The last name is submitit's.

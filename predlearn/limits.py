@@ -1,52 +1,78 @@
-"""Sizes past which work is refused before memory is taken. Assign to a name to change it."""
+"""Sizes past which work is refused, within seconds and before its memory is taken.
+
+To change a limit, assign to it, or set an environment variable such as
+``PREDLEARN_MAX_GRID=5000``, which also reaches the command and its workers.
+
+Attributes
+----------
+MAX_TERMS : int, default=100_000
+    The terms of a polynomial or basis, and the pairs of classes under ``ovo``.
+MAX_ENTRIES : int, default=2**30
+    The entries of one matrix (8 GiB): expanded features, dummies, a kernel, a covariance or a
+    network's weights. A fit may hold a few such matrices.
+MAX_EXPANDED_BYTES : int, default=2**27
+    The bytes (128 MiB) to which any compressed text, workbook or Parquet file may expand.
+MAX_EXPANSION : int, default=100
+    Past those bytes, how many times its own size such a file may become.
+MAX_SHEET_CELLS : int, default=30_000_000
+    The cells in the rectangle around an ``.xlsx`` sheet's values.
+MAX_IMAGE_PIXELS : int, default=80_000_000
+    The pixels of one image file.
+MAX_IMAGE_VALUES : int, default=2**22
+    Channels x height x width of an image, as a model takes it.
+MAX_CONFIG_BYTES : int, default=2**18
+    The size of a config file (256 KiB).
+MAX_CONFIG_VALUES : int, default=100_000
+    The values of a config, with its aliases written out.
+MAX_CONFIG_DEPTH : int, default=30
+    How deeply those values are nested.
+MAX_GRID : int, default=1_000
+    The combinations of ``sweep`` and ``tune`` in one model.
+MAX_CANDIDATES : int, default=10_000
+    Those combinations in all models of a study.
+MAX_SPLITS : int, default=100_000
+    Folds x repeats of a study.
+MAX_LEVELS : int, default=1_000
+    The levels of a text column that ``categorical`` does not name.
+
+Examples
+--------
+>>> import predlearn as pr
+>>> before = pr.limits.MAX_GRID
+>>> pr.limits.MAX_GRID = 5000
+>>> pr.limits.MAX_GRID = before
+"""
 
 import os
 import warnings
 
 from predlearn.errors import InputError
 
-#: Columns that a hypothesis may expand the features to.
 MAX_TERMS = 100_000
-#: Entries of one expanded float64 matrix: 8 GiB.
 MAX_ENTRIES = 2**30
-#: Bytes to which any compressed text, workbook or Parquet file may expand.
 MAX_EXPANDED_BYTES = 2**27
-#: Past those bytes, how many times its own size it may become.
 MAX_EXPANSION = 100
-#: Cells in the rectangle around a worksheet's values.
 MAX_SHEET_CELLS = 30_000_000
-#: Pixels of one image file, and values of one image as a model takes it.
 MAX_IMAGE_PIXELS = 80_000_000
 MAX_IMAGE_VALUES = 2**22
-#: A config's bytes, and its values and levels with its aliases written out.
 MAX_CONFIG_BYTES = 2**18
 MAX_CONFIG_VALUES = 100_000
 MAX_CONFIG_DEPTH = 30
-#: Combinations of sweeps and tunes in one model, and in all models of a study.
 MAX_GRID = 1_000
 MAX_CANDIDATES = 10_000
-#: Splits of a study, over all its repeats.
 MAX_SPLITS = 100_000
-#: Levels of a text column that was not declared categorical.
 MAX_LEVELS = 1_000
 
 
 def check_entries(subject: str, rows: int, columns: int) -> None:
     """Refuse a matrix that is too large; ``subject`` says what would make it."""
-    if rows * columns > MAX_ENTRIES:
-        raise InputError(
-            f"{subject} of {rows:,} x {columns:,} ({rows * columns / 2**27:,.1f} GiB). The limit "
-            f"is {MAX_ENTRIES:,} entries; to raise it, set predlearn.limits.MAX_ENTRIES."
-        )
+    size = f"{rows:,} x {columns:,} entries ({rows * columns / 2**27:,.1f} GiB)"
+    check("MAX_ENTRIES", rows * columns, f"{subject} of {size}")
 
 
 def check_terms(subject: str, count: int) -> None:
     """Refuse too many expanded columns."""
-    if count > MAX_TERMS:
-        raise InputError(
-            f"{subject} would have {count:,} terms. The limit is {MAX_TERMS:,}; to raise it, set "
-            "predlearn.limits.MAX_TERMS."
-        )
+    check("MAX_TERMS", count, f"{subject} would have {count:,} terms")
 
 
 def check(name: str, count: float, subject: str) -> None:

@@ -10,7 +10,7 @@ import signal
 import threading
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
 #: What dependencies say about choices that predlearn made, not the user.
@@ -84,11 +84,9 @@ def heard() -> Iterator[list[Warning]]:
         yield collected
 
 
-@contextmanager
-def muted(*categories: type[Warning]) -> Iterator[None]:
+def muted(*categories: type[Warning]) -> AbstractContextManager[None]:
     """Ignore these ``categories``, and the known noise of dependencies, in this thread."""
-    with _in_this_thread("muted", categories):
-        yield
+    return _in_this_thread("muted", categories)
 
 
 @contextmanager
@@ -122,11 +120,9 @@ def _route(show: Callable[..., None], message: Warning, *place: Any, **options: 
         _thread.heard.append(message)
 
 
-@contextmanager
-def in_turn() -> Iterator[None]:
+def in_turn() -> AbstractContextManager[bool]:
     """Wait for sole use of torch's generator and flags, the environment and matplotlib's style."""
-    with _Shared.turn:
-        yield
+    return _Shared.turn
 
 
 def in_main_thread() -> bool:

@@ -10,10 +10,10 @@ import pandas as pd
 from pandas.api import types
 
 from predlearn import limits
+from predlearn.data.dates import as_dates, row_name, written_order
 from predlearn.data.features import Feature
 from predlearn.data.labels import as_number, in_order, mostly_numbers, positions, spelling
 from predlearn.data.spellings import MISSING_LEVEL, MISSING_MARKERS, TRUTH_VALUES, merged_spellings
-from predlearn.data.written_dates import as_dates, row_name, written_order
 from predlearn.errors import InputError, InputTypeError
 from predlearn.linalg.moments import present_means
 

@@ -43,7 +43,7 @@ class Encoder:
     ) -> tuple["Encoder", Features]:
         """The encoder for these training rows, and the rows encoded."""
         given = _names(table)
-        names = given or _default_names(table.shape[1])
+        names = given or [f"x{index}" for index in range(table.shape[1])]
         if len(set(names)) < len(names):
             raise InputError("Two columns of X have names that are spelled alike.")
         declared = declared_levels(categorical, names)
@@ -124,9 +124,7 @@ class Encoder:
         """The encoded columns."""
         encoded = [feature for column in self.columns for feature in column.features()]
         dropped = set(self.dropped)
-        return (
-            [f for place, f in enumerate(encoded) if place not in dropped] if dropped else encoded
-        )
+        return [feature for place, feature in enumerate(encoded) if place not in dropped]
 
     def schema(self) -> Schema:
         """How to read a file of further rows."""
@@ -199,10 +197,6 @@ def _number_block(frame: pd.DataFrame, wanted: list[bool]) -> tuple[list[int], n
         if not np.isinf(block).any():
             return places, block
     return [], np.empty((len(frame), 0))
-
-
-def _default_names(count: int) -> list[str]:
-    return [f"x{index}" for index in range(count)]
 
 
 def _names(table: Table) -> list[str]:

@@ -10,8 +10,8 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
+from predlearn.data.dates import as_dates
 from predlearn.data.images import as_images, is_image_list, stack_images
-from predlearn.data.written_dates import as_dates
 from predlearn.errors import InputError, InputTypeError
 
 Table: TypeAlias = pd.DataFrame | np.ndarray

@@ -1,10 +1,10 @@
 """Telling whether a user's module computes what it did when its model was saved.
 
-A file holds no code, so it holds what the module gave for made-up inputs.
+A file holds no code, so it holds made-up inputs and what the module gave for them. The probe in
+``training.probing`` asks more, whether a new fit would come out the same, and so takes gradients.
 """
 
-from collections.abc import Callable
-from typing import Any
+from contextlib import suppress
 
 import torch
 from torch import Tensor, nn
@@ -55,11 +55,10 @@ def made_up_inputs(roles: list[str], loss: Loss, x: Tensor, y: Tensor) -> dict[s
 
 def _like(values: Tensor, count: int, random: torch.Generator) -> Tensor:
     """Rows drawn column by column, inside each one's range, and whole where it is whole."""
-    sample = values[
-        :: 1 + len(values) // min(_SAMPLE, max(16, 2**22 // values[0].numel()))
-    ].double()
-    mean, reach = sample.mean(0), 2 * sample.std(0, correction=0)
-    low, high = (mean - reach).maximum(sample.amin(0)), (mean + reach).minimum(sample.amax(0))
+    rows = min(_SAMPLE, max(16, 2**22 // values[0].numel()))
+    sample = values[:: 1 + len(values) // rows].double()
+    mean, spread = sample.mean(0), 2 * sample.std(0, correction=0)
+    low, high = (mean - spread).maximum(sample.amin(0)), (mean + spread).minimum(sample.amax(0))
     drawn = low + (high - low) * torch.rand(count, *mean.shape, generator=random, dtype=mean.dtype)
     return torch.where((sample == sample.round()).all(0), drawn.round(), drawn).to(values.dtype)
 
@@ -68,29 +67,23 @@ def outputs(
     inputs: dict[str, Tensor], hypothesis: Hypothesis, loss: Loss, penalty: Sum
 ) -> dict[str, Tensor]:
     """What each of the user's modules gives. One that fails on made-up inputs is left out."""
-    probes: dict[str, Callable[[], Tensor]] = {
-        "hypothesis": lambda: hypothesis.scores(inputs["x"]),
-        "loss": lambda: _loss_values(loss, inputs["score"], inputs["y"]),
-        "penalty": lambda: _penalty_values(hypothesis, penalty),
-    }
+
+    def output(role: str) -> Tensor:
+        if role == "hypothesis":
+            return hypothesis.scores(inputs["x"])
+        if role == "loss":
+            score = inputs["score"]
+            return torch.cat([loss(score, inputs["y"]), loss.inverse_link(score).flatten()])
+        shape = hypothesis.penalized().shape
+        weights = torch.arange(1, shape.numel() + 1, dtype=torch.float64).sin().view(shape)
+        return torch.stack([penalty(size * weights) for size in (0.01, 0.3, 3.0, 100.0)])
+
     found = {}
     for role in own_roles(hypothesis, loss, penalty):
-        try:
-            with seeded(0), torch.no_grad():
-                found[role] = probes[role]().double()
-        except Exception:  # The user's code may raise anything, and its model must still be saved.
-            continue
+        # The user's code may raise anything, and its model must still be saved.
+        with suppress(Exception), seeded(0), torch.no_grad():
+            found[role] = output(role).double()
     return found
-
-
-def _loss_values(loss: Loss, score: Tensor, y: Tensor) -> Tensor:
-    return torch.cat([loss(score, y), loss.inverse_link(score).flatten()])
-
-
-def _penalty_values(hypothesis: Hypothesis, penalty: Sum) -> Tensor:
-    shape = hypothesis.penalized().shape
-    weights = torch.arange(1, shape.numel() + 1, dtype=torch.float64).sin().view(shape)
-    return torch.stack([penalty(size * weights) for size in (0.01, 0.3, 3.0, 100.0)])
 
 
 def refuse_other_modules(
@@ -99,7 +92,7 @@ def refuse_other_modules(
 ) -> None:  # fmt: skip
     """Raise if a module does not give the ``stored`` outputs."""
     found = outputs(inputs, hypothesis, loss, penalty)
-    parts: dict[str, Any] = {"hypothesis": hypothesis, "loss": loss, "penalty": penalty}
+    parts: dict[str, nn.Module] = {"hypothesis": hypothesis, "loss": loss, "penalty": penalty}
     for role, expected in stored.items():
         # Such a loss lacks an argument that only a fit can set.
         if role == "loss" and loss.needs_residual_scale:

@@ -2,7 +2,8 @@
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -53,7 +54,7 @@ class Sheet:
     rows: np.ndarray
     separator: str | None = None
     #: The numbers of the rows that have fewer cells than the header.
-    short: frozenset[int] = field(default_factory=frozenset)
+    short: frozenset[int] = frozenset()
     #: Whether the file declares its types, so that text is meant as text.
     typed: bool = False
 
@@ -77,6 +78,14 @@ def second_header(source: str, number: int, names: list[str]) -> InputError:
         f"{source}: row {number} is a second header ({', '.join(filter(None, names))[:80]}). Save "
         "each table as a file of its own, or delete that row if the rows are of one table."
     )
+
+
+def try_cast(values: pa.ChunkedArray, kind: Any, otherwise: Any = None) -> Any:
+    """``values`` in the Arrow type ``kind``, or ``otherwise`` if some value does not fit it."""
+    try:
+        return values.cast(kind)
+    except pa.ArrowInvalid:
+        return otherwise
 
 
 def listed(numbers: np.ndarray | list[int]) -> str:

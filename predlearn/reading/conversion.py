@@ -57,20 +57,20 @@ class Conversion:
             return self._stored(cells)
         if found.values is not None:
             return found.values
-        if found.kind == "number" and (doubt := self._may_be_text(index)):
-            if self.types.get(cells.name) != LEVELS:
-                raise InputError(doubt)
-            found = guess(cells, "text")
-        if found.kind != "text":
-            convention = (
-                self._decimal(cells, found) if found.kind == "number" else self._order(cells, found)
-            )
+        # A column that holds levels is text wherever it is not plainly numbers or dates.
+        must_convert = self.types.get(cells.name) != LEVELS
+        doubt = self._may_be_text(index) if found.kind == "number" else None
+        if doubt and must_convert:
+            raise InputError(doubt)
+        if found.kind != "text" and not doubt:
+            choose = self._decimal if found.kind == "number" else self._order
+            convention = choose(cells, found)
             if (row := found.first_stray(convention)) is None:
                 read = self._numbers if found.kind == "number" else self._dates
                 return read(cells, found, convention)
-            if self.types.get(cells.name) != LEVELS:
+            if must_convert:
                 raise self._stray(cells, found, row)
-            found = guess(cells, "text")
+        found = found if found.kind == "text" else guess(cells, "text")
         return as_levels(self.sheet, cells, found, self.case, self.like.levels.get(cells.name))
 
     def _guess(self, cells: Cells, quickly: bool) -> Guess:
@@ -148,10 +148,10 @@ class Conversion:
             if dotted and separator == "," and earlier != ",":
                 # Between commas, a lone list such as "1,2" must not make thousands of the rest.
                 marks = {"."} if votes != {","} else set()
+            elif votes or earlier:
+                marks = votes or {str(earlier)}
             else:
-                marks = votes or (
-                    {earlier} if earlier else {"."} if dotted and separator != ";" else set()
-                )
+                marks = {"."} if dotted and separator != ";" else set()
             if len(marks) != 1:
                 point, comma = (found.readings[m][found.codes[row]] for m in ".,")
                 raise InputError(
@@ -196,9 +196,8 @@ class Conversion:
         moments = as_moments(found.readings[order])
         if len(found.likeliest()) < 3 or found.first_doubt(list(found.readings)) is not None:
             self.conventions.setdefault("date_order", order)
-        row = found.first_row(
-            (moments >= np.datetime64("2040")) & (moments < np.datetime64("2069"))
-        )
+        late = (moments >= np.datetime64("2040")) & (moments < np.datetime64("2069"))
+        row = found.first_row(late)
         if row is not None and not re.search(r"20\d\d", cells.text(row)):
             self.sheet.warn(
                 f"column {cells.name!r} has {cells.text(row)!r}, which is read as a date after "
@@ -270,9 +269,8 @@ def _without(cells: Cells, gaps: list[str]) -> Cells:
     texts = trimmed(cells.values)
     marked = compute.is_in(texts, pa.array(gaps, texts.type))
     for number in numbers:
-        pattern = number.replace(".", "[.,]") + (
-            "0*" if "." in number else "([.,]0{1,2}|[.,]0{4,})?"
-        )
+        zeros = "0*" if "." in number else "([.,]0{1,2}|[.,]0{4,})?"
+        pattern = number.replace(".", "[.,]") + zeros
         marked = compute.or_(marked, compute.match_substring_regex(texts, f"^{pattern}$"))
     stored = None if cells.stored is None else cells.stored & ~marked.to_numpy()
     return Cells(cells.name, compute.if_else(marked, "", texts), stored)

@@ -11,7 +11,7 @@ from predlearn.data.dates import find_dates, read_dates
 from predlearn.data.labels import mostly_numbers
 from predlearn.data.spellings import TRUTH_VALUES, USUAL_GAPS
 from predlearn.data.texts import SAMPLE_SIZE, TextColumn, as_array, matching, share_read
-from predlearn.reading.cells import Cells
+from predlearn.reading.cells import Cells, try_cast
 from predlearn.reading.numerals import common_unit, read_numerals, without_unit
 
 #: 1.234 could be a thousand; 0.234, 1.25 and 1234.567 could not.
@@ -45,10 +45,10 @@ def guess_quickly(cells: Cells, kind: str | None) -> Guess | None:
     head = _with_gaps(values[:SAMPLE_SIZE].combine_chunks())
     for name, arrow_type in wanted if head.null_count < len(head) else []:
         # A cast is slow where it fails often, so the first rows go ahead.
-        if _cast(head, arrow_type) is None:
+        if try_cast(head, arrow_type) is None:
             continue
-        cast = None if head.null_count else _cast(values, arrow_type)
-        cast = _cast(_with_gaps(values), arrow_type) if cast is None else cast
+        cast = None if head.null_count else try_cast(values, arrow_type)
+        cast = try_cast(_with_gaps(values), arrow_type) if cast is None else cast
         if cast is None:
             continue
         if arrow_type == "i8" and kind is None and _may_be_codes(values, cast):
@@ -97,13 +97,6 @@ def guess(cells: Cells, kind: str | None, order: str | None = None) -> Guess:
 
 def _with_gaps(values: pa.ChunkedArray) -> pa.ChunkedArray:
     return compute.if_else(compute.is_in(values, pa.array(USUAL_GAPS)), None, values)
-
-
-def _cast(values: pa.ChunkedArray, arrow_type: str) -> pa.ChunkedArray | None:
-    try:
-        return values.cast(arrow_type)
-    except pa.ArrowInvalid:
-        return None
 
 
 def _may_be_codes(texts: pa.ChunkedArray, numbers: pa.ChunkedArray) -> bool:

@@ -31,12 +31,39 @@ _PILLOW_LIMIT = threading.Lock()
 def read_images(
     folder: str | os.PathLike[str], size: int | Sequence[int] | None = None
 ) -> tuple[np.ndarray, np.ndarray | None, list[str]]:
-    """The images under ``folder`` as RGB bytes (n, 3, h, w), their classes, and their paths.
+    """Read a folder of JPEG, PNG, BMP, GIF, TIFF, WebP or PPM files as upright RGB bytes.
 
-    An image's class is the name of its subfolder; unless all lie in one, there are no classes.
-    All are resized to ``size``, a side or ``(height, width)``: by default the commonest size,
-    reduced to a longer side of 64 pixels. Images of more than 8 bits share one scale, which
-    their darkest and brightest pixels set.
+    Grey images of more than 8 bits share one scale, which their darkest and brightest pixels set.
+
+    Parameters
+    ----------
+    folder : str or path-like
+        Is searched with its subfolders. An image's class is the name of its subfolder.
+    size : int or (int, int), default=None
+        The side, or ``(height, width)``, to which all images are resized. By default it is the
+        commonest size, reduced to a longer side of at most 64 pixels.
+
+    Returns
+    -------
+    images : ndarray of uint8, shape (n, 3, height, width)
+        In the order of their paths.
+    classes : ndarray of shape (n,), or None
+        None unless every image lies in a subfolder.
+    paths : list of str
+        Each image's path within ``folder``.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> from PIL import Image
+    >>> import predlearn as pr
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     for colour in ("blue", "red"):
+    ...         pathlib.Path(folder, colour).mkdir()
+    ...         Image.new("RGB", (20, 10), colour).save(f"{folder}/{colour}/a.png")
+    ...     images, classes, paths = pr.read_images(folder)
+    >>> images.shape, classes.tolist(), paths
+    ((2, 3, 10, 20), ['blue', 'red'], ['blue/a.png', 'red/a.png'])
     """
     root = Path(folder).expanduser()
     names = _image_files(root)

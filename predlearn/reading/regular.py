@@ -9,7 +9,7 @@ import pyarrow as pa
 from pyarrow import csv
 
 from predlearn.data.spellings import USUAL_GAPS
-from predlearn.reading.cells import Cells
+from predlearn.reading.cells import Cells, try_cast
 from predlearn.reading.header import Row
 
 _GAP = "|".join(map(re.escape, USUAL_GAPS))
@@ -48,7 +48,7 @@ class Body:
         if values is None and pa.int64() in types:
             # A column may have its first fraction far down.
             values = self._parsed([pa.float64() if kind == pa.int64() else kind for kind in types])
-            values = None if values is None else list(map(_restored, values, types))
+            values = None if values is None else list(map(try_cast, values, types, values))
         if values is None:
             return None if self._texts is None else list(map(Cells, names, self._texts))
         return [
@@ -122,10 +122,3 @@ def _likely_type(head: str) -> pa.DataType:
             if pattern.fullmatch(head) and (kind != pa.float64() or re.search("[.eE]", head)):
                 return kind
     return pa.string()
-
-
-def _restored(values: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
-    try:
-        return values.cast(kind)
-    except pa.ArrowInvalid:
-        return values

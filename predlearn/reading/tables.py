@@ -57,21 +57,49 @@ def read_table(
     like: Any = None,
     **settings: Any,
 ) -> pd.DataFrame | tuple[pd.DataFrame, pd.Series]:
-    """Read delimited text, Excel, Parquet, Stata or ARFF: the table, or features and ``target``.
+    """Read a table from delimited text, Excel, Parquet, Stata or ARFF.
 
-    Each column becomes numbers, dates or text. Titles, units, totals, empty rows and an index
-    column are left out. ``features`` and ``drop`` choose columns, and ``like``, a fitted model or
-    a training table, supplies the columns, their types and the training file's conventions.
-    What the file leaves ambiguous is refused, and one of the ``settings`` decides it:
+    The content decides the format. Each column becomes numbers, dates or text. Titles, units,
+    totals, empty rows and an index column are left out. What the file leaves ambiguous is refused,
+    with the column, the row and the setting that decides it.
 
-    - ``decimal``: ``"."`` or ``","``
-    - ``date_order``: ``"dmy"``, ``"mdy"`` or ``"ymd"``
-    - ``case``: ``"keep"`` or ``"merge"``, for levels that differ only in case or spacing
-    - ``types``: ``{column: "number" | "date" | "text"}``
-    - ``gaps``: further texts or numbers that stand for a missing value
-    - ``separator``, ``header_row`` (from 1) and ``sheet`` (a name, or a number from 1)
-    - ``names``: the names of all columns, for a file with no header
+    Parameters
+    ----------
+    path : str or path-like
+        The file. Text may be compressed by gzip, bzip2 or xz.
+    target : str, default=None
+        A column to return apart from the others.
+    features : list of str, default=None
+        The columns to read, by default all. Faults in other columns do not matter.
+    drop : list of str, default=()
+        Columns to leave out.
+    like : fitted model or DataFrame, default=None
+        Supplies the columns, their types and levels, and the training file's conventions.
+        Without ``target``, a row of empty cells is then kept, so that it gets a prediction.
+    **settings
+        Each is left to the file by default.
 
+        - ``decimal``: ``"."`` or ``","``. Decides ``1,234``.
+        - ``date_order``: ``"dmy"``, ``"mdy"`` or ``"ymd"``. Decides ``03/04/2020``.
+        - ``case``: ``"keep"`` or ``"merge"``. Decides whether spellings such as ``AA`` and ``Aa``
+          are two levels or one.
+        - ``gaps``: a list of further markers of a missing value in any column, such as ``-999``.
+        - ``types``: ``{column: "number" | "date" | "text"}``.
+        - ``names``: the names of all columns of a text file or workbook that has no header, as a
+          list or as ``"a,b,c"``. With ``header_row``, they replace that row's names.
+        - ``separator``: ``","``, ``";"``, ``"tab"``, ``"|"`` or ``" "``.
+        - ``header_row``: the row that holds the names, counted from 1.
+        - ``sheet``: a worksheet's name, or its number from 1.
+
+    Returns
+    -------
+    X : DataFrame of shape (n, d)
+        The table. Its ``attrs`` keep the file's conventions, which a model fitted to it saves.
+    y : Series of shape (n,)
+        Only if ``target`` is given.
+
+    Examples
+    --------
     >>> import predlearn as pr
     >>> X, y = pr.read_table(pr.datasets.path("penguins"), target="species", drop=["island"])
     >>> X.shape

@@ -1,7 +1,7 @@
 """What surrounds the data below a header: an index, units, totals, notes and empty rows."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from itertools import pairwise
 
@@ -100,20 +100,18 @@ def _without_footer(sheet: Sheet, levels: Collection[str]) -> Sheet:
     def words(row: int) -> str:
         return next(filter(None, (cells.text(row) for cells in sheet.columns)), "")
 
-    start = end
-    while start > max(1, end - 20) and _is_note(sheet, start - 1):
-        if words(start - 1) in levels:
-            break
-        start -= 1
-    for row in range(start, end):
+    def first_of(belongs: Callable[[Sheet, int], object], earliest: int) -> int:
+        """Where the run of such rows begins that ends at ``end``."""
+        start = end
+        while start > earliest and belongs(sheet, start - 1) and words(start - 1) not in levels:
+            start -= 1
+        return start
+
+    for row in range(first_of(_is_note, max(1, end - 20)), end):
         if sheet.rows[row] in sheet.short or sheet.rows[row] > sheet.rows[row - 1] + 1:
             end = row
             break
-    start = end
-    while start > max(2, end - 5) and _summary_label(sheet, start - 1) is not None:
-        if words(start - 1) in levels:
-            break
-        start -= 1
+    start = first_of(_summary_label, max(2, end - 5))
     if start < end and _sums_up(sheet, start):
         end = start
     if end == len(sheet.rows):
@@ -136,9 +134,8 @@ def _recurs(cells: Cells, row: int) -> bool:
 
 def _summary_label(sheet: Sheet, row: int) -> Cells | None:
     label = next((cells for cells in sheet.columns if cells.text(row)), None)
-    return (
-        label if label and _SUMMARY.fullmatch(label.text(row)) and not _recurs(label, row) else None
-    )
+    is_summary = label and _SUMMARY.fullmatch(label.text(row)) and not _recurs(label, row)
+    return label if is_summary else None
 
 
 def _sums_up(sheet: Sheet, row: int) -> bool:
@@ -148,14 +145,10 @@ def _sums_up(sheet: Sheet, row: int) -> bool:
         return True
     numeric = [cells for cells in sheet.columns if is_value(cells.text(row))]
     for cells in numeric[:10]:
-        for numbers in read_numerals(
-            trimmed(cells.as_written().values[: row + 1]).combine_chunks()
-        ).values():
-            above = numbers[:-1][np.isfinite(numbers[:-1])]
-            if (
-                len(set(above)) > 1
-                and np.isclose([above.sum(), above.mean()], numbers[-1], 2e-3, 0).any()
-            ):
+        texts = trimmed(cells.as_written().values[: row + 1]).combine_chunks()
+        for numbers in read_numerals(texts).values():
+            above, last = numbers[:-1][np.isfinite(numbers[:-1])], numbers[-1]
+            if len(set(above)) > 1 and np.isclose([above.sum(), above.mean()], last, 2e-3, 0).any():
                 return True
     return not any(cells.text(row) for cells in sheet.columns if cells is not label)
 
