@@ -3,8 +3,9 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 CPU_TORCH ?= torch==2.13.0
+SIZE ?= large
 
-.PHONY: bench demo docs experiments test lint
+.PHONY: bench demo docs experiments gpu test lint
 
 demo: $(VENV)/installed
 	$(BIN)/predlearn run configs/concrete.yaml --jobs 2
@@ -17,7 +18,15 @@ docs: $(VENV)/installed-docs
 
 # Some cases only: make bench CASES="kernel predict"
 bench: $(VENV)/installed-bench
-	$(BIN)/python benchmarks/everything.py $(CASES)
+	$(BIN)/python benchmarks/run.py $(CASES)
+
+# The benchmarks run even if a test fails. To see only that they run: make gpu SIZE=small
+gpu:
+	@nvidia-smi -L 2>/dev/null || { echo "make gpu needs an NVIDIA GPU, and nvidia-smi finds none. make test runs the CUDA tests on a stand-in." >&2; exit 1; }
+	@$(MAKE) --no-print-directory $(VENV)/installed-test
+	@$(BIN)/python -c 'import sys, torch; sys.exit(not torch.cuda.is_available() and f"torch {torch.__version__} cannot use this GPU. Install a CUDA build that suits the driver.")'
+	status=0; $(BIN)/python -m pytest --quiet -m cuda || status=1; \
+	$(BIN)/python benchmarks/run.py --suite gpu --size $(SIZE) || status=1; exit $$status
 
 test: $(VENV)/installed-test
 	$(BIN)/python -m pytest --numprocesses 2

@@ -1,18 +1,18 @@
-"""The convex problems that `solvers.py` times: data, objective, our fit and the peers' ladders.
+"""The convex problems that several suites time: data, objective, our fit and the peers' ladders.
 
 A fit is a function without arguments that returns (coefficients, intercept).
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+from races import TOLERANCES, Race, by
 from scipy.special import logsumexp
+from simulated import signal
 from sklearn import linear_model, svm
 
 import predlearn as pr
-
-TOLERANCES = [1e-2, 1e-3, 1e-4, 1e-5, 1e-6, 1e-8]
 
 
 @dataclass
@@ -21,21 +21,11 @@ class Problem:
     ours: object
     #: For each peer, its settings from the fastest to the most exact.
     peers: dict
-    targets: dict = field(default_factory=dict)
 
-
-def features(kind, n, d, random):
-    if kind == "heavy":
-        return random.standard_t(3, size=(n, d)) / 3**0.5
-    X = random.standard_normal((d, n))
-    for j in range(1, d):
-        X[j] = 0.8 * X[j - 1] + 0.6 * X[j]
-    return np.ascontiguousarray(X.T)
-
-
-def signal(X, random, outputs=()):
-    score = X @ random.standard_normal((X.shape[1], *outputs))
-    return 2 * score / score.std()
+    def race(self, names=None, **rules):
+        """Against the peers of these names, or all, at an equal objective."""
+        peers = {name: self.peers[name] for name in names or self.peers}
+        return Race(self.ours, peers, by(lambda answer: self.objective(*answer)), **rules)
 
 
 def fit(make, X, y):
@@ -49,21 +39,20 @@ def ladder(make, X, y, argument="tol"):
     }
 
 
-def ours(X, y, loss, penalty=None):
-    return partial(fit, partial(pr.ERM, "linear", loss, penalty, standardize=False), X, y)
+def ours(X, y, loss, penalty=None, device="auto"):
+    make = partial(pr.ERM, "linear", loss, penalty, standardize=False, device=device)
+    return partial(fit, make, X, y)
 
 
-def ols(X, random):
+def ols(X, random, device="auto"):
     y = signal(X, random) + random.standard_normal(len(X))
     ridge = partial(linear_model.Ridge, alpha=1e-9, solver="cholesky")
     peers = {
         "LinearRegression": {"": partial(fit, linear_model.LinearRegression, X, y)},
         "Ridge": {"cholesky": partial(fit, ridge, X, y)},
     }
-    targets = {"LinearRegression": 6, "Ridge": 1.5}
-    return Problem(
-        lambda w, b: np.mean((y - X @ w - b) ** 2), partial(fit, pr.OLS, X, y), peers, targets
-    )
+    own = partial(fit, partial(pr.OLS, device=device), X, y)
+    return Problem(lambda w, b: np.mean((y - X @ w - b) ** 2), own, peers)
 
 
 def scikit_learn_logistic(X, y):
@@ -72,20 +61,21 @@ def scikit_learn_logistic(X, y):
     return {name: ladder(partial(make, solver=name), X, y) for name in names}
 
 
-def logistic(X, random):
-    from glum import GeneralizedLinearRegressor
-
+def logistic(X, random, device="auto"):
     y = np.where(signal(X, random) + random.logistic(size=len(X)) > 0, 1, -1)
     strength = 0.5 / len(X)
-    glum = partial(GeneralizedLinearRegressor, family="binomial", alpha=2 * strength, l1_ratio=0)
+
+    def glum(**rest):
+        from glum import GeneralizedLinearRegressor
+
+        return GeneralizedLinearRegressor(family="binomial", alpha=2 * strength, l1_ratio=0, **rest)
+
     peers = {**scikit_learn_logistic(X, y), "glum": ladder(glum, X, (y + 1) / 2, "gradient_tol")}
 
     def objective(w, b):
         return np.logaddexp(0, -y * (X @ w + b)).mean() + strength * w @ w
 
-    return Problem(
-        objective, ours(X, y, "logistic", {"ridge": strength}), peers, dict.fromkeys(peers, 3)
-    )
+    return Problem(objective, ours(X, y, "logistic", {"ridge": strength}, device), peers)
 
 
 def softmax(X, random):
@@ -96,9 +86,7 @@ def softmax(X, random):
         score = X @ w.T + b
         return np.mean(logsumexp(score, 1) - score[np.arange(len(y)), y]) + strength * (w**2).sum()
 
-    return Problem(
-        objective, ours(X, y, "logistic", {"ridge": strength}), peers, dict.fromkeys(peers, 2)
-    )
+    return Problem(objective, ours(X, y, "logistic", {"ridge": strength}), peers)
 
 
 def hinge(X, random):
@@ -120,9 +108,7 @@ def hinge(X, random):
     def objective(w, b):
         return np.maximum(0, 1 - y * (X @ w + b)).mean() + strength * w @ w
 
-    return Problem(
-        objective, ours(X, y, "hinge", {"ridge": strength}), peers, {"liblinear": 4, "ReHLine": 2}
-    )
+    return Problem(objective, ours(X, y, "hinge", {"ridge": strength}), peers)
 
 
 def absolute(X, random):
@@ -135,9 +121,7 @@ def absolute(X, random):
         return theta[1:], theta[0]
 
     peers = {"QuantReg": {f"p_tol={t:g}": partial(statsmodels, t) for t in TOLERANCES}}
-    return Problem(
-        lambda w, b: np.abs(y - X @ w - b).mean(), ours(X, y, "absolute"), peers, {"QuantReg": 20}
-    )
+    return Problem(lambda w, b: np.abs(y - X @ w - b).mean(), ours(X, y, "absolute"), peers)
 
 
 def lasso_data(X, random):
@@ -180,23 +164,4 @@ def lasso(X, random):
     def objective(w, b):
         return np.mean((y[:, None] - X @ w.T - b) ** 2, axis=0) + strengths * np.abs(w).sum(1)
 
-    return Problem(objective, path, peers, dict.fromkeys(peers, 2))
-
-
-PROBLEMS = {
-    "ols": (ols, 200_000, 100),
-    "logistic": (logistic, 200_000, 100),
-    "softmax": (softmax, 50_000, 50),
-    "hinge": (hinge, 100_000, 50),
-    "absolute": (absolute, 100_000, 50),
-    "lasso_tall": (lasso, 20_000, 500),
-    "lasso_wide": (lasso, 500, 5_000),
-}
-
-
-def make(name, kind, rows=1.0, columns=1.0, seed=0):
-    """The problem at these multiples of its stated size, and its features."""
-    build, n, d = PROBLEMS[name]
-    random = np.random.default_rng(seed)
-    X = features(kind, int(n * rows), int(d * columns), random)
-    return build(X, random), X
+    return Problem(objective, path, peers)

@@ -1,16 +1,52 @@
-"""What a case of `everything.py` is, and the data that several of them share."""
+"""What a case is, and the rules by which our side and its peers are timed."""
 
+import inspect
+from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cache, partial
 
 import numpy as np
-import pandas as pd
-from convex_problems import features, signal
-from scipy.special import expit
+from threadpoolctl import ThreadpoolController
+from timing import Finished, timed, timed_with_peak
 
-#: For each name, the function that builds its race, and its small and large shapes.
-CASES = {}
+#: For each suite, its cases by name.
+CASES = defaultdict(dict)
+TOLERANCES = (1e-2, 1e-3, 1e-4, 1e-5, 1e-6, 1e-8)
+#: A peer that is this many times slower than the goal asks, short of our result, is not waited for.
+PATIENCE = 3
+
+
+@dataclass
+class Case:
+    name: str
+    build: Callable
+    #: For each size, the arguments of ``build``.
+    shapes: dict
+    #: The command-line options that ``build`` takes, and those that it cannot do without.
+    options: list
+    needs: list
+
+
+def case(*shapes, **variants):
+    """Register ``build(random, *shape)`` in the suite where it is defined.
+
+    It returns a ``Race``, or yields races, or yields rows of other figures as dicts. Its
+    keyword-only parameters get the command-line options of those names. The shapes are a small
+    and a large one, or one dict of them by size. Each variant is a name and its leading arguments.
+    """
+    sizes = shapes[0]
+    if not isinstance(sizes, dict):
+        sizes = dict(zip(("small", "large"), shapes, strict=False))
+
+    def register(build):
+        suite, taken = CASES[build.__module__.split(".")[1]], inspect.getfullargspec(build)
+        needs = [name for name in taken.kwonlyargs if name not in (taken.kwonlydefaults or {})]
+        for name, arguments in (variants or {build.__name__: ()}).items():
+            suite[name] = Case(name, partial(build, *arguments), sizes, taken.kwonlyargs, needs)
+        return build
+
+    return register
 
 
 @dataclass
@@ -26,17 +62,16 @@ class Race:
     slack: float = 1e-6
     #: Whether a first run is set apart from the timed ones.
     warm_up: bool = True
-
-
-def case(*shapes, **variants):
-    """Register ``build(random, *shape)``; each variant is a name and its further arguments."""
-
-    def register(build):
-        for name, arguments in (variants or {build.__name__: ()}).items():
-            CASES[name] = partial(build, *arguments), shapes
-        return build
-
-    return register
+    #: Seconds after which a run is not repeated at once.
+    budget: float = 0.06
+    #: Whether the peer is also tried on one thread, as thread pools can get in each other's way.
+    one_thread: bool = True
+    #: How many runs of a peer do the job of one run of ours.
+    peer_runs: float = 1
+    #: The ratio that is aimed at.
+    goal: float | None = None
+    #: Puts an answer into words for the table.
+    describe: Callable | None = None
 
 
 def by(measure):
@@ -50,45 +85,77 @@ def difference(ours, theirs):
     return float(np.nanmax(np.abs(ours - theirs)) / np.nanmax(np.abs(ours)))
 
 
-def tolerances(work, values=(1e-2, 1e-3, 1e-4, 1e-5, 1e-6, 1e-8)):
+def tolerances(work, values=TOLERANCES):
     """The ladder of ``work(tolerance)``."""
     return {f"tol={value:g}": partial(work, value) for value in values}
 
 
-def target(score, random, labels):
-    """Numbers about ``score``, or labels of -1 and +1 that follow it."""
-    if labels:
-        return np.where(random.random(len(score)) < expit(score), 1, -1)
-    return score + random.standard_t(5, len(score))
+@dataclass
+class Run:
+    name: str
+    seconds: float
+    peak: float
+    work: Callable
+    result: str
+    #: Whether its result was at least as good as ours, and whether clearly better.
+    reached: bool = True
+    better: bool = False
 
 
-def linear_rows(random, n, d, labels=False, active=None):
-    """Correlated features, and a target that is linear in ``active`` of them."""
-    X = features("correlated", n, d, random)
-    used = X if active is None else X[:, random.choice(d, active, replace=False)]
-    return X, target(signal(used, random), random, labels)
+def measured(race, name, work, pause, worth_repeating=lambda answer: True):
+    answer, seconds, peak = timed_with_peak(work, pause)
+    if seconds < race.budget and worth_repeating(answer):
+        seconds = min(seconds, timed(work, race.budget, rounds=20, pause=0)[1])
+    return answer, Run(name, seconds, peak, work, race.describe(answer) if race.describe else "")
 
 
-def curved_rows(random, n, d, labels=False):
-    """Standardized features and a target that bends, for training and as 4,000 test rows."""
-    X = features("correlated", n + 4000, d, random)
-    X = (X - X[:n].mean(0)) / X[:n].std(0)
-    score = signal(np.sin(1.5 * X[:, :5]), random) + X[:, 0] * X[:, -1] / 2
-    y = target(score * (3 if labels else 1), random, labels)
-    return X[:n], y[:n], X[n:], y[n:]
+def climb(race, name, settings, answer, limit):
+    """The peer at its fastest setting that reaches our result, or the first past ``limit``."""
+
+    def excess(theirs):
+        return 0.0 if race.excess is None else race.excess(answer, theirs)
+
+    for setting, work in settings.items():
+        label = f"{name}, {setting}" if setting else name
+        theirs, run = measured(race, label, work, 0, lambda theirs: excess(theirs) <= race.slack)
+        worse = excess(theirs)
+        if worse <= race.slack or run.seconds > limit:
+            break
+    return replace(run, reached=worse <= race.slack, better=worse < -race.slack)
 
 
-def mixed_frame(random, n, d, labels=False):
-    """A third of the columns are text of 3 to 40 levels, and a twentieth of the cells are gaps."""
-    columns, score = {}, np.zeros(n)
-    for place in range(d):
-        if place % 3:
-            values = pd.Series(random.standard_normal(n))
-            score += values * random.standard_normal()
-        else:
-            levels = (3, 12, 40)[place // 3 % 3]
-            codes = random.integers(levels, size=n)
-            values = pd.Series(np.array([f"level {k}" for k in range(levels)])[codes])
-            score += random.standard_normal(levels)[codes]
-        columns[f"column {place}"] = values.mask(random.random(n) < 0.05)
-    return pd.DataFrame(columns), target(np.asarray(2 * score / score.std()), random, labels)
+def contest(race, first, ours_only):
+    """Our run, and that of the fastest peer. The ``first`` size pays for imports and compiling."""
+    peers = {} if ours_only else race.peers
+    peers = {name: p if isinstance(p, dict) else {"": p} for name, p in peers.items()}
+    if first and race.warm_up:
+        for work in (race.ours, *(next(iter(settings.values())) for settings in peers.values())):
+            work()
+
+    def again(run):
+        return min(run.seconds, timed(run.work, race.budget / 2, 20, pause=0)[1])
+
+    # Idle BLAS threads spin for about this long, but only large inputs have woken them.
+    answer, ours = measured(race, "predlearn", race.ours, pause=0.01 if first else 0.15)
+    in_process = not isinstance(answer, Finished)
+    if in_process:
+        # A first run also pays for memory that the process has never touched.
+        ours.seconds = again(ours)
+    if not peers:
+        return ours, None
+    runs, limit = {}, PATIENCE * (race.goal or 1) * ours.seconds
+    for name, settings in peers.items():
+        runs[name] = run = climb(race, name, settings, answer, limit)
+        limit = min(limit, run.seconds) if run.reached else limit
+    name, peer = min(runs.items(), key=lambda entry: entry[1].seconds)
+    if in_process and race.one_thread:
+        with thread_pools().limit(limits=1):
+            peer.seconds = again(peer)
+            if not peer.reached and peer.seconds < limit:
+                peer = climb(race, name, peers[name], answer, limit)
+    return ours, replace(peer, seconds=race.peer_runs * peer.seconds)
+
+
+@cache
+def thread_pools():
+    return ThreadpoolController()

@@ -1,6 +1,7 @@
 """How every benchmark here measures time and memory. It needs the standard library alone."""
 
 import ctypes
+import json
 import math
 import subprocess
 import tempfile
@@ -44,6 +45,17 @@ def run_command(*arguments, folder=None, status=0):
         if process.returncode != status:
             raise RuntimeError(f"{arguments} ended with {process.returncode}: {errors.read()}")
         return Finished(output.read(), peak)
+
+
+def call(python, function, *arguments):
+    """``function(*arguments)`` in a new process of this interpreter. Values travel as JSON."""
+    code = (
+        f"import json, sys; sys.path.insert(0, {str(Path(__file__).parent)!r}); "
+        f"from {function.__module__} import {function.__name__} as function; "
+        "print('\\n' + json.dumps(function(*json.loads(sys.argv[1]))))"
+    )
+    printed = run_command(python, "-c", code, json.dumps(arguments)).output
+    return json.loads(printed.splitlines()[-1])
 
 
 def timed_with_peak(work, pause=0.15):

@@ -8,13 +8,14 @@ from pathlib import Path
 import joblib
 import numpy as np
 import pandas as pd
-import plain_study
-from cases_tables import write_csv
-from races import Race, case, difference, linear_rows
+from peers import plain_study
+from races import Race, case, difference
+from simulated import linear_rows
 from sklearn.linear_model import LinearRegression
 from timing import run_command
 
 import predlearn as pr
+from cases.main.tables import write_csv
 
 python = partial(run_command, sys.executable)
 predlearn = partial(python, "-m", "predlearn")

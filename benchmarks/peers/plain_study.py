@@ -1,6 +1,6 @@
 """The scripts that a user of pandas and scikit-learn would write in place of the command.
 
-python benchmarks/plain_study.py fit | run | report | predict, in a folder that holds table.csv
+Its argument is fit, run, report or predict, and it runs in a folder that holds table.csv.
 """
 
 import sys

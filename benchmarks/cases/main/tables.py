@@ -7,9 +7,9 @@ import joblib
 import numpy as np
 import pandas as pd
 import statsmodels.api as sm
-from cases_curved import MLP, kernel_models, our_network, perceptrons
 from PIL import Image
-from races import Race, by, case, curved_rows, difference, linear_rows, mixed_frame
+from races import Race, by, case, difference
+from simulated import curved_rows, linear_rows, mixed_frame
 from sklearn import linear_model
 from sklearn.base import clone
 from sklearn.compose import make_column_selector, make_column_transformer
@@ -19,6 +19,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import predlearn as pr
+from cases.main.curved import MLP, kernel_models, our_network, perceptrons
 
 
 def encoded(model, sparse=True):

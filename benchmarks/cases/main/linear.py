@@ -5,10 +5,11 @@ from functools import partial
 import convex_problems
 import numpy as np
 import statsmodels.api as sm
-from convex_problems import features, fit, ladder, ours, signal
-from races import Race, by, case, difference, linear_rows, tolerances
+from convex_problems import fit, ladder, ours
+from races import Race, by, case, difference, tolerances
 from scipy import optimize
 from scipy.special import expit, log_ndtr, logsumexp
+from simulated import features, linear_rows, signal
 from sklearn import linear_model, svm
 
 import predlearn as pr
@@ -24,8 +25,7 @@ def at_objective(objective, own, peers, slack=1e-6):
 def solver_problem(build, random, n, d):
     problem = build(features("correlated", n, d, random), random)
     # At tol=0.01 liblinear takes ten times as long as ReHLine on large inputs.
-    peers = {name: p for name, p in problem.peers.items() if name != "liblinear" or n < 10_000}
-    return at_objective(problem.objective, problem.ours, peers)
+    return problem.race([name for name in problem.peers if name != "liblinear" or n < 10_000])
 
 
 for name, build, shapes in [

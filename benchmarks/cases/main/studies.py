@@ -4,16 +4,17 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
-from cases_tables import encoded
 from matplotlib.figure import Figure
-from plain_study import write_report
-from races import Race, case, curved_rows, difference, linear_rows, mixed_frame
+from peers.plain_study import write_report
+from races import Race, case, difference
+from simulated import curved_rows, linear_rows, mixed_frame
 from sklearn import datasets, linear_model
 from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 
 import predlearn as pr
+from cases.main.tables import encoded
 from predlearn.data.splits import RowStructure
 
 

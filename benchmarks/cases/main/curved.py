@@ -4,7 +4,9 @@ from functools import partial
 
 import numpy as np
 import torch
-from races import Race, by, case, curved_rows, difference, tolerances
+from peers.networks import BATCH, RATE, skorch_network
+from races import Race, by, case, difference, tolerances
+from simulated import curved_rows
 from sklearn import linear_model, svm
 from sklearn.base import clone
 from sklearn.kernel_approximation import Nystroem
@@ -15,7 +17,6 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.neural_network import MLPRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, PolynomialFeatures, SplineTransformer
-from studies_speed import BATCH, RATE, skorch_network
 from torch import nn
 
 import predlearn as pr
@@ -202,9 +203,7 @@ def perceptron(random, n, d, epochs):
 def resnet(random, n, d, epochs):
     X, y, *test = curved_rows(random, n, d)
     own = our_network({"resnet": {"width": 64, "recipe": "plain"}}, epochs)
-    peer = skorch_network(d, stopping=False).set_params(
-        regressor__neuralnetregressor__max_epochs=epochs
-    )
+    peer = skorch_network(d, epochs)
     rows = X, y.astype(np.float32), *test
     return held_out("squared", rows, own, {"skorch, equal steps": peer}, 0.1)
 

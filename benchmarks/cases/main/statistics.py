@@ -5,9 +5,10 @@ from functools import partial
 import numpy as np
 import statsmodels.api as sm
 import torch
-from inference import least_squares, refits
-from races import Race, by, case, difference, linear_rows
+from peers.loops import least_squares, refits
+from races import Race, by, case, difference
 from scipy import optimize
+from simulated import linear_rows
 from sklearn import inspection, linear_model
 
 import predlearn as pr

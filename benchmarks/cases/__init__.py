@@ -1,0 +1,1 @@
+"""The cases of `run.py`. Each module or package here is a suite."""
