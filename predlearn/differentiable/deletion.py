@@ -21,24 +21,34 @@ from predlearn.differentiable.minimum import Minimum, minimize, without_row
 from predlearn.differentiable.models import FitOnRows
 from predlearn.errors import DataWarning, InputError, check_choice, check_integer
 from predlearn.estimator import ERM
-from predlearn.estimator.encoded import encode_targets
-from predlearn.inference.tables import CoefficientRows
+from predlearn.inference.covariance import LEVERAGE_TOL
+from predlearn.inference.tables import CoefficientTable
 from predlearn.limits import check_entries
 from predlearn.linalg.threads import single_threaded
 from predlearn.linear.columns import reconditioned
 from predlearn.losses import ClassLoss
 from predlearn.objective import risk
 
-#: Within this of a leverage of 1, a row alone determines some parameter.
-_ALONE = 1e-9
-
 
 @dataclass(frozen=True)
 class LeaveOneOut:
     """Each row as predicted by the fit to all the others.
 
-    ``table`` has the index of ``X``, and the columns ``prediction``, ``loss`` and ``leverage``.
-    ``scores`` is (n,) or (n, c), and ``risk`` is the weighted mean of ``loss``.
+    Attributes
+    ----------
+    risk : float
+        The weighted mean of their losses.
+    table : DataFrame
+        The columns ``prediction``, ``loss`` and ``leverage``, with the index of ``X``.
+    scores : ndarray of shape (n,) or (n, c)
+        The raw scores.
+
+    Examples
+    --------
+    >>> import predlearn as pr
+    >>> X, y = [[0], [1], [2]], [0, 1, 5]
+    >>> pr.differentiable.leave_one_out(pr.OLS(), X, y)
+    LeaveOneOut(risk=6.75, rows=3)
     """
 
     risk: float
@@ -53,9 +63,24 @@ class LeaveOneOut:
 class Influence:
     """What each row adds to a fit: the fit with it, minus the fit without it.
 
-    Both frames have the index of ``X``. ``table`` has the row's ``leverage``, the ``distance``
-    (root mean square) by which it moves the training scores, and with test rows, what it adds to
-    their ``test_risk``. ``coef`` has a column for each row of ``summary()``; a smoother has None.
+    Attributes
+    ----------
+    table : DataFrame
+        With the index of ``X``. ``leverage`` is the row's share of the effective degrees of
+        freedom. ``distance`` is the root mean square change in the training scores; for OLS with
+        ``p`` coefficients and residual variance ``s²``, Cook's distance is
+        ``n distance² / (p s²)``. With test rows, ``test_risk`` is the change in their risk, to
+        first order: above 0, the row harms.
+    coef : DataFrame or None
+        The change in each coefficient, in your units (DFBETA), with a column for each row of
+        ``summary()``. A spline or kernel has None.
+
+    Examples
+    --------
+    >>> import predlearn as pr
+    >>> X, y = [[0], [1], [2]], [0, 1, 5]
+    >>> pr.differentiable.influence(pr.OLS(), X, y).table["leverage"].round(3).tolist()
+    [0.833, 0.333, 0.833]
     """
 
     table: pd.DataFrame
@@ -69,13 +94,35 @@ class Influence:
 def leave_one_out(
     model: ERM, X: Any, y: Any, sample_weight: Any = None, *, refit: int = 0
 ) -> LeaveOneOut:
-    """The leave-one-out risk on the training rows ``X`` (n, d) and ``y`` (n,), from one fit.
+    """The leave-one-out predictions and risk, by one Newton step from a single fit.
 
-    It is exact for least squares with ridge or roughness, and otherwise approximate. The
-    ``refit`` rows whose scores move furthest, where it errs most, are refitted exactly.
+    It is exact for least squares with ridge or roughness, and otherwise approximate. Scales and
+    tuned values stay as in the full fit, and so does the penalty's size against the summed loss.
 
+    Parameters
+    ----------
+    model : ERM
+        A model that is linear in its parameters, with a smooth loss. One that is not fitted is
+        fitted as a copy.
+    X : data frame, array or tensor of shape (n, d)
+        The rows of the fit; others are refused.
+    y : array-like of shape (n,)
+        Their targets or class labels.
+    sample_weight : array-like of shape (n,), default=None
+        The weights of the fit.
+    refit : int, default=0
+        So many rows are refitted exactly: those whose scores move furthest, where it errs most.
+
+    Returns
+    -------
+    LeaveOneOut
+        A row of leverage 1 gets NaN and a warning, and is left out of the risk.
+
+    Examples
+    --------
     >>> import predlearn as pr
-    >>> leave_one_out(pr.OLS(), [[0], [1], [2]], [0, 1, 5]).table["prediction"].round(9).tolist()
+    >>> X, y = [[0], [1], [2]], [0, 1, 5]
+    >>> pr.differentiable.leave_one_out(pr.OLS(), X, y).table["prediction"].round(9).tolist()
     [-3.0, 2.5, 2.0]
     """
     refit = check_integer("refit", refit, least=0)
@@ -93,11 +140,10 @@ def leave_one_out(
             theta = minimize(without_row(problem, row), minimum.theta)
             score[row] = problem.design.dense(slice(row, row + 1))[0] @ theta
         loss, score, classes = problem.loss, score.squeeze(1), solved.fitted.classes
-        prediction = pd.Series(
-            loss.inverse_link(score).numpy() if classes is None else None, dtype=float
-        )
         if classes is not None and isinstance(loss, ClassLoss):
             prediction = pd.Series(classes[loss.decide(score).numpy()]).where(known.numpy())
+        else:
+            prediction = pd.Series(loss.inverse_link(score).numpy(), dtype=float)
         columns = {"loss": loss(score, problem.y).numpy(), "leverage": leverage.numpy()}
         table = pd.DataFrame({"prediction": prediction, **columns}).set_axis(solved.index)
         mean = risk(loss, score[known], problem.y[known], problem.weight[known])
@@ -113,13 +159,35 @@ def influence(
     test: tuple | None = None,
     kind: str = "deletion",
 ) -> Influence:
-    """How each of the training rows ``X`` (n, d) and ``y`` (n,) moves the fit.
+    """How each training row moves the coefficients, the scores and a test risk.
 
-    ``test=(X, y)`` adds each row's effect, to first order, on the risk of those rows. ``kind`` is
-    ``deletion``, or ``derivative`` for the derivative in the logarithm of the row's weight.
+    Parameters
+    ----------
+    model : ERM
+        A model that is linear in its parameters, with a smooth loss. One that is not fitted is
+        fitted as a copy.
+    X : data frame, array or tensor of shape (n, d)
+        The rows of the fit; others are refused.
+    y : array-like of shape (n,)
+        Their targets or class labels.
+    sample_weight : array-like of shape (n,), default=None
+        The weights of the fit.
+    test : tuple, default=None
+        ``(X, y)`` or ``(X, y, sample_weight)`` of rows whose risk is of interest.
+    kind : {"deletion", "derivative"}, default="deletion"
+        The effect of leaving the row out, by one Newton step; or the influence function, which
+        is the derivative in the logarithm of the row's weight.
 
+    Returns
+    -------
+    Influence
+        Each row's effects.
+
+    Examples
+    --------
     >>> import predlearn as pr
-    >>> influence(pr.OLS(), [[0], [1], [2]], [0, 1, 5]).coef["x0"].round(9).abs().tolist()
+    >>> X, y = [[0], [1], [2]], [0, 1, 5]
+    >>> pr.differentiable.influence(pr.OLS(), X, y).coef["x0"].round(9).abs().tolist()
     [1.5, 0.0, 1.5]
     """
     deletion = check_choice("kind", kind, ["deletion", "derivative"]) == "deletion"
@@ -132,17 +200,15 @@ def influence(
         gradient = None if test is None else lift.T @ _risk_gradient(solved, Rows.of(*test))
         classes, terms = solved.fitted.classes, None
         if hypothesis.has_coefficients:
-            labels = None if classes is None else list(classes)
-            terms = CoefficientRows(hypothesis, problem.loss, bool(problem.penalty.terms()), labels)
+            penalized = bool(problem.penalty.terms())
+            terms = CoefficientTable(hypothesis, problem.loss, penalized, classes)
             check_entries("The influences would fill a table", len(solved.index), len(terms.index))
+        shift_invariant = minimum.hessian.curvature.shift_invariant
         gram, parts, coefs = problem.gram(), [], []
         for _, step, leverage in _steps(minimum, deletion):
-            felt = (
-                step - step.mean(2, keepdim=True)
-                if minimum.hessian.curvature.shift_invariant
-                else step
-            )
-            columns = [leverage, (felt * (gram @ felt)).sum((1, 2)).clamp_min(0).sqrt()]
+            # A common shift of softmax's scores changes no prediction.
+            change = step - step.mean(2, keepdim=True) if shift_invariant else step
+            columns = [leverage, (change * (gram @ change)).sum((1, 2)).clamp_min(0).sqrt()]
             columns += [] if gradient is None else [(step * gradient).sum((1, 2))]
             parts.append(torch.stack(columns, dim=1))
             if terms is not None:
@@ -170,13 +236,13 @@ def _steps(minimum: Minimum, deletion: bool) -> Iterator[tuple[slice, Tensor, Te
     """Blocks of rows, with what each adds to the parameters (rows, p, c) and its leverage."""
     identity = torch.eye(minimum.theta.shape[1]).to(minimum.theta)
     for rows, response, own in minimum.responses():
-        hat, pull = minimum.hessian.curvature.take(rows).blocks() @ own, -minimum.slope[rows]
+        hat, descent = minimum.hessian.curvature.take(rows).blocks() @ own, -minimum.slope[rows]
         if deletion:
             # The row's curvature leaves the Hessian with it: Woodbury's identity.
-            alone = torch.linalg.det(identity - hat) < _ALONE
-            pull = torch.linalg.solve(identity - hat * ~alone[:, None, None], pull.unsqueeze(2))
-            pull = pull.squeeze(2).masked_fill(alone.unsqueeze(1), torch.nan)
-        yield rows, torch.einsum("na,napb->npb", pull, response), hat.diagonal(0, 1, 2).sum(1)
+            alone = torch.linalg.det(identity - hat) < LEVERAGE_TOL
+            solved = torch.linalg.solve(identity - hat * ~alone[:, None, None], descent[..., None])
+            descent = solved.squeeze(2).masked_fill(alone.unsqueeze(1), torch.nan)
+        yield rows, torch.einsum("na,napb->npb", descent, response), hat.diagonal(0, 1, 2).sum(1)
 
 
 def _determined(known: Tensor, index: pd.Index) -> Tensor:
@@ -202,7 +268,5 @@ def _risk_gradient(solved: FitOnRows, rows: Rows) -> Tensor:
     fitted, hypothesis = solved.fitted, solved.hypothesis
     with torch.enable_grad():
         score = hypothesis.requires_grad_()(fitted.encoder.transform(rows.table))
-        value = risk(
-            fitted.loss, score, encode_targets(rows, fitted.loss, fitted.classes), rows.weight
-        )
+        value = risk(fitted.loss, score, fitted.targets(rows), rows.weight)
         return torch.autograd.grad(value, hypothesis.theta)[0]

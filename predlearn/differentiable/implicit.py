@@ -21,7 +21,9 @@ def attach(
     return _Root.apply(equation, solve, root, *inputs)
 
 
-def pull_back(function: Callable[[Tensor], Tensor], at: Tensor, vector: Tensor | None) -> Tensor:
+def differentiable_vjp(
+    function: Callable[[Tensor], Tensor], at: Tensor, vector: Tensor | None
+) -> Tensor:
     """``vector @ Jacobian(function)(at)``, itself differentiable."""
     with torch.enable_grad():
         return vjp(function, at, vector, create_graph=True)[1]
@@ -41,7 +43,7 @@ class _Root(torch.autograd.Function):
         wanted = [place for place, needed in enumerate(ctx.needs_input_grad[3:]) if needed]
 
         def adjoint(vector: Tensor, upstream: Tensor, root: Tensor, *inputs: Tensor) -> Tensor:
-            return pull_back(lambda at: equation(at, *inputs), root, vector) - upstream
+            return differentiable_vjp(lambda at: equation(at, *inputs), root, vector) - upstream
 
         def in_wanted(*values: Tensor) -> Tensor:
             varied = dict(zip(wanted, values, strict=True))

@@ -88,9 +88,9 @@ class Minimum:
         return theta if crossed.any() else moved
 
     def responses(self) -> Iterator[tuple[slice, Tensor, Tensor]]:
-        """Blocks of rows, with how a pull on each score moves ``theta`` and the row's own scores.
+        """Blocks of rows, with the response of ``theta``, and of their own scores, to each slope.
 
-        The shapes are (rows, c, p, c) and (rows, c, c). The pull is as strong as the row's weight.
+        The shapes are (rows, c, p, c) and (rows, c, c). They are ``H⁻¹ w z`` and ``z' H⁻¹ w z``.
         """
         design, outputs = self.problem.design, self.theta.shape[1]
         size = max(2**17 // (self.theta.numel() * outputs), 256 // outputs, 1)

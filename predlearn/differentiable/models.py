@@ -2,7 +2,7 @@
 
 import copy
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,6 @@ from predlearn.data.rows import Rows
 from predlearn.differentiable.minimum import check_smooth, check_status
 from predlearn.errors import InputError, InputTypeError
 from predlearn.estimator import ERM
-from predlearn.estimator.encoded import encode_targets
 from predlearn.estimator.fitted import Fitted
 from predlearn.hypotheses import FeatureMap, Task
 from predlearn.linear.model import FittedProblem
@@ -26,7 +25,7 @@ def check_model(model: Any) -> None:
     if not isinstance(model, ERM):
         raise InputTypeError(f"model must be a pr.ERM or pr.OLS, not {type(model).__name__}.")
     settings = model.settings()
-    if not isinstance(settings.hypothesis, FeatureMap):
+    if not settings.hypothesis.linear_in_parameters:
         raise InputError(
             "Differentiating a fit needs a hypothesis that is linear in its parameters, and "
             f"{type(settings.hypothesis).__name__} is not. For its held-out risk, use pr.compare."
@@ -53,12 +52,10 @@ class FitOnRows:
         fitted, table = model.fitted_state(), as_table(X)
         check_status(fitted.result.status)
         # Positions ride along as groups, to tell which rows were kept.
-        rows = Rows.of(
-            table, y, sample_weight, np.arange(len(table)), None, model.missing == "drop"
-        )
+        positions = np.arange(len(table))
+        rows = Rows.of(table, y, sample_weight, positions, None, model.missing == "drop")
         index = table.index if isinstance(table, pd.DataFrame) else pd.RangeIndex(len(table))
-        hypothesis, penalty = copy.deepcopy((fitted.hypothesis, fitted.penalty))
-        assert isinstance(hypothesis, FeatureMap)
+        hypothesis, penalty = copy.deepcopy((cast(FeatureMap, fitted.hypothesis), fitted.penalty))
         penalty.bind(hypothesis.layout())
         form = penalty.form()
         if form is None or form.group is not None:
@@ -66,8 +63,7 @@ class FitOnRows:
                 f"Differentiating a fit needs ridge, roughness or lasso penalties, not {penalty}."
             )
         features = Features.of(fitted.encoder.transform(rows.table), rows.weight)
-        target = encode_targets(rows, fitted.loss, fitted.classes)
-        task = Task(fitted.loss, target, rows.weight, bool(penalty.terms()))
+        task = Task(fitted.loss, fitted.targets(rows), rows.weight, bool(penalty.terms()))
         fit = FittedProblem.of(hypothesis, features, task, penalty, reduced=True)
         if not fit.reproduces(hypothesis, fitted.result.objective):
             raise InputError(

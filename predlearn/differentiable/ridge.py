@@ -10,31 +10,42 @@ import torch
 from scipy.optimize import minimize
 from torch import Tensor
 
-from predlearn.data.dependence import Dependence
-from predlearn.data.rows import Rows
 from predlearn.differentiable.models import check_model
 from predlearn.differentiable.tensors import solve_linear
 from predlearn.errors import InputError, check_integer, check_number
 from predlearn.estimator import ERM
-from predlearn.estimator.encoded import encode_targets
-from predlearn.estimator.settings import Settings
-from predlearn.hypotheses import FeatureMap
+from predlearn.estimator.fitted import Fitted
 from predlearn.linalg.threads import single_threaded
-from predlearn.losses import ClassLoss
 from predlearn.objective import risk
 from predlearn.penalties import ColumnRidge, Ridge
 from predlearn.validation import CrossValidation
 
 #: A strength stays within this many powers of e of the shared one, so that every fit exists.
-_REACH = 12.0
+_LOG_RANGE = (-12.0, 12.0)
 
 
 @dataclass(frozen=True)
 class RidgeTuning:
-    """The ``model`` fitted to all rows, at ``strengths`` (one for each input column or term).
+    """The ridge strengths that ``tune_ridge`` found, and the model that has them.
 
-    ``shared`` is the best single strength, where the search began. ``validation`` is the
-    cross-validated risk there and after each step; having been minimized, it flatters.
+    Attributes
+    ----------
+    model : ERM
+        A model with the ``column_ridge`` penalty, fitted to all rows.
+    strengths : Series
+        One for each column; in a polynomial or basis, for each set of columns that a term uses.
+    shared : float
+        The best single strength, where the search began.
+    validation : list of float
+        The cross-validated risk there and after each step. Having been minimized, it flatters.
+
+    Examples
+    --------
+    >>> import predlearn as pr
+    >>> X, y = pr.simulators.Sparse(features=4, active=1).sample(200)
+    >>> tuned = pr.differentiable.tune_ridge(pr.OLS(), X, y, steps=2)
+    >>> tuned.strengths.index.tolist()
+    ['x0', 'x1', 'x2', 'x3']
     """
 
     model: ERM
@@ -59,22 +70,50 @@ def tune_ridge(
     steps: int = 30,
     independent: bool = False,
 ) -> RidgeTuning:
-    """Give each column of ``X`` (n, d) its own ridge strength, for predicting ``y`` (n,).
+    """Give each column its own ridge strength, by the gradient of the cross-validated risk.
 
-    Up to ``steps`` steps of L-BFGS lower the risk on ``folds`` folds. Many strengths can overfit
-    the folds, so their logarithms have a normal prior of SD ``spread`` about their mean; None
-    removes it. A column's dummies share one strength. ``model`` itself stays as it is.
-    The folds follow ``groups``, ``time`` and ``independent`` as in ``fit``.
+    L-BFGS starts from the best single strength. A column's dummies share one strength.
 
+    Parameters
+    ----------
+    model : ERM
+        A linear, polynomial or basis model with a smooth loss. It stays as it is.
+    X : data frame, array or tensor of shape (n, d)
+        The rows.
+    y : array-like of shape (n,)
+        Their targets or class labels.
+    sample_weight : array-like of shape (n,), default=None
+        The rows' relative weights, as in ``ERM.fit``.
+    groups : array-like of shape (n,), default=None
+        Rows with the same value stay on one side of every split.
+    time : array-like of shape (n,), default=None
+        The rows' order: folds train on the past and test on the future.
+    folds : int, default=5
+        The number of folds, which share the preprocessing of the full fit.
+    spread : float or None, default=3.0
+        The SD of a normal prior on the logarithms of the strengths, about their mean. It keeps
+        many strengths from overfitting the folds; None removes it.
+    steps : int, default=30
+        The most steps of L-BFGS.
+    independent : bool, default=False
+        As in ``ERM.fit``.
+
+    Returns
+    -------
+    RidgeTuning
+        The strengths, and the model fitted with them.
+
+    Examples
+    --------
     >>> import predlearn as pr
     >>> X, y = pr.simulators.Sparse(features=4, active=1).sample(200)
-    >>> tune_ridge(pr.OLS(), X, y).strengths.idxmin()
+    >>> pr.differentiable.tune_ridge(pr.OLS(), X, y, steps=5).strengths.idxmin()
     'x0'
     """
     check_model(model)
     steps, settings = check_integer("steps", steps), model.settings()
     precision = 0.0 if spread is None else check_number("spread", spread) ** -2
-    if settings.hypothesis.linear_in_parameters and not settings.hypothesis.has_coefficients:
+    if not settings.hypothesis.has_coefficients:
         raise InputError(
             "tune_ridge needs a linear, polynomial or basis hypothesis: the weights of "
             f"{type(settings.hypothesis).__name__} are not those of features."
@@ -83,16 +122,13 @@ def tune_ridge(
         raise InputError(f"tune_ridge sets the penalty itself, so leave out {settings.penalty}.")
 
     def fitted_with(penalty: ColumnRidge) -> ERM:
-        arguments = {name: getattr(model, name) for name in Settings.ARGUMENTS}
-        arguments["penalty"] = penalty
-        return ERM(**arguments).fit(X, y, sample_weight, groups, time, independent=independent)
+        arguments = {name: getattr(model, name) for name in ERM().get_params()}
+        unfitted = ERM(**arguments).set_params(penalty=penalty)
+        return unfitted.fit(X, y, sample_weight, groups, time, independent=independent)
 
     start = fitted_with(ColumnRidge("cv", folds=folds))
     [shared] = start.strengths_.values()
-    complete, dependence = settings.missing == "drop", Dependence.declared(independent)
-    rows = Rows.of(X, y, sample_weight, groups, time, complete, dependence)
-    rows = rows.examined(isinstance(settings.loss, ClassLoss))
-    held_out = _HeldOut(start, rows, folds, settings.seed)
+    held_out = _HeldOut(start.fitted_state(), folds)
     count = len(held_out.names)
     with torch.no_grad():
         validation = [held_out(torch.full((count,), shared, dtype=torch.float64)).item()]
@@ -105,14 +141,14 @@ def tune_ridge(
             value = held_out(shared * logs.exp())
             latest = value.item()
             # For a squared loss, this is the rows' negative log-likelihood near the start.
-            evidence = len(rows.y) / 2 * value / (abs(validation[0]) or 1.0)
-            total = evidence + precision / 2 * (logs - logs.mean()).square().sum()
+            misfit = len(held_out.y) / 2 * value / (abs(validation[0]) or 1.0)
+            total = misfit + precision / 2 * (logs - logs.mean()).square().sum()
             return total.item(), torch.autograd.grad(total, logs)[0].numpy()
 
     # SciPy's and torch's thread pools would fight over the many short steps.
     with single_threaded():
         best = minimize(
-            cost, np.zeros(count), jac=True, method="L-BFGS-B", bounds=[(-_REACH, _REACH)] * count,
+            cost, np.zeros(count), jac=True, method="L-BFGS-B", bounds=[_LOG_RANGE] * count,
             callback=lambda _: validation.append(latest), options={"maxiter": steps, "gtol": 1e-3},
         )  # fmt: skip
     strengths = {name: shared * math.exp(v) for name, v in zip(held_out.names, best.x, strict=True)}
@@ -123,18 +159,16 @@ def tune_ridge(
 class _HeldOut:
     """The cross-validated risk as a function of the strengths, on one fit's preprocessing."""
 
-    def __init__(self, model: ERM, rows: Rows, folds: int, seed: int) -> None:
-        hypothesis, classes = model.module_, getattr(model, "classes_", None)
-        assert isinstance(hypothesis, FeatureMap)
-        expanded = hypothesis.expand_rows(model.transform_features(rows.table))
+    def __init__(self, fitted: Fitted, folds: int) -> None:
+        assert fitted.inference is not None and fitted.inference.training is not None
+        hypothesis, data = fitted.inference.hypothesis, fitted.inference.training
+        expanded, layout = hypothesis.expand_rows(data.features.x), hypothesis.layout()
         # In these columns the coefficients are the weights that penalties act on.
         self.x = (expanded - hypothesis.center) / (hypothesis.scale * hypothesis.unit)
-        self.loss, self.intercept = model.loss_, hypothesis.intercept
-        self.y, self.weight = encode_targets(rows, self.loss, classes), rows.weight
-        layout = hypothesis.layout()
+        self.y, self.weight = data.task.y, data.task.weight
+        self.loss, self.intercept = fitted.loss, hypothesis.intercept
         self.names, self.block = list(layout.names), layout.block
-        strata = None if classes is None else self.y.long().clamp_min(0).numpy()
-        self.folds = CrossValidation.of(rows.structure(strata), self.weight, folds, seed)
+        self.folds = CrossValidation.of(data.structure, self.weight, folds, data.task.seed)
 
     def __call__(self, strengths: Tensor) -> Tensor:
         ridge, x, y, weight = strengths[self.block], self.x, self.y, self.weight

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 
 from predlearn import losses
 from predlearn.data.labels import class_indices, learn_classes
-from predlearn.differentiable.implicit import attach, pull_back
+from predlearn.differentiable.implicit import attach, differentiable_vjp
 from predlearn.differentiable.minimum import Minimum, check_smooth, minimize
 from predlearn.errors import InputError, InputTypeError, check_flag, check_keys
 from predlearn.linalg.design import Design
@@ -25,21 +25,83 @@ from predlearn.penalties import Form, Penalty, Sum
 
 @dataclass(frozen=True)
 class LinearFit:
-    """``coef`` (d,) and ``intercept`` (), or (c, d) and (c,) for more than two ``classes``."""
+    """A linear model whose coefficients carry gradients.
+
+    Attributes
+    ----------
+    coef : Tensor of shape (d,), or (c, d) for more than two classes
+        The coefficients.
+    intercept : Tensor of shape () or (c,)
+        The intercept.
+    loss : Loss
+        The loss as fitted: for more than two classes, its multiclass form.
+    classes : ndarray or None
+        A classifier's labels in order.
+
+    Examples
+    --------
+    >>> import predlearn as pr
+    >>> import torch
+    >>> X, y = torch.tensor([[-1.0], [1.0]]), torch.tensor([0.0, 4.0])
+    >>> fitted = pr.differentiable.fit(X, y)
+    >>> fitted.coef, fitted.intercept
+    (tensor([2.]), tensor(2.))
+    """
 
     coef: Tensor
     intercept: Tensor
-    #: The loss as fitted: for more than two classes, its multiclass form.
     loss: Loss
     classes: np.ndarray | None = None
 
     def scores(self, X: Tensor) -> Tensor:
-        """The scores (n,) or (n, c) of ``X`` (n, d)."""
+        """``X @ coef.T + intercept``, under autograd.
+
+        Parameters
+        ----------
+        X : Tensor of shape (n, d)
+            The features.
+
+        Returns
+        -------
+        Tensor of shape (n,) or (n, c)
+            The scores.
+
+        Examples
+        --------
+        >>> import predlearn as pr
+        >>> import torch
+        >>> X, y = torch.tensor([[-1.0], [1.0]]), torch.tensor([0.0, 4.0])
+        >>> pr.differentiable.fit(X, y).scores(3 * X)
+        tensor([-4.,  8.])
+        """
         x = _checked("X", X, (None, self.coef.shape[-1]), self.coef.device)
         return x.to(self.coef.dtype) @ self.coef.t() + self.intercept
 
     def risk(self, X: Tensor, y: Tensor, sample_weight: Tensor | None = None) -> Tensor:
-        """The mean loss on ``X`` (n, d) and ``y`` (n,), without penalties."""
+        """The weighted mean loss, without penalties, under autograd.
+
+        Parameters
+        ----------
+        X : Tensor of shape (n, d)
+            The features.
+        y : Tensor of shape (n,)
+            The targets or class labels.
+        sample_weight : Tensor of shape (n,), default=None
+            The rows' relative weights.
+
+        Returns
+        -------
+        Tensor of shape ()
+            The risk.
+
+        Examples
+        --------
+        >>> import predlearn as pr
+        >>> import torch
+        >>> X, y = torch.tensor([[-1.0], [1.0]]), torch.tensor([0.0, 4.0])
+        >>> pr.differentiable.fit(X, y, penalty={"ridge": 1.0}).risk(X, y)
+        tensor(1.)
+        """
         score = self.scores(X)
         target = _targets(_checked("y", y, (len(score),), score.device), self.loss, self.classes)
         weight = _weights(sample_weight, score)
@@ -56,16 +118,44 @@ def fit(
     intercept: bool = True,
     standardize: bool = True,
 ) -> LinearFit:
-    """The linear model that ``ERM`` fits to ``X`` (n, d) and ``y`` (n,), under autograd.
+    """The linear model that ``ERM`` fits, as a function on tensors under autograd.
 
-    ``penalty`` holds strengths for ``ridge`` and ``lasso``, each one number or one for each
-    feature (d,). Gradients of any order reach them, ``sample_weight`` (n,), ``X`` and a numeric
-    ``y``. They come from the optimality conditions, not from the solver's steps.
+    Gradients of any order reach the strengths, ``sample_weight``, ``X`` and a numeric ``y``, also
+    through the standardization. They come from the optimality conditions by the implicit
+    function theorem, not from the solver's steps. Forward mode and ``torch.func`` do not work.
 
+    Parameters
+    ----------
+    X : Tensor of shape (n, d)
+        The features. The work is done in float64 on their device.
+    y : Tensor of shape (n,)
+        The targets or class labels.
+    loss : str, mapping or nn.Module, default="squared"
+        A smooth loss. ``huber`` needs its ``delta``.
+    penalty : mapping of str to Tensor or float, default=None
+        Strengths for ``ridge`` and ``lasso``, each one number or one for each feature (d,). A
+        lasso's are all above 0, or all 0.
+    sample_weight : Tensor of shape (n,), default=None
+        The rows' relative weights.
+    intercept : bool, default=True
+        Whether there is an intercept. It is never penalized.
+    standardize : bool, default=True
+        Whether penalties act on standardized coefficients or on raw ones.
+
+    Returns
+    -------
+    LinearFit
+        In the type of ``X``. A coefficient that the lasso holds at 0 has a gradient of 0; where
+        one is just entering or leaving, the derivative is one-sided.
+
+    Examples
+    --------
+    >>> import predlearn as pr
+    >>> import torch
     >>> X, y = torch.tensor([[-1.0], [1.0]]), torch.tensor([0.0, 4.0])
     >>> strength = torch.tensor(1.0, requires_grad=True)
-    >>> slope = fit(X, y, penalty={"ridge": strength}).coef[0]  # 2 / (1 + strength)
-    >>> slope.item(), torch.autograd.grad(slope, strength)[0].item()
+    >>> slope = pr.differentiable.fit(X, y, penalty={"ridge": strength}).coef[0]
+    >>> slope.item(), torch.autograd.grad(slope, strength)[0].item()  # 2 / (1 + strength)
     (1.0, -0.5)
     """
     x = _checked("X", X, (None, None), None)
@@ -107,7 +197,7 @@ def solve_linear(
             penalty = quadratic @ theta.square() + absolute @ theta.abs()
             return risk(loss, (design @ theta).squeeze(1), y, weight) + penalty.sum()
 
-        return pull_back(objective, theta, None)
+        return differentiable_vjp(objective, theta, None)
 
     with torch.inference_mode(False), torch.no_grad(), single_threaded():
         problem = _problem(loss, intercept, *(part.detach().clone() for part in inputs))
@@ -183,11 +273,8 @@ def _strengths(penalty: Any, x: Tensor) -> list[Tensor]:
     check_keys("differentiable penalty", given, ["ridge", "lasso"])
     for name in ("ridge", "lasso"):
         value = given.get(name, 0.0)
-        shape = (
-            (x.shape[1],)
-            if isinstance(value, list | tuple) or getattr(value, "shape", None)
-            else ()
-        )
+        per_feature = isinstance(value, list | tuple) or getattr(value, "shape", None)
+        shape = (x.shape[1],) if per_feature else ()
         strength = _checked(f"The strength of {name}", value, shape, x.device)
         if (strength < 0).any():
             raise InputError(f"The strength of {name} must be at least 0.")

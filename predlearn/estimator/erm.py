@@ -1,13 +1,13 @@
 """``ERM`` and its closed-form special case, ``OLS``."""
 
 import os
+import re
 from collections.abc import Callable
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 import torch
 from sklearn.base import BaseEstimator
-from sklearn.exceptions import NotFittedError
 from sklearn.utils import ClassifierTags, RegressorTags, Tags
 from sklearn.utils.metaestimators import available_if
 from torch import Tensor, nn
@@ -19,26 +19,26 @@ from predlearn.data.rows import Rows
 from predlearn.data.schema import Schema
 from predlearn.errors import InputError
 from predlearn.estimator import storage
-from predlearn.estimator.encoded import encode_targets
 from predlearn.estimator.fitted import Fitted
 from predlearn.estimator.fitting import Fit, fit_path, fit_together
+from predlearn.estimator.nested import with_argument
 from predlearn.estimator.settings import Settings
-from predlearn.estimator.statistics import Statistics
+from predlearn.estimator.statistics import InferenceMixin
 from predlearn.solvers import Result
 from predlearn.tuning import Path
 
 T = TypeVar("T")
 
 
-def _learned(doc: str, read: Callable[[Fitted], T | None], needs: str = "") -> T:
+def _learned(read: Callable[[Fitted], T | None], needs: str = "") -> T:
     """A read-only attribute of fitted models, which is absent where ``read`` gives None."""
 
     def get(model: "ERM") -> T:
         if (value := read(model.fitted_state())) is None:
-            raise AttributeError(f"{doc} This model lacks that, as it needs {needs}.")
+            raise AttributeError(f"This model lacks that attribute, as it needs {needs}.")
         return value
 
-    return property(get, doc=doc)  # type: ignore[return-value]
+    return property(get)  # type: ignore[return-value]
 
 
 def _column(table: np.ndarray | None, columns: int | slice) -> Any:
@@ -46,19 +46,24 @@ def _column(table: np.ndarray | None, columns: int | slice) -> Any:
 
 
 def _terms(fitted: Fitted) -> list[str] | None:
-    hypothesis = fitted.hypothesis
-    return [term.name for term in hypothesis.terms()] if hypothesis.has_coefficients else None  # type: ignore[operator]
+    return None if fitted.linear_model is None else [t.name for t in fitted.linear_model.terms()]
 
 
 def _aliased(fitted: Fitted) -> np.ndarray | None:
-    return (
-        None if _terms(fitted) is None else fitted.hypothesis.get_buffer("aliased").numpy().copy()
-    )
+    return None if fitted.linear_model is None else fitted.linear_model.aliased.numpy().copy()
 
 
 def _strengths(fitted: Fitted) -> dict[str, float] | None:
     path = fitted.path
     return None if path is None else {n: float(s[path.best]) for n, s in path.strengths.items()}
+
+
+def _declared_loss(spec: Any) -> losses.Loss:
+    """The loss before any fit; a bad name is left for ``fit`` to report."""
+    try:
+        return losses.resolve(spec)
+    except InputError:
+        return losses.Squared()
 
 
 def _has_scores(model: "ERM") -> bool:
@@ -78,76 +83,149 @@ def _has_probabilities(model: "ERM") -> bool:
     return hasattr(model, "_fitted") or model.multiclass != "ovo"
 
 
+_COMPONENTS = ("hypothesis", "loss", "penalty", "solver")
 _LINEAR = "a linear, polynomial or basis hypothesis"
 
 
-class ERM(Statistics, BaseEstimator):
-    """Minimizes the weighted mean ``loss`` of a ``hypothesis``, plus a ``penalty``.
+class ERM(InferenceMixin, BaseEstimator):
+    """Empirical risk minimization with any hypothesis, loss and penalty.
 
-    A component is a name, ``{name: {argument: value}}`` or a module; a penalty is
-    ``{name: strength}``. The loss decides between regression and classification. ``X`` (n, d) is
-    a data frame, an array or a tensor, and ``y`` is (n,).
+    A scikit-learn estimator that minimizes, over the functions ``f`` of the hypothesis::
 
+        sum_i w_i * loss(f(x_i), y_i) / sum_i w_i  +  strength * penalty(f)
+
+    The loss decides between regression and classification. Each component is a name,
+    ``{name: {argument: value}}`` or a module; ``predlearn list`` prints the names and their
+    arguments. Scaling, text columns and gaps need no preprocessing.
+
+    Parameters
+    ----------
+    hypothesis : str, mapping or nn.Module, default="linear"
+        The class of functions: ``linear``, ``polynomial``, ``basis``, ``spline``, ``kernel``,
+        ``perceptron``, ``mlp``, ``resnet``, ``conv_resnet``, or your own module, which is copied.
+    loss : str, mapping or nn.Module, default="squared"
+        For numbers, ``squared``, ``absolute``, ``quantile`` or ``huber``. For classes,
+        ``logistic``, ``probit``, ``hinge``, ``squared_margin`` or ``smooth_zero_one``.
+    penalty : mapping, str, nn.Module, list or None, default="auto"
+        ``{name: strength}`` with ``ridge``, ``lasso``, ``group_lasso``, ``roughness`` or
+        ``column_ridge``; several add up. A strength of ``"cv"``, or a bare name, is chosen by
+        cross-validation. ``"auto"`` is a tuned roughness for ``spline``, a tuned ridge for
+        ``kernel`` and otherwise none. Intercepts and biases are never penalized.
+    solver : str, mapping or Solver, default="auto"
+        ``"auto"`` is the first of ``least_squares``, ``interior_point``, ``newton``,
+        ``proximal`` and ``lightning`` that applies. Settings of training go here, as in
+        ``{"lightning": {"epochs": 50}}``.
+    standardize : bool, default=True
+        Whether penalties act on standardized numeric features (for polynomials, on standardized
+        monomials of centred features) or on raw ones. Coefficients and risks are in your units
+        either way.
+    categorical : list or mapping, default=None
+        Columns that are categorical, besides those of text. ``{column: [levels]}`` also asks
+        for reference coding against the first level, even under a penalty or without an
+        intercept.
+    missing : {"impute", "drop"}, default="impute"
+        ``impute`` fills numbers with their training mean (without far values, unless the
+        hypothesis is ``linear``) and makes a gap in text a level. ``drop`` fits complete rows.
+    multiclass : {"auto", "softmax", "ovr", "ovo"}, default="auto"
+        For more than two classes: softmax (logistic only), each class against the rest, or each
+        pair by vote (no probabilities). ``auto`` is softmax for ``logistic``, ``ovo`` for
+        ``smooth_zero_one`` and ``ovr`` for the others.
+    device : {"auto", "cpu", "cuda", "cuda:N"}, default="auto"
+        Where the fit runs. ``auto`` takes a GPU if there is one and the problem is large enough.
+        The fitted model is always on the CPU.
+    random_state : int, RandomState, "auto" or None, default="auto"
+        The seed of folds, landmarks, starting weights and batches. ``"auto"`` is 0, or in a
+        study its ``seed``. None is a new seed for each fit outside a study.
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (terms,) or (outputs, terms)
+        The coefficients of a linear, polynomial or basis model, in your units.
+    intercept_ : float or ndarray of shape (outputs,)
+        The intercept of a linear, polynomial or basis model.
+    terms_ : list of str
+        The names of the coefficients.
+    aliased_ : ndarray of shape (terms,)
+        A mask of the terms that are constant or depend on earlier ones; their coefficient is 0.
+    rank_ : int
+        The rank of a linear, polynomial or basis model's design, the intercept included.
+    edf_ : float
+        The effective degrees of freedom of a spline or kernel with built-in penalties.
+    classes_ : ndarray of shape (classes,)
+        A classifier's labels in order; of two, the last is the positive class.
+    objective_ : float
+        The risk plus the penalties, at the fit.
+    result_ : Result
+        How the solver ended, with its certificate and notes.
+    strengths_ : dict of str to float
+        The strength that was chosen for each penalty with ``"cv"``.
+    path_ : Path
+        The strengths that ``"cv"`` tried, and their held-out risks.
+    module_ : nn.Module
+        The fitted module, from ``transform_features(X)`` to scores.
+    loss_ : Loss
+        The loss as fitted, with any argument that the fit set, such as Huber's ``delta``.
+    n_features_in_ : int
+        The number of columns of ``X``.
+    feature_names_in_ : ndarray of shape (d,)
+        The names of the columns of ``X``, if it had any.
+    image_size_ : tuple of int
+        After a fit to images, the height and width that new ones are given.
+    schema_ : Schema
+        After a fit to a table, its column types, for reading new files alike.
+
+    See Also
+    --------
+    OLS : Least squares, with an optional ridge.
+    predlearn.compare : Compare several models on the same splits.
+
+    Notes
+    -----
+    The attributes are read-only, and one that does not apply to a model is absent. Scales,
+    levels, fill values, knots and tuned values come from the rows of the fit alone.
+
+    Unpenalized fits use a reference level and a reference class. Under a penalty, and in
+    networks, each has its own coefficients, so renaming changes no prediction. An unseen level
+    gets the column's average effect, with a warning.
+
+    Examples
+    --------
     >>> import predlearn as pr
     >>> X, y = pr.datasets.concrete()
-    >>> pr.ERM("polynomial", loss="absolute", penalty={"ridge": 0.01}).fit(X, y).result_.status
-    'optimal'
+    >>> model = pr.ERM(loss="absolute", penalty={"ridge": 0.01}).fit(X, y)
+    >>> model.result_.status, model.coef_.shape
+    ('optimal', (8,))
+
+    A classifier differs only in its loss:
+
+    >>> X, y = [[0], [0], [0], [1], [1], [1]], ["no", "no", "yes", "no", "yes", "yes"]
+    >>> pr.ERM(loss="logistic").fit(X, y).predict([[0], [1]]).tolist()
+    ['no', 'yes']
     """
 
-    module_: hypotheses.Hypothesis = _learned(
-        "The fitted module, from ``transform_features(X)`` to scores.", lambda f: f.hypothesis
-    )
-    loss_: losses.Loss = _learned("The loss, with any argument that the fit set.", lambda f: f.loss)
-    result_: Result = _learned("How the solver ended, with its certificate.", lambda f: f.result)
-    objective_: float = _learned(
-        "The risk plus the penalties, at the fit.", lambda f: f.result.objective
-    )
-    classes_: np.ndarray = _learned(
-        "The labels in order (classes,).", lambda f: f.classes, "a classification loss"
-    )
-    coef_: np.ndarray = _learned(
-        "The coefficients in the user's units, (terms,) or (outputs, terms).",
-        lambda f: _column(f.coefficients, slice(1, None)),
-        _LINEAR,
-    )
-    intercept_: Any = _learned(
-        "The intercept: a number, or (outputs,).", lambda f: _column(f.coefficients, 0), _LINEAR
-    )
-    terms_: list[str] = _learned("The names of the coefficients.", _terms, _LINEAR)
-    aliased_: np.ndarray = _learned(
-        "A mask (terms,) of the terms left out as constant or dependent.", _aliased, _LINEAR
-    )
-    rank_: int = _learned(
-        "The rank of the design, the intercept included.", lambda f: f.rank, _LINEAR
-    )
-    edf_: float = _learned(
-        "The effective degrees of freedom.",
-        lambda f: f.edf,
-        "a spline or kernel with built-in penalties",
-    )
-    path_: Path = _learned(
-        "The strengths that were tried, and their held-out risks.",
-        lambda f: f.path,
-        "a strength of 'cv'",
-    )
-    strengths_: dict[str, float] = _learned(
-        "The strength chosen for each tuned penalty.", _strengths, "a strength of 'cv'"
-    )
-    n_features_in_: int = _learned("The number of columns of X.", lambda f: len(f.encoder.names))
-    image_size_: tuple[int, ...] = _learned(
-        "The height and width that images are given.",
-        lambda f: f.encoder.shape[1:] if isinstance(f.encoder, ImageEncoder) else None,
-        "images",
-    )
+    module_: hypotheses.Hypothesis = _learned(lambda f: f.hypothesis)
+    loss_: losses.Loss = _learned(lambda f: f.loss)
+    result_: Result = _learned(lambda f: f.result)
+    objective_: float = _learned(lambda f: f.result.objective)
+    classes_: np.ndarray = _learned(lambda f: f.classes, "a classification loss")
+    coef_: np.ndarray = _learned(lambda f: _column(f.coefficients, slice(1, None)), _LINEAR)
+    intercept_: Any = _learned(lambda f: _column(f.coefficients, 0), _LINEAR)
+    terms_: list[str] = _learned(_terms, _LINEAR)
+    aliased_: np.ndarray = _learned(_aliased, _LINEAR)
+    rank_: int = _learned(lambda f: f.rank, _LINEAR)
+    edf_: float = _learned(lambda f: f.edf, "a spline or kernel with built-in penalties")
+    path_: Path = _learned(lambda f: f.path, "a strength of 'cv'")
+    strengths_: dict[str, float] = _learned(_strengths, "a strength of 'cv'")
+    n_features_in_: int = _learned(lambda f: len(f.encoder.names))
     feature_names_in_: np.ndarray = _learned(
-        "The names of the columns of X (d,).",
         lambda f: np.array(f.encoder.names, dtype=object) if f.encoder.named else None,
         "training data with column names",
     )
+    image_size_: tuple[int, ...] = _learned(
+        lambda f: f.encoder.shape[1:] if isinstance(f.encoder, ImageEncoder) else None, "images"
+    )
     schema_: Schema = _learned(
-        "The column types, for reading new files alike.",
-        lambda f: None if isinstance(f.encoder, ImageEncoder) else f.encoder.schema(),
-        "a table",
+        lambda f: None if isinstance(f.encoder, ImageEncoder) else f.encoder.schema(), "a table"
     )
 
     def __init__(
@@ -175,23 +253,113 @@ class ERM(Statistics, BaseEstimator):
         self.device = device
         self.random_state = random_state
 
+    def set_params(self, **params: Any) -> Self:
+        """Set arguments, and the arguments of components.
+
+        ``hypothesis__width``, ``loss__tau`` and ``solver__lr`` reach into a name, a mapping or a
+        module, so ``GridSearchCV`` can search over them. What you passed is never changed: a
+        module is constructed again, with new weights, from the attributes that are named like its
+        arguments. For ``solver__lr``, name the solver, as ``"auto"`` has no arguments.
+
+        ``penalty__ridge`` sets that penalty's strength, and ``penalty__lasso__folds`` another of
+        its arguments. Other penalties stay; ``"auto"`` counts as none.
+
+        Parameters
+        ----------
+        **params : dict
+            The new values, by name.
+
+        Returns
+        -------
+        ERM
+            This model.
+
+        Examples
+        --------
+        >>> import predlearn as pr
+        >>> model = pr.ERM("mlp").set_params(hypothesis__width=16, penalty__ridge=0.1)
+        >>> model.hypothesis, model.penalty
+        ({'mlp': {'width': 16}}, {'ridge': 0.1})
+        """
+        nested: dict[str, Any] = {}
+        for key in list(params):
+            role, *path = key.split("__")
+            # scikit-learn itself reaches into a component that has its own set_params.
+            spec = params.get(role, getattr(self, role, None))
+            if path and role in _COMPONENTS and not hasattr(spec, "set_params"):
+                nested[role] = with_argument(role, nested.get(role, spec), path, params.pop(key))
+        return super().set_params(**params | nested)
+
     def settings(self) -> Settings:
-        """The arguments as components."""
-        return Settings.of({name: getattr(self, name) for name in Settings.ARGUMENTS})
+        """Resolve the arguments to new components, for tools that build on the estimator.
+
+        Returns
+        -------
+        Settings
+            The checked hypothesis, loss, penalty, solver and options.
+
+        Examples
+        --------
+        >>> import predlearn as pr
+        >>> pr.ERM(loss={"quantile": {"tau": 0.9}}).settings().loss.tau
+        0.9
+        """
+        return Settings.of(self)
 
     def validate(self) -> None:
-        """Raise an ``InputError`` for a bad name or argument, without any data."""
+        """Raise an ``InputError`` for a bad name or argument, without any data.
+
+        Examples
+        --------
+        >>> import predlearn as pr
+        >>> pr.ERM("polynomial", "huber").validate()
+        """
         self.settings()
 
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, time: Any = None,
         *, independent: bool = False,
     ) -> Self:  # fmt: skip
-        """Fit to ``X`` (n, d) and ``y`` (n,); the other arguments are (n,) too.
+        """Minimize the objective on these rows.
 
-        Any validation keeps ``groups`` whole and ``time`` in order. Without them it keeps
-        copies of a row together, and cuts rows whose neighbours are alike in unbroken blocks,
-        unless you declare the rows ``independent``.
+        Parameters
+        ----------
+        X : data frame, array or tensor of shape (n, d), or images
+            The features; a frame is pandas' or polars'. Named columns are later matched by name.
+        y : array-like of shape (n,)
+            Numbers, or any two or more class labels. Rows without a target are left out.
+        sample_weight : array-like of shape (n,), default=None
+            Relative precisions. A row of weight 0 is absent, from degrees of freedom too.
+        groups : array-like of shape (n,), default=None
+            Validation keeps each group whole, and standard errors are by group.
+        time : array-like of shape (n,), default=None
+            Validation keeps this order, and standard errors allow for dependence over it.
+        independent : bool, default=False
+            Without ``groups`` and ``time``, validation keeps copies of a row together, and cuts
+            rows whose neighbours are alike in unbroken blocks. True asks for plain shuffled folds.
+
+        Returns
+        -------
+        ERM
+            This model, fitted.
+
+        Raises
+        ------
+        InputError
+            If an argument or the data cannot be used; the message says what to do.
+        DivergenceError
+            If the objective is not finite.
+
+        Warns
+        -----
+        FitWarning
+            If the classes are separated, or an exact solver stops short of the optimum.
+
+        Examples
+        --------
+        >>> import predlearn as pr
+        >>> pr.ERM().fit([[0], [0], [1]], [0, 4, 5], sample_weight=[3, 1, 1]).coef_.round(6)
+        array([4.])
         """
         dependence = Dependence.declared(independent)
         [error] = fit_together([Fit(self, X, y, sample_weight, groups, time, dependence)])
@@ -200,11 +368,52 @@ class ERM(Statistics, BaseEstimator):
         return self
 
     def path(self, X: Any, y: Any, sample_weight: Any = None) -> Path:
-        """Exact fits to ``X`` (n, d) at every strength of ``"cv"``. The model stays as it is."""
+        """Fit exactly at every strength that ``"cv"`` would try. The model stays as it is.
+
+        Parameters
+        ----------
+        X : data frame, array or tensor of shape (n, d)
+            The rows.
+        y : array-like of shape (n,)
+            Their targets or class labels.
+        sample_weight : array-like of shape (n,), default=None
+            The rows' relative weights, as in ``ERM.fit``.
+
+        Returns
+        -------
+        Path
+            A certified fit to all rows at each strength, without validation.
+
+        Examples
+        --------
+        >>> import predlearn as pr
+        >>> model = pr.ERM(penalty={"ridge": {"grid": [1, 3]}})
+        >>> path = model.path([[-1], [1]], [-4, 4])
+        >>> path.strengths["ridge"], path.coef.round(6).tolist()
+        (array([3., 1.]), [[1.0], [2.0]])
+        """
         return fit_path(Fit(self, X, y, sample_weight, dependence=Dependence()))
 
     def transform_features(self, X: Any) -> Tensor:
-        """``X`` as ``module_`` takes it: numbers (n, features), with text coded and gaps filled."""
+        """Encode rows as ``module_`` takes them, with text coded and gaps filled.
+
+        Parameters
+        ----------
+        X : data frame, array or tensor of shape (n, d)
+            The rows.
+
+        Returns
+        -------
+        Tensor of shape (n, features)
+            A new tensor on the CPU. It is not standardized: ``module_`` does that.
+
+        Examples
+        --------
+        >>> import predlearn as pr
+        >>> model = pr.OLS().fit([[1], [2], [3]], [3, 5, 7])
+        >>> model.transform_features([[float("nan")], [5]]).tolist()
+        [[2.0], [5.0]]
+        """
         return self._encoded(X).clone()
 
     def predict(self, X: Any) -> np.ndarray:
@@ -219,6 +428,12 @@ class ERM(Statistics, BaseEstimator):
         -------
         ndarray of shape (n,)
             A classifier's labels, or the loss's ``inverse_link`` of a regressor's scores.
+
+        Examples
+        --------
+        >>> import predlearn as pr
+        >>> pr.ERM().fit([[1], [2], [3]], [3, 5, 7]).predict([[5]]).round(6)
+        array([11.])
         """
         fitted, score = self.fitted_state(), self._scores(X)
         if fitted.classes is None or not isinstance(fitted.loss, losses.ClassLoss):
@@ -238,74 +453,162 @@ class ERM(Statistics, BaseEstimator):
         -------
         ndarray of shape (n,) or (n, classes)
             The score before ``inverse_link``; of two classes, the last one's; of more, each one's.
+
+        Examples
+        --------
+        >>> import predlearn as pr
+        >>> X, y = [[0], [0], [0], [1], [1], [1]], ["no", "no", "yes", "no", "yes", "yes"]
+        >>> pr.ERM(loss="logistic").fit(X, y).decision_function([[0], [1]]).round(3)
+        array([-0.693,  0.693])
         """
         loss, score = self.fitted_state().loss, self._scores(X)
         return (loss.class_scores(score) if isinstance(loss, losses.ClassLoss) else score).numpy()
 
     @available_if(_has_probabilities)
     def predict_log_proba(self, X: Any) -> np.ndarray:
-        """The logarithm of each class's probability (n, classes)."""
-        return np.asarray(self._class_loss().log_probabilities(self._scores(X)))
+        """The logarithms of the class probabilities, where the loss defines them.
+
+        Parameters
+        ----------
+        X : data frame, array or tensor of shape (n, d)
+            The rows.
+
+        Returns
+        -------
+        ndarray of shape (n, classes)
+            In the order of ``classes_``.
+
+        Examples
+        --------
+        >>> import predlearn as pr
+        >>> X, y = [[0], [0], [0], [1], [1], [1]], ["no", "no", "yes", "no", "yes", "yes"]
+        >>> pr.ERM(loss="logistic").fit(X, y).predict_log_proba([[1]]).round(3)
+        array([[-1.099, -0.405]])
+        """
+        return np.asarray(cast(losses.ClassLoss, self.loss_).log_probabilities(self._scores(X)))
 
     @available_if(_has_probabilities)
     def predict_proba(self, X: Any) -> np.ndarray:
-        """Each class's probability (n, classes), in the order of ``classes_``."""
+        """The class probabilities, where the loss defines them, as logistic and probit do.
+
+        Parameters
+        ----------
+        X : data frame, array or tensor of shape (n, d)
+            The rows.
+
+        Returns
+        -------
+        ndarray of shape (n, classes)
+            In the order of ``classes_``.
+
+        Examples
+        --------
+        >>> import predlearn as pr
+        >>> X, y = [[0], [0], [0], [1], [1], [1]], ["no", "no", "yes", "no", "yes", "yes"]
+        >>> pr.ERM(loss="logistic").fit(X, y).predict_proba([[1]]).round(3)
+        array([[0.333, 0.667]])
+        """
         return np.exp(self.predict_log_proba(X))
 
     def risk(self, X: Any, y: Any, loss: Any = None, sample_weight: Any = None) -> float:
-        """The mean of ``loss``, or of the model's own, on ``X`` (n, d) and ``y`` (n,)."""
+        """The weighted mean loss on these rows, without penalties.
+
+        Parameters
+        ----------
+        X : data frame, array or tensor of shape (n, d)
+            The rows.
+        y : array-like of shape (n,)
+            Their targets or class labels.
+        loss : str, mapping or nn.Module, default=None
+            The loss to evaluate, such as ``zero_one``. By default it is the model's own.
+        sample_weight : array-like of shape (n,), default=None
+            The rows' relative weights, as in ``ERM.fit``.
+
+        Returns
+        -------
+        float
+            ``sum(w * loss(f(x), y)) / sum(w)``.
+
+        Examples
+        --------
+        >>> import predlearn as pr
+        >>> X, y = [[1], [2], [3], [4], [5]], [1, 3, 2, 5, 4]
+        >>> model = pr.OLS().fit(X, y)
+        >>> round(model.risk(X, y), 6), round(model.risk(X, y, loss="absolute"), 6)
+        (0.72, 0.8)
+        """
         fitted, rows = self.fitted_state(), Rows.of(X, y, sample_weight)
-        target = encode_targets(rows, fitted.loss, fitted.classes)
+        target = fitted.targets(rows)
         return fitted.risk(self._scores(rows.table), target, rows.weight, loss)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """A classifier's accuracy or a regressor's R², on ``X`` (n, d) and ``y`` (n,)."""
+        """A classifier's accuracy, or a regressor's R².
+
+        Parameters
+        ----------
+        X : data frame, array or tensor of shape (n, d)
+            The rows.
+        y : array-like of shape (n,)
+            Their targets or class labels.
+        sample_weight : array-like of shape (n,), default=None
+            The rows' relative weights, as in ``ERM.fit``.
+
+        Returns
+        -------
+        float
+            At most 1; higher is better.
+
+        Examples
+        --------
+        >>> import predlearn as pr
+        >>> X, y = [[1], [2], [3], [4], [5]], [1, 3, 2, 5, 4]
+        >>> round(pr.OLS().fit(X, y).score(X, y), 6)
+        0.64
+        """
         if self.fitted_state().classes is not None:
             return 1 - self.risk(X, y, "zero_one", sample_weight)
         rows = Rows.of(X, y, sample_weight)
-        target = encode_targets(rows, self.loss_, None)
+        target = self.fitted_state().targets(rows)
         variance = float((target - target @ rows.weight).square() @ rows.weight)
         prediction = self.loss_.inverse_link(self._scores(rows.table)).detach()
         error = float((target - prediction).square() @ rows.weight)
         return 1 - error / variance if variance else float(error == 0)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model and its preprocessing to one safetensors file, all or nothing."""
+        """Write the model and its preprocessing to one safetensors file, for ``load``.
+
+        The file holds no code and no training table, but it does hold the covariances that
+        ``summary`` needs.
+
+        Parameters
+        ----------
+        path : str or path-like
+            The file. It is written whole or not at all.
+
+        Examples
+        --------
+        >>> import predlearn as pr
+        >>> from tempfile import TemporaryDirectory
+        >>> with TemporaryDirectory() as folder:
+        ...     pr.OLS().fit([[1], [2], [3]], [3, 5, 7]).save(f"{folder}/line.safetensors")
+        ...     pr.load(f"{folder}/line.safetensors").coef_.round(6)
+        array([2.])
+        """
         kind = "OLS" if isinstance(self, OLS) else "ERM"
         storage.save(path, kind, self.get_params(deep=False), self.fitted_state())
-
-    def fitted_state(self) -> Fitted:
-        """Everything that the fit learned, for tools that build on the estimator."""
-        if not hasattr(self, "_fitted"):
-            raise NotFittedError(f"This {type(self).__name__} is not fitted yet: call fit first.")
-        return self._fitted
 
     def _scores(self, X: Any) -> Tensor:
         return self.fitted_state().hypothesis.scores(self._encoded(X))
 
-    def _class_loss(self) -> losses.ClassLoss:
-        loss = self.fitted_state().loss
-        assert isinstance(loss, losses.ClassLoss)
-        return loss
-
     def _loss(self) -> losses.Loss:
-        """The loss as far as it is known; a bad name is left for ``fit`` to report."""
-        if hasattr(self, "_fitted"):
-            return self._fitted.loss
-        try:
-            return losses.resolve(self.loss)
-        except InputError:
-            return losses.Squared()
+        return self._fitted.loss if hasattr(self, "_fitted") else _declared_loss(self.loss)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_fitted")
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        try:
-            classifies = isinstance(losses.resolve(self.loss), losses.ClassLoss)
-        except InputError:
-            classifies = False
+        classifies = isinstance(_declared_loss(self.loss), losses.ClassLoss)
         tags.estimator_type = "classifier" if classifies else "regressor"
         tags.classifier_tags = ClassifierTags() if classifies else None
         tags.regressor_tags = None if classifies else RegressorTags()
@@ -313,12 +616,45 @@ class ERM(Statistics, BaseEstimator):
         return tags
 
 
-class OLS(ERM):
-    """Least squares in closed form, with an optional ``ridge`` strength (a number or ``"cv"``).
+# Each fitted attribute is described once, in ERM's docstring. ``help(ERM.coef_)`` shows that too.
+for _name, _description in re.findall(r"^ *(\w+_) : .*\n *(.*)", ERM.__doc__ or "", re.MULTILINE):
+    getattr(ERM, _name).__doc__ = _description
 
+
+class OLS(ERM):
+    """Least squares in closed form, with an optional ridge.
+
+    It is the ``ERM`` that minimizes ``mean((y - intercept - X @ coef)²) + ridge * sum(w²)``, where
+    ``w`` are the standardized coefficients, and it has every method and attribute of one. With
+    more features than rows and no ridge, it gives the solution of least norm in ``w``.
+
+    Parameters
+    ----------
+    ridge : float or "cv", default=0
+        The strength of the ridge; ``"cv"`` chooses it by cross-validation.
+    intercept : bool, default=True
+        Whether there is an intercept. It is never penalized.
+    standardize : bool, default=True
+        Whether the ridge acts on standardized coefficients or on raw ones.
+    categorical : list or mapping, default=None
+        Columns that are categorical, besides those of text. ``{column: [levels]}`` also asks
+        for reference coding against the first level, even under a penalty or without an
+        intercept.
+    missing : {"impute", "drop"}, default="impute"
+        ``impute`` fills numbers with their training mean and makes a gap in text a level.
+        ``drop`` fits complete rows, which ``summary`` needs for p-values.
+    device : {"auto", "cpu", "cuda", "cuda:N"}, default="auto"
+        Where the fit runs. ``auto`` takes a GPU if there is one and the problem is large enough.
+        The fitted model is always on the CPU.
+    random_state : int, RandomState, "auto" or None, default="auto"
+        The seed of the folds and of a bootstrap, as in ``ERM``.
+
+    Examples
+    --------
     >>> import predlearn as pr
-    >>> pr.OLS().fit([[1], [2], [3]], [3, 5, 7]).predict([[5]]).round(9)
-    array([11.])
+    >>> model = pr.OLS().fit([[1], [2], [3]], [3, 5, 7])
+    >>> model.coef_.round(6), model.predict([[5]]).round(6)
+    (array([2.]), array([11.]))
     """
 
     loss = "squared"
@@ -362,9 +698,40 @@ def load(
     loss: nn.Module | None = None,
     penalty: Any = None,
 ) -> ERM:
-    """Read a saved model, without running any code from the file.
+    """Read a model that ``ERM.save`` wrote, without running any code from the file.
 
-    A model fitted with a module of your own needs that module again, under the same keyword.
+    A model that was fitted with a module of your own needs that module again. One that computes
+    something else is refused.
+
+    Parameters
+    ----------
+    path : str or path-like
+        The file.
+    hypothesis : nn.Module, default=None
+        Your own hypothesis, if the model had one. Its weights come from the file.
+    loss : nn.Module, default=None
+        Your own loss, if the model had one.
+    penalty : nn.Module or list, default=None
+        The whole penalty, if part of it was your own.
+
+    Returns
+    -------
+    ERM
+        The fitted model, on the CPU; an ``OLS`` if it was saved as one.
+
+    Raises
+    ------
+    InputError
+        If the file is missing, damaged or of a newer format.
+
+    Examples
+    --------
+    >>> import predlearn as pr
+    >>> from tempfile import TemporaryDirectory
+    >>> with TemporaryDirectory() as folder:
+    ...     pr.OLS().fit([[1], [2], [3]], [3, 5, 7]).save(f"{folder}/line.safetensors")
+    ...     pr.load(f"{folder}/line.safetensors").coef_.round(6)
+    array([2.])
     """
     supplied = {"hypothesis": hypothesis, "loss": loss, "penalty": penalty}
     model, fitted = storage.load(path, {"ERM": ERM, "OLS": OLS}, supplied)

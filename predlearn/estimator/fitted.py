@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -11,10 +11,12 @@ from torch import Tensor
 from predlearn import losses
 from predlearn.data.copies import Marks
 from predlearn.data.encoding import Encoder
+from predlearn.data.rows import Rows
 from predlearn.errors import InputError
+from predlearn.estimator.encoded import encode_targets
 from predlearn.estimator.probes import made_up_inputs, own_roles
 from predlearn.hypotheses import FeatureMap, Hypothesis
-from predlearn.inference import Evidence
+from predlearn.inference.cache import InferenceCache
 from predlearn.losses import ClassLoss, Loss, MarginLoss
 from predlearn.objective import risk
 from predlearn.penalties import Sum
@@ -36,7 +38,7 @@ class Fitted:
     path: Path | None = None
     rank: int | None = None
     edf: float | None = None
-    evidence: Evidence | None = None
+    inference: InferenceCache | None = None
     #: The sorted sizes of held-out residuals, scaled to a weight of 1.
     calibration: Tensor | None = None
     #: The mean weight of the rows that they came from.
@@ -49,17 +51,26 @@ class Fitted:
             return
         roles = own_roles(self.hypothesis, self.loss, self.penalty)
         self.probes.update(made_up_inputs(roles, self.loss, *rows) if roles else {})
-        if self.evidence is None:
-            # Only a model with evidence has a reason to keep its training rows alive.
+        if self.inference is None:
+            # Only a model with inference has a reason to keep its training rows alive.
             self.marks.hashes()
+
+    @property
+    def linear_model(self) -> FeatureMap | None:
+        """The hypothesis, if it has coefficients that can be read one by one."""
+        return cast(FeatureMap, self.hypothesis) if self.hypothesis.has_coefficients else None
 
     @cached_property
     def coefficients(self) -> np.ndarray | None:
         """The intercept and the coefficients (1 + terms,), or one such row for each output."""
-        if not isinstance(self.hypothesis, FeatureMap) or not self.hypothesis.has_coefficients:
+        if self.linear_model is None:
             return None
-        table = self.loss.identified(self.hypothesis.coefficients(), bool(self.penalty.terms()))
+        table = self.loss.identified(self.linear_model.coefficients(), bool(self.penalty.terms()))
         return table.T.squeeze(0).numpy()
+
+    def targets(self, rows: Rows) -> Tensor:
+        """The ``y`` of these rows as the loss takes it."""
+        return encode_targets(rows, self.loss, self.classes)
 
     def risk(self, score: Tensor, y: Tensor, weight: Tensor, loss: Any = None) -> float:
         """The mean of ``loss``, or of the model's own, for its scores and targets."""

@@ -15,7 +15,9 @@ from predlearn.errors import DivergenceError, FitWarning
 from predlearn.estimator.encoded import Encoded, encode
 from predlearn.estimator.fitted import Fitted
 from predlearn.estimator.settings import Settings
-from predlearn.inference import Evidence
+from predlearn.hypotheses import FeatureMap
+from predlearn.inference.cache import InferenceCache
+from predlearn.inference.training_problem import TrainingData
 from predlearn.linalg.threads import single_threaded
 from predlearn.objective import Objective
 from predlearn.process import filters_kept
@@ -59,14 +61,14 @@ class Fit:
 
 @dataclass(frozen=True)
 class _Job:
-    """A fit that is ready to be solved: every strength of ``objective`` is a number."""
+    """A fit on its way to a solver. After tuning, every strength of ``objective`` is a number."""
 
     model: Estimator
     encoded: Encoded
     objective: Objective
     choice: Choice
     device: str
-    path: Path | None
+    path: Path | None = None
 
 
 def fit_together(fits: Sequence[Fit]) -> list[Exception | None]:
@@ -106,10 +108,10 @@ def fit_together(fits: Sequence[Fit]) -> list[Exception | None]:
 def fit_path(fit: Fit) -> Path:
     """The path over the strengths that the model leaves to ``"cv"``."""
     with _fitting_mode(), single_threaded():
-        settings, encoded, choice = _encode(fit)
-        path = trace(encoded.objective, choice.solver, settings.device)
+        job = _encode(fit)
+        path = trace(job.objective, job.choice.solver, job.device)
     for status in set(path.status or []) & set(_SHORTFALLS):
-        message = f"On part of the path: {_shortfall(status, encoded)}"
+        message = f"On part of the path: {_shortfall(status, job.encoded)}"
         warnings.warn(message, FitWarning, stacklevel=3)
     return path
 
@@ -120,22 +122,22 @@ def _fitting_mode() -> Iterator[None]:
         yield
 
 
-def _encode(fit: Fit) -> tuple[Settings, Encoded, Choice]:
+def _encode(fit: Fit) -> _Job:
     settings = fit.model.settings()
+    columns = (fit.y, fit.sample_weight, fit.groups, fit.time)
     with single_threaded():
-        columns = (fit.y, fit.sample_weight, fit.groups, fit.time)
-        encoded = encode(
-            settings, Rows.of(fit.X, *columns, settings.missing == "drop", fit.dependence)
-        )
-    return settings, encoded, choose(settings.solver, encoded.objective)
+        rows = Rows.of(fit.X, *columns, settings.missing == "drop", fit.dependence)
+        encoded = encode(settings, rows)
+    choice = choose(settings.solver, encoded.objective)
+    return _Job(fit.model, encoded, encoded.objective, choice, settings.device)
 
 
 def _prepare(fit: Fit) -> _Job:
-    settings, encoded, choice = _encode(fit)
-    objective, path = encoded.objective, None
-    if objective.penalty.is_tuned():
-        objective, path = tune_strengths(objective, choice.solver, settings.device)
-    return _Job(fit.model, encoded, objective, choice, settings.device, path)
+    job = _encode(fit)
+    if not job.objective.penalty.is_tuned():
+        return job
+    objective, path = tune_strengths(job.objective, job.choice.solver, job.device)
+    return replace(job, objective=objective, path=path)
 
 
 def _store(job: _Job, solved: Solved) -> None:
@@ -148,10 +150,14 @@ def _store(job: _Job, solved: Solved) -> None:
             "in training, try a lower lr."
         )
     rank, edf = objective.rank_and_edf(hypothesis, job.device)
+    inference = None
+    if isinstance(hypothesis, FeatureMap):
+        rows = (objective.features, objective.task, objective.rows, encoded.weight_total)
+        training = TrainingData(*rows, result, rank)
+        inference = InferenceCache(hypothesis, objective.loss, objective.penalty, training)
     job.model._fitted = Fitted(
         hypothesis, objective.loss, objective.penalty, encoded.encoder, encoded.classes, result,
-        training_marks(objective.features.x, objective.y), job.path, rank, edf,
-        Evidence.of(objective, hypothesis, encoded.weight_total, result, rank),
+        training_marks(objective.features.x, objective.y), job.path, rank, edf, inference,
     )  # fmt: skip
     if result.status in _SHORTFALLS:
         warnings.warn(_shortfall(result.status, encoded), FitWarning, stacklevel=5)

@@ -3,7 +3,7 @@
 import secrets
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -17,11 +17,6 @@ from predlearn.losses.margin import STRATEGIES
 class Settings:
     """New components, so that fitting changes nothing that the caller passed."""
 
-    ARGUMENTS: ClassVar = (
-        "hypothesis", "loss", "penalty", "solver", "standardize", "categorical", "missing",
-        "multiclass", "device", "random_state",
-    )  # fmt: skip
-
     hypothesis: hypotheses.Hypothesis
     loss: losses.Loss
     penalty: penalties.Sum
@@ -34,37 +29,35 @@ class Settings:
     seed: int
 
     @classmethod
-    def of(cls, arguments: dict[str, Any]) -> "Settings":
-        """The settings for ``ERM``'s arguments; a bad one is an ``InputError``."""
-        hypothesis = hypotheses.resolve(arguments["hypothesis"])
-        loss = losses.resolve(arguments["loss"])
+    def of(cls, model: Any) -> "Settings":
+        """The settings for an ``ERM``'s arguments; a bad one is an ``InputError``."""
+        hypothesis, loss = hypotheses.resolve(model.hypothesis), losses.resolve(model.loss)
         if not loss.trainable:
             raise InputError(
                 f"{type(loss).__name__} has no useful gradient, so it only evaluates: train with "
                 "'smooth_zero_one', and evaluate with model.risk(X, y, loss='zero_one')."
             )
-        penalty = arguments["penalty"]
-        automatic = isinstance(penalty, str) and penalty == "auto"
-        multiclass = check_choice("multiclass", arguments["multiclass"], STRATEGIES)
+        automatic = isinstance(model.penalty, str) and model.penalty == "auto"
+        multiclass = check_choice("multiclass", model.multiclass, STRATEGIES)
         if isinstance(loss, losses.MarginLoss) and multiclass == "softmax":
             loss.multiclass(3, multiclass)
-        categorical = arguments["categorical"]
+        categorical = model.categorical
         if not (categorical is None or isinstance(categorical, Iterable)):
             raise InputError(
                 f"categorical is a list of columns, or {{column: [levels]}}, not {categorical!r}."
             )
-        choose_device(arguments["device"], worthwhile=False)
+        choose_device(model.device, worthwhile=False)
         return cls(
             hypothesis,
             loss,
-            penalties.resolve(hypothesis.default_penalty if automatic else penalty),
-            solvers.resolve(arguments["solver"]),
-            check_flag("standardize", arguments["standardize"]),
+            penalties.resolve(hypothesis.default_penalty if automatic else model.penalty),
+            solvers.resolve(model.solver),
+            check_flag("standardize", model.standardize),
             categorical,
-            check_choice("missing", arguments["missing"], ["impute", "drop"]),
+            check_choice("missing", model.missing, ["impute", "drop"]),
             multiclass,
-            str(arguments["device"]),
-            _seed(arguments["random_state"]),
+            str(model.device),
+            _seed(model.random_state),
         )
 
 

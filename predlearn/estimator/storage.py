@@ -25,9 +25,11 @@ from predlearn.errors import InputError
 from predlearn.estimator import probes
 from predlearn.estimator.fitted import Fitted
 from predlearn.files import write_atomically
+from predlearn.hypotheses import FeatureMap
 from predlearn.hypotheses.base import seeded
 from predlearn.hypotheses.state import replace_tensors
-from predlearn.inference import Evidence
+from predlearn.inference.cache import InferenceCache
+from predlearn.inference.fit_info import FitInfo
 from predlearn.losses.base import SuppliedLoss
 from predlearn.losses.margin import Softmax
 from predlearn.tuning import Path
@@ -48,7 +50,7 @@ def save(
     binary = losses.Logistic() if isinstance(loss, Softmax) else binary
     arguments["categorical"] = _by_name(arguments["categorical"], fitted.encoder.names)
     tensors = {f"module.{name}": t for name, t in fitted.hypothesis.state_dict().items()}
-    evidence, roots = (None, {}) if fitted.evidence is None else fitted.evidence.to_json()
+    inference, roots = (None, {}) if fitted.inference is None else fitted.inference.to_json()
     given = probes.outputs(fitted.probes, fitted.hypothesis, fitted.loss, fitted.penalty)
     for prefix, part in {"root": roots, "probe": fitted.probes, "output": given}.items():
         tensors |= {f"{prefix}.{name}": tensor for name, tensor in part.items()}
@@ -70,7 +72,7 @@ def save(
         "path": None if fitted.path is None else _path_to_json(fitted.path, tensors),
         "rank": fitted.rank,
         "edf": fitted.edf,
-        "evidence": evidence,
+        "evidence": inference,
         "calibration_weight": fitted.calibration_weight,
         "strengths": [term.strength for term in fitted.penalty.terms()],
     }
@@ -130,19 +132,19 @@ def load(
 def _from_format_1(document: dict[str, Any], tensors: dict[str, Tensor]) -> None:
     """Bring the contents of a file to format 2, in place.
 
-    It has no HAC, no reliability for HC3, no outputs of own modules, and marks of a sample only.
+    It has no HAC, no corrections for HC3, no outputs of own modules, and hashes of a sample only.
     """
     document.update(calibration_weight=1.0, strengths=[])
     tensors["marks"] = tensors["marks"][1:].int()
     if (shared := tensors.pop("root.reliability", None)) is not None:
         tensors.update({f"root.{kind}.reliability": shared for kind in ("sandwich", "bootstrap")})
-    if (facts := (document["evidence"] or {}).get("facts")) is None:
+    if (info := (document["evidence"] or {}).get("facts")) is None:
         return
-    total = facts["weight_total"]
-    whole = total >= facts["rows"] and abs(total - round(total)) <= 1e-12 * total
-    facts.update(times=0, unequal_noise=False, whole_weights=whole)
+    total = info["weight_total"]
+    whole = total >= info["rows"] and abs(total - round(total)) <= 1e-12 * total
+    info.update(times=0, unequal_noise=False, whole_weights=whole)
     if "root.expected" in tensors:
-        tensors["root.information"] = tensors.pop("root.expected") * facts["rows"] ** 0.5
+        tensors["root.information"] = tensors.pop("root.expected") * info["rows"] ** 0.5
 
 
 def _rebuilt(
@@ -182,15 +184,16 @@ def _rebuilt(
         term.strength = strength if term.strength == "cv" else term.strength
     if penalty.terms():
         penalty.bind(hypothesis.layout())
-    inputs, evidence = _under("probe.", tensors), document["evidence"]
+    inputs, inference = _under("probe.", tensors), None
     probes.refuse_other_modules(
         _under("output.", tensors), inputs, hypothesis.eval(), loss, penalty
     )
-    if evidence is not None:
-        evidence = Evidence.from_json(evidence, _under("root.", tensors), hypothesis, loss, penalty)
+    if (stored := document["evidence"]) is not None and isinstance(hypothesis, FeatureMap):
+        info, roots = stored["facts"] and FitInfo(**stored["facts"]), _under("root.", tensors)
+        inference = InferenceCache(hypothesis, loss, penalty, None, stored["selected"], info, roots)
     fitted = Fitted(
         hypothesis, loss, penalty, encoder, classes, result, Marks(None, tensors["marks"]), path,
-        document["rank"], document["edf"], evidence, tensors.get("calibration"),
+        document["rank"], document["edf"], inference, tensors.get("calibration"),
         document["calibration_weight"], inputs,
     )  # fmt: skip
     return kinds[document["estimator"]](**arguments), fitted

@@ -1,7 +1,6 @@
 """What a statistical model adds to a fit: errors, intervals, posteriors and new responses."""
 
-from predlearn.inference.evidence import Evidence, TrainingRows
 from predlearn.inference.posterior import Posterior
-from predlearn.inference.summary import Summary, summarize
+from predlearn.inference.summary import Summary
 
-__all__ = ["Evidence", "Posterior", "Summary", "TrainingRows", "summarize"]
+__all__ = ["Posterior", "Summary"]

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from predlearn.inference.clustering import Clustering
 from predlearn.inference.covariance import square_root
-from predlearn.inference.dependence import Dependence
-from predlearn.inference.facts import has_kink
+from predlearn.inference.fit_info import has_kink
 from predlearn.linalg.threads import map_blocks, slices
 from predlearn.linear.problem import LinearProblem
 from predlearn.linear.solvers import InteriorPoint, LeastSquares, Newton
@@ -20,7 +20,7 @@ _ROUGH_ROWS = 2000
 
 
 def bootstrap_root(
-    problem: LinearProblem, start: Tensor | None, dependence: Dependence, draws: int, seed: int
+    problem: LinearProblem, start: Tensor | None, clustering: Clustering, draws: int, seed: int
 ) -> Tensor:
     """A root (p, c, r) of the covariance of ``draws`` refits; ``start`` is the fit itself.
 
@@ -35,8 +35,8 @@ def bootstrap_root(
 
     def refit(codes: Tensor | None, places: slice) -> Tensor:
         random, count = np.random.default_rng([seed, places.start]), len(range(draws)[places])
-        if codes is None and dependence.counts is not None:
-            counts = dependence.counts.numpy()
+        if codes is None and clustering.counts is not None:
+            counts = clustering.counts.numpy()
             factors = random.standard_gamma(counts, (count, rows)) / counts
         elif codes is None:
             factors = random.standard_exponential((count, rows))
@@ -57,5 +57,5 @@ def bootstrap_root(
         thetas = problem.loss.identified(thetas.permute(1, 2, 0), penalized=False)
         return thetas.flatten(0, 1).cov().view(theta.numel(), -1)
 
-    covariance = dependence.combined(by_unit, lambda: by_unit(dependence.periods()))
+    covariance = clustering.combined(by_unit, lambda: by_unit(clustering.periods()))
     return square_root(covariance).unflatten(0, theta.shape)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from predlearn.errors import InputError
-from predlearn.inference.dependence import Dependence, cosine_covariance, gradient_sums
+from predlearn.inference.clustering import Clustering, cosine_covariance, gradient_sums
 from predlearn.linalg.products import product
 from predlearn.linalg.threads import row_blocks, sum_blocks
 from predlearn.linear.optimum import Hessian
@@ -18,7 +18,7 @@ from predlearn.losses.curvature import Curvature
 #: Entries of a design up to which the more accurate QR factorization costs next to nothing.
 _SMALL = 50_000
 #: A row whose leverage is this near to 1 is fitted exactly, whatever its noise.
-LONE = 1e-9
+LEVERAGE_TOL = 1e-9
 
 
 def hessian_at(problem: LinearProblem, score: Tensor, expected: bool = False) -> Hessian:
@@ -31,26 +31,26 @@ def hessian_at(problem: LinearProblem, score: Tensor, expected: bool = False) ->
         return Hessian.by_qr(problem, curvature)
     if (hessian := Hessian.of(problem, curvature)) is None:
         raise InputError(
-            "The objective is flat or bends down along some direction at this fit, so its "
+            "The objective is flat or curves down along some direction at this fit, so its "
             "Hessian gives no errors. If the loss has a kink, declare its slopes."
         )
     return hessian
 
 
 def sandwich_root(
-    problem: LinearProblem, score: Tensor, dependence: Dependence, kind: str, prior: float = 0.0
+    problem: LinearProblem, score: Tensor, clustering: Clustering, kind: str, prior: float = 0.0
 ) -> Tensor:
     """A root of a robust covariance: ``HC3``, ``HAC``, or the ``sandwich`` (HC0, by group CR1).
 
     A quadratic penalty adds its Hessian to the meat, times ``prior``.
     """
-    design, hessian, counts = problem.design, hessian_at(problem, score), dependence.counts
+    design, hessian, counts = problem.design, hessian_at(problem, score), clustering.counts
     bread, slope = hessian.inverse_root(), problem.loss.value_and_slope(score, problem.y)[1]
     slope, flat = slope.reshape(design.rows, -1), bread.flatten(0, 1)
     if kind == "HC3":
         leverage = hessian.leverage()
         left = (1 - (leverage if counts is None else leverage / counts)).unsqueeze(1)
-        slope = torch.where(left > LONE, slope / left, 0.0)
+        slope = torch.where(left > LEVERAGE_TOL, slope / left, 0.0)
     weight = problem.weight if counts is None else problem.weight / counts.sqrt()
 
     def squares(rows: slice) -> Tensor:
@@ -66,15 +66,15 @@ def sandwich_root(
         return product(sums.T, sums)
 
     def over_time() -> Tensor:
-        assert dependence.times is not None
-        sums, count = gradient_sums(problem, slope, dependence.times), dependence.cosines
+        assert clustering.times is not None
+        sums, count = gradient_sums(problem, slope, clustering.times), clustering.cosines
         # On the scale of sums by period, which lose one degree of freedom to the fit.
         return flat.T @ cosine_covariance(sums, count) @ flat * (count / (count + 1))
 
-    meat = dependence.combined(by_unit, over_time)
-    if kind == "sandwich" and dependence.groups is not None:
+    meat = clustering.combined(by_unit, over_time)
+    if kind == "sandwich" and clustering.groups is not None:
         rows = design.rows if counts is None else round(float(counts.sum()))
-        meat = meat * cluster_factor(rows, int(dependence.groups.max()) + 1, flat.shape[1])
+        meat = meat * cluster_factor(rows, int(clustering.groups.max()) + 1, flat.shape[1])
     ridge = 2 * problem.shrinkage.quadratic.expand(-1, slope.shape[1]).flatten()
     return bread @ square_root(meat + prior * (flat.T * ridge) @ flat)
 
@@ -95,8 +95,8 @@ def _curvature(problem: LinearProblem, score: Tensor, expected: bool) -> Curvatu
     # The curvature of the squared loss and of softmax does not depend on the targets.
     if not expected or loss.quadratic or loss.curvature_type.shift_invariant:
         return loss.curvature(score, problem.y)
-    chances = loss.log_probabilities(score) if isinstance(loss, MarginLoss) else None
-    if chances is None:
+    log_p = loss.log_probabilities(score) if isinstance(loss, MarginLoss) else None
+    if log_p is None:
         raise InputError(f"cov='expected' needs class probabilities, and {loss} defines none.")
-    bends = [loss.derivatives(score, torch.full_like(score, label))[1] for label in (-1.0, 1.0)]
-    return Curvature((chances.exp() * torch.stack(bends, dim=1)).sum(1))
+    curvatures = [loss.derivatives(score, torch.full_like(score, y))[1] for y in (-1.0, 1.0)]
+    return Curvature((log_p.exp() * torch.stack(curvatures, dim=1)).sum(1))

@@ -1,7 +1,6 @@
-"""From a hypothesis's parameters to the numbers that users see, with their uncertainty."""
+"""From a hypothesis's parameters to the tables and intervals that users see."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,27 +9,23 @@ import torch
 from scipy import special
 from torch import Tensor
 
-from predlearn.errors import check_number
+from predlearn.data.inputs import as_numbers
+from predlearn.errors import InputError, check_number
 from predlearn.hypotheses import FeatureMap
 from predlearn.losses import ClassLoss, Loss
 
 
-def critical_value(level: float, freedom: Any = math.inf) -> Any:
-    """How many standard errors a two-sided interval reaches, under Student's t or the normal."""
+def critical_value(level: float, df: Any = math.inf) -> Any:
+    """The half-width of a two-sided interval in standard errors, under Student's t."""
     tail = (1 - check_number("level", level, below=1.0)) / 2
-    return -special.stdtrit(freedom, tail)
+    return -special.stdtrit(df, tail)
 
 
-def p_values(statistic: np.ndarray, freedom: Any) -> np.ndarray:
-    """Two-sided, under Student's t or the normal."""
-    return 2 * special.stdtr(freedom, -np.abs(statistic))
-
-
-class CoefficientRows:
-    """The rows of a table of coefficients: the intercept first, for one output after another."""
+class CoefficientTable:
+    """The layout of a table of coefficients: the intercept first, for one output after another."""
 
     def __init__(
-        self, hypothesis: FeatureMap, loss: Loss, penalized: bool, classes: Sequence[Any] | None
+        self, hypothesis: FeatureMap, loss: Loss, penalized: bool, classes: np.ndarray | None
     ) -> None:
         self.hypothesis, self.loss, self.penalized = hypothesis, loss, penalized
         self._terms = slice(1 - hypothesis.intercept, None)
@@ -74,3 +69,15 @@ def around(center: Tensor, half_width: Any, loss: Loss | None = None) -> np.ndar
     if loss is not None and loss.has_link:
         bounds = loss.inverse_link(bounds.flatten()).view(-1, 2).sort(1).values
     return bounds.numpy()
+
+
+def precisions(sample_weight: Any, rows: int, typical: float) -> Tensor:
+    """The weights (rows,) of new responses: one number, one for each, or else ``typical``."""
+    given = typical if sample_weight is None else sample_weight
+    given = given.detach().cpu().double() if isinstance(given, Tensor) else given
+    weight = as_numbers(np.asarray(given).ravel(), "sample_weight")
+    if len(weight) not in (1, rows):
+        raise InputError(f"X has {rows} rows but sample_weight has {len(weight)}.")
+    if (weight <= 0).any():
+        raise InputError("The sample_weight of a new response must be above 0.")
+    return torch.from_numpy(weight).expand(rows)

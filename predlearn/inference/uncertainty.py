@@ -6,101 +6,90 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy import special
 from torch import Tensor
 
 from predlearn.errors import FitWarning, InputError, check_choice
+from predlearn.inference import fit_info
+from predlearn.inference.cache import DRAWS, Covariances
 from predlearn.inference.covariance import cluster_factor
-from predlearn.inference.evidence import DRAWS, Evidence
-from predlearn.inference.facts import (
-    KINDS,
-    ROBUST,
-    default_kind,
-    follows_groups,
-    follows_time,
-    has_kink,
-    is_gaussian,
-    residual_freedom,
-    valid_kinds,
-)
-from predlearn.inference.tables import (
-    CoefficientRows,
-    critical_value,
-    p_values,
-    score_deviations,
-)
+from predlearn.inference.fit_info import KINDS, ROBUST, has_kink, is_gaussian
+from predlearn.inference.tables import CoefficientTable, critical_value, score_deviations
 from predlearn.losses import Loss
 
-#: An error is withheld if it sees less of the variance. Over time, what it misses is well known.
-_LEAST_SEEN, _LEAST_SEEN_OVER_TIME = 0.5, 0.1
+#: An error is withheld if it captures less of the variance. Over time, the rest is well known.
+_MIN_CAPTURED, _MIN_CAPTURED_OVER_TIME = 0.5, 0.1
 #: Or if it has fewer degrees of freedom; but HC3 errs on the wide side however few rows there are.
-_LEAST_FREEDOM = 2 - 1e-9
+_MIN_DF = 2 - 1e-9
 
 
 @dataclass(frozen=True)
-class Errors:
+class StandardErrors:
     """Standard errors (k,), NaN where withheld. Statistics follow Student's t times ``scale``."""
 
     se: np.ndarray
     scale: Any
-    freedom: Any
+    df: Any
 
     def half_width(self, level: float) -> np.ndarray:
-        """How far an interval reaches to each side (k,)."""
-        return critical_value(level, self.freedom) * self.scale * self.se
+        """The half-widths (k,) of intervals."""
+        return critical_value(level, self.df) * self.scale * self.se
 
     def p_values(self, estimate: np.ndarray) -> np.ndarray:
         """Two-sided (k,), for a true value of 0."""
-        return p_values(estimate / (self.scale * self.se), self.freedom)
+        return 2 * special.stdtr(self.df, -np.abs(estimate / (self.scale * self.se)))
 
 
 class Uncertainty:
     """One kind of covariance of a fit: ``cov``, or else the best that the model has.
 
-    ``root`` and ``freedom`` replace those of that kind, as a conjugate posterior's do.
+    ``root`` and ``df`` replace those of that kind, as a conjugate posterior's do.
     """
 
     def __init__(
-        self, evidence: Evidence, cov: str | None = None, draws: int = DRAWS,
-        root: Tensor | None = None, freedom: float | None = None,
+        self, covariances: Covariances, cov: str | None = None, draws: int = DRAWS,
+        root: Tensor | None = None, df: float | None = None,
     ) -> None:  # fmt: skip
-        facts, loss = evidence.facts(), evidence.loss
-        self._evidence, self._facts, self._asked = evidence, facts, cov is not None
+        info, loss = covariances.info, covariances.loss
+        self._covariances, self._info, self._asked = covariances, info, cov is not None
+        kinds = fit_info.valid_kinds(info, loss)
         if cov is None:
-            kinds = valid_kinds(facts, loss)
-            cov = next((kind for kind in kinds if evidence.has(kind, draws)), kinds[0])
-        self.kind = cov if root is not None else _checked(cov, loss, facts.timed)
-        self.root = evidence.root(cov, draws) if root is None else root
-        self._by_group, self._over_time = follows_groups(facts, cov), follows_time(facts, cov)
-        own = residual_freedom(facts, loss) if is_gaussian(loss) else math.inf
-        self._freedom = freedom or (facts.groups - 1 if self._by_group else own)
+            cov = next((kind for kind in kinds if covariances.has(kind, draws)), kinds[0])
+        self._best, self._fell_back = kinds[0], not self._asked and cov != kinds[0]
+        self.kind = cov if root is not None else _checked(cov, loss, info.timed)
+        self.root = covariances.root(cov, draws) if root is None else root
+        self._by_group, self._over_time = info.follows_groups(cov), info.follows_time(cov)
+        own = fit_info.residual_df(info, loss) if is_gaussian(loss) else math.inf
+        self._df = df or (info.groups - 1 if self._by_group else own)
 
-    def of_coefficients(self, rows: CoefficientRows) -> tuple[Errors, np.ndarray]:
+    def of_coefficients(self, rows: CoefficientTable) -> tuple[StandardErrors, np.ndarray]:
         """The coefficients' errors, and a root (rows, r) of their covariance."""
-        root, found = rows.of(self.root), self._stored("reliability")
-        factor, scale, freedom = self._guarded(None if found is None else rows.arrange(found).T)
-        root = root * np.reshape(factor, (-1, 1))
-        return Errors(np.hypot.reduce(root, axis=1, initial=0.0), scale, freedom), root
+        terms = self._covariances.coefficient_corrections(self.kind)
+        factor, scale, df = self._corrected(None if terms is None else rows.arrange(terms).T)
+        root = rows.of(self.root) * np.reshape(factor, (-1, 1))
+        return StandardErrors(np.hypot.reduce(root, axis=1, initial=0.0), scale, df), root
 
-    def of_scores(self, x: Tensor) -> Errors:
+    def of_scores(self, x: Tensor) -> StandardErrors:
         """The errors of a single score at each row of ``x``. A warning tells of withheld ones."""
-        hypothesis, profile = self._evidence.hypothesis, self._stored("profile")
-        se, found = score_deviations(hypothesis, self.root, x).numpy(), None
-        if profile is not None and profile.numel():
-            parts = (score_deviations(hypothesis, root, x) for root in profile.split(1, dim=1))
-            whole, seen, inverse = (part.square().numpy() + 1e-300 for part in parts)
-            found = np.stack([seen / whole, whole / inverse])
-        factor, scale, freedom = self._guarded(found)
-        if profile is None and (terms := self._stored("reliability")) is not None:
-            # Without a profile, predictions are as doubtful as the worst coefficient.
+        covariances, hypothesis = self._covariances, self._covariances.hypothesis
+        roots = covariances.prediction_corrections(self.kind)
+        se, corrections = score_deviations(hypothesis, self.root, x).numpy(), None
+        if roots is not None and roots.numel():
+            parts = (score_deviations(hypothesis, root, x) for root in roots.split(1, dim=1))
+            whole, captured, inverse = (part.square().numpy() + 1e-300 for part in parts)
+            corrections = np.stack([captured / whole, whole / inverse])
+        factor, scale, df = self._corrected(corrections)
+        if roots is None and (terms := covariances.coefficient_corrections(self.kind)) is not None:
+            # Without their own corrections, predictions are as doubtful as the worst coefficient.
             used = terms[1:, 0][~hypothesis.aliased]
-            factor = self._guarded(used.numpy().T)[0].max(initial=1.0)
+            factor = self._corrected(used.numpy().T)[0].max(initial=1.0)
         se = se * factor
         if count := int(np.isnan(se).sum()):
             message = f"No interval for {count} of {len(se)} rows: {self.why_withheld()}"
             warnings.warn(message, FitWarning, stacklevel=3)
         if not self._asked and (ignored := self._ignored()):
             warnings.warn(" ".join([*self._fallback(), *ignored]), FitWarning, stacklevel=3)
-        return Errors(se, scale, freedom)
+        return StandardErrors(se, scale, df)
 
     def why_withheld(self) -> str:
         """The reason for errors that are NaN, and what to do."""
@@ -112,55 +101,47 @@ class Uncertainty:
         units = ["groups"] * self._by_group + ["independent periods"] * self._over_time
         reason = f"too few {' or '.join(units) or 'rows'} decide them for robust errors."
         advice = "Merge rare levels, or get more data."
-        if units and is_gaussian(self._evidence.loss):
+        if units and is_gaussian(self._covariances.loss):
             advice += " If the noise is independent from row to row, use cov='HC3'."
         return f"{reason} {advice}"
 
     def notes(self) -> list[str]:
         """What these errors allow for, and what they do not."""
-        facts, modelled = self._facts, self.kind not in ROBUST
+        info, modelled = self._info, self.kind not in ROBUST
         notes = {
-            f"Errors are by group, over {facts.groups} groups.": self._by_group,
-            f"Errors allow for dependence over {facts.times} distinct times.": self._over_time,
+            f"Errors are by group, over {info.groups} groups.": self._by_group,
+            f"Errors allow for dependence over {info.times} distinct times.": self._over_time,
             "These errors take the weights, scaled to a mean of 1, for counts.": (
-                modelled and not (facts.even_weights or is_gaussian(self._evidence.loss))
+                modelled and not (info.even_weights or is_gaussian(self._covariances.loss))
             ),
             "If the weights count identical rows, use summary(weights='counts').": (
-                facts.whole_weights and facts.weight_total > facts.rows + 0.5
+                info.whole_weights and info.weight_total > info.rows + 0.5
             ),
         }
         return [*self._fallback(), *self._ignored(), *(n for n, holds in notes.items() if holds)]
 
     def _fallback(self) -> list[str]:
-        best = default_kind(self._facts, self._evidence.loss)
-        note = f"This model was stored without {best} errors, so these are {self.kind} ones."
-        return [f"{note} Fit again for {best}."] * (not self._asked and self.kind != best)
+        note = f"This model was stored without {self._best} errors, so these are {self.kind} ones."
+        return [f"{note} Fit again for {self._best}."] * self._fell_back
 
     def _ignored(self) -> list[str]:
-        facts = self._facts
-        ignored = {
-            "These errors ignore the groups.": facts.groups > 1 and not self._by_group,
-            "These errors ignore any dependence over time.": facts.timed and not self._over_time,
-        }
-        return [text for text, applies in ignored.items() if applies]
+        groups = ["the groups"] * (self._info.groups > 1 and not self._by_group)
+        time = ["any dependence over time"] * (self._info.timed and not self._over_time)
+        return [f"These errors ignore {structure}." for structure in groups + time]
 
-    def _stored(self, part: str) -> Tensor | None:
-        key, evidence = f"{self.kind}.{part}", self._evidence
-        return evidence.root(key) if self.kind in ROBUST and evidence.has(key) else None
-
-    def _guarded(self, found: np.ndarray | None) -> tuple[Any, Any, Any]:
-        """A factor for the errors (NaN to withhold one), and the scale and freedom of their t."""
-        if found is None:
-            return 1.0, 1.0, self._freedom
-        (seen, freedom), facts = found, self._facts
-        thin = seen < (_LEAST_SEEN_OVER_TIME if self._over_time else _LEAST_SEEN)
-        factor = np.where(thin | ((freedom < _LEAST_FREEDOM) & (self.kind != "HC3")), np.nan, 1.0)
+    def _corrected(self, corrections: np.ndarray | None) -> tuple[Any, Any, Any]:
+        """A factor for the errors (NaN to withhold one), and the scale and df of their t."""
+        if corrections is None:
+            return 1.0, 1.0, self._df
+        (captured, df), info = corrections, self._info
+        biased = captured < (_MIN_CAPTURED_OVER_TIME if self._over_time else _MIN_CAPTURED)
+        factor = np.where(biased | ((df < _MIN_DF) & (self.kind != "HC3")), np.nan, 1.0)
         if self.kind == "sandwich" and self._by_group:
-            seen = seen * cluster_factor(facts.rows, facts.groups, self.root.shape[2])
-        scale = seen.clip(1e-9, 1.0) ** -0.5
-        freedom = np.where(np.isinf(freedom), self._freedom, freedom.clip(1.0))
+            captured = captured * cluster_factor(info.rows, info.groups, self.root.shape[2])
+        scale = captured.clip(1e-9, 1.0) ** -0.5
+        df = np.where(np.isinf(df), self._df, df.clip(1.0))
         # HC3 and the sandwich keep their textbook errors, and are corrected in their t alone.
-        return (factor * scale, 1.0, freedom) if self._over_time else (factor, scale, freedom)
+        return (factor * scale, 1.0, df) if self._over_time else (factor, scale, df)
 
 
 def _checked(kind: str, loss: Loss, timed: bool) -> str:

@@ -1,6 +1,6 @@
-"""Which columns matter. A categorical column is always kept or dropped whole.
+"""Which columns matter: the lasso, stepwise and stability selection, and permutation importance.
 
-Every function takes ``X`` (n, d) and ``y`` (n,), and any weights, groups or times as (n,).
+A categorical column is always kept or dropped whole; the lasso becomes a group lasso for that.
 """
 
 from predlearn.selection.candidates import Selection

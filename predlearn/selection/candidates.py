@@ -1,4 +1,4 @@
-"""What every way of selecting shares: the columns on offer, and the outcome."""
+"""What every way of selecting shares: its data, the candidate columns, and the result."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -12,23 +12,41 @@ from predlearn.data.dependence import Dependence
 from predlearn.data.encoding import declared_levels
 from predlearn.data.inputs import Table, as_table, take_rows
 from predlearn.data.rows import Rows
+from predlearn.devices import choose_device
 from predlearn.errors import InputError, check_keys
 from predlearn.estimator import ERM
 from predlearn.estimator.encoded import encode
 from predlearn.inference import Summary
+from predlearn.linear.columns import full_problem
 from predlearn.linear.model import LinearObjective
+from predlearn.linear.problem import LinearProblem
 from predlearn.linear.solvers import exact_solver_for
 from predlearn.losses import ClassLoss
 from predlearn.penalties import GroupLasso, Sum
 
-OPTIONS = ("loss", "categorical", "missing", "multiclass", "random_state")
+OPTIONS = ("loss", "categorical", "missing", "multiclass", "device", "random_state")
 
 
 @dataclass(frozen=True)
 class Selection:
-    """The chosen ``columns``, and the unpenalized linear ``model`` on them (None if on none).
+    """The columns that a method chose, and the plain fit on them.
 
-    ``table`` holds what the method saw. An array's columns are named ``x0``, ``x1``, ...
+    Attributes
+    ----------
+    columns : list of str
+        The chosen columns. An array's are named ``x0``, ``x1``, ...
+    model : ERM or None
+        The unpenalized linear model on them, or None if there are none.
+    table : DataFrame
+        What the method chose by, such as sizes or frequencies.
+
+    Examples
+    --------
+    >>> import predlearn as pr
+    >>> X, y = pr.simulators.Sparse(features=5, active=2).sample(300)
+    >>> chosen = pr.selection.forward(X, y, size=2)
+    >>> sorted(chosen.columns), chosen.model.coef_.shape
+    (['x0', 'x1'], (2,))
     """
 
     columns: list[str]
@@ -36,13 +54,51 @@ class Selection:
     table: pd.DataFrame = field(repr=False)
 
     def transform(self, X: Any) -> pd.DataFrame:
-        """The chosen columns of ``X``, which is what ``model`` takes."""
+        """Keep the chosen columns, which is what ``model`` takes.
+
+        Parameters
+        ----------
+        X : data frame, array or tensor of shape (n, d)
+            Rows with all the columns.
+
+        Returns
+        -------
+        DataFrame of shape (n, columns)
+            The chosen ones.
+
+        Examples
+        --------
+        >>> import predlearn as pr
+        >>> X, y = pr.simulators.Sparse(features=5, active=2).sample(300)
+        >>> pr.selection.forward(X, y, size=2).transform(X).shape
+        (300, 2)
+        """
         frame = named(as_table(X))
         check_keys("column", self.columns, frame.columns)
         return frame[self.columns]
 
     def summary(self, cov: str | None = None, level: float = 0.95) -> Summary:
-        """The model's summary; it has p-values only after ``split_inference``."""
+        """The summary of ``model``. It has p-values only after ``split_inference``.
+
+        Parameters
+        ----------
+        cov : str, default=None
+            The covariance, as in ``ERM.summary``.
+        level : float, default=0.95
+            The probability that an interval covers.
+
+        Returns
+        -------
+        Summary
+            It is empty if no column was chosen.
+
+        Examples
+        --------
+        >>> import predlearn as pr
+        >>> X, y = pr.simulators.Sparse(features=5, active=2).sample(300)
+        >>> pr.selection.split_inference(X, y, select="forward").summary().cov
+        'HC3'
+        """
         if self.model is None:
             return Summary(level=level, notes=["No column was selected."])
         return self.model.summary(cov, level)
@@ -58,7 +114,7 @@ def named(table: Table) -> pd.DataFrame:
 
 
 @dataclass(frozen=True)
-class Request:
+class SelectionData:
     """The rows that count, and those of ``ERM``'s arguments that selection takes."""
 
     rows: Rows
@@ -67,7 +123,7 @@ class Request:
     @classmethod
     def of(
         cls, X: Any, y: Any, sample_weight: Any, groups: Any, time: Any, options: dict[str, Any]
-    ) -> "Request":
+    ) -> "SelectionData":
         """Checked rows and options."""
         check_keys("option", options, [*OPTIONS, "independent"])
         dependence = Dependence.declared(options.get("independent", False))
@@ -77,25 +133,23 @@ class Request:
         rows = rows.examined(isinstance(settings.loss, ClassLoss))
         return cls(replace(rows, table=named(rows.table)), options)
 
-    def arguments(self, rows: np.ndarray | None = None) -> tuple[Any, ...]:
-        """``X, y, sample_weight, groups, time`` of these rows, or of all."""
+    def arguments(self, rows: Any) -> tuple[Any, ...]:
+        """``X, y, sample_weight, groups, time`` of these positions, or of this slice."""
         own = self.rows
         parts = [own.y, own.weight.numpy() * own.weight_total, own.groups, own.time]
-        if rows is None:
-            return own.table, *parts
         return take_rows(own.table, rows), *(None if p is None else p[rows] for p in parts)
 
     def refit(self, columns: list[str], rows: np.ndarray | None = None) -> ERM | None:
         """The plain fit of these columns: on fresh ``rows``, or on those that chose them."""
         if not columns:
             return None
-        X, *rest = self.arguments(rows)
+        X, *rest = self.arguments(slice(None) if rows is None else rows)
         declared = declared_levels(self.options.get("categorical"), list(X.columns))
         kept = {name: levels for name, levels in declared.items() if name in columns}
         model = ERM(penalty=None, **{**self.options, "categorical": kept or None})
-        evidence = model.fit(X[columns], *rest).fitted_state().evidence
-        assert evidence is not None
-        evidence.selected = rows is None
+        inference = model.fit(X[columns], *rest).fitted_state().inference
+        assert inference is not None
+        inference.selected = rows is None
         return model
 
 
@@ -105,9 +159,9 @@ class Candidates:
     The intercept's block is -1. A lasso becomes a group lasso where a column has several terms.
     """
 
-    def __init__(self, request: Request, sparse: bool) -> None:
-        model = ERM(penalty={"lasso": "cv"} if sparse else None, **request.options)
-        encoded = encode(model.settings(), request.rows)
+    def __init__(self, data: SelectionData, sparse: bool) -> None:
+        settings = ERM(penalty={"lasso": "cv"} if sparse else None, **data.options).settings()
+        encoded = encode(settings, data.rows)
         objective, self.names = encoded.objective, encoded.encoder.names
         assert isinstance(objective, LinearObjective)
         hypothesis = objective.hypothesis
@@ -120,14 +174,21 @@ class Candidates:
                 f"No exact solver takes {objective.loss} with {objective.penalty}, which keeps a "
                 "categorical column's dummies together. Use a smooth loss, or selection.forward."
             )
-        self.objective, self.solver, self.problem = objective, solver, objective.full_problem()
+        self.objective, self.solver = objective, solver
+        # A search is many small solves, so it goes to a GPU only if one is named.
+        self.device = str(choose_device(settings.device, worthwhile=False))
+        expanded = hypothesis.expand_rows(objective.features.x).to(self.device)
+        self.problem = full_problem(hypothesis, expanded, objective.task, objective.penalty)
         place = {name: index for index, name in enumerate(self.names)}
         blocks = torch.tensor([-1, *(place[term.source] for term in hypothesis.terms())])
-        self.block = blocks[self.problem.coordinates.columns]
+        self.block = blocks.to(self.device)[self.problem.coordinates.columns]
 
     def sizes(self, theta: Tensor) -> Tensor:
         """The norm of each column's standardized coefficients (columns,), for parameters (p, c)."""
         squares = (theta * self.problem.coordinates.unit.unsqueeze(1)).square().sum(1)
-        return (
-            squares.new_zeros(len(self.names) + 1).index_add_(0, self.block + 1, squares)[1:].sqrt()
-        )
+        sums = squares.new_zeros(len(self.names) + 1).index_add_(0, self.block + 1, squares)
+        return sums[1:].sqrt().cpu()
+
+    def on_rows(self, rows: np.ndarray) -> LinearProblem:
+        """The problem on these rows alone."""
+        return self.problem.take(torch.from_numpy(rows).to(self.device))

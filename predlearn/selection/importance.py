@@ -1,55 +1,75 @@
 """How much a fitted model relies on each column."""
 
-from collections import defaultdict
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 
 from predlearn.data.copies import refuse_training_rows
 from predlearn.data.rows import Rows
 from predlearn.errors import InputError, check_integer
 from predlearn.estimator import ERM
-from predlearn.estimator.encoded import encode_targets
 
 
 def permutation_importance(
     model: ERM, X: Any, y: Any, sample_weight: Any = None, *, loss: Any = None, repeats: int = 10,
     random_state: int | None = 0,
 ) -> pd.DataFrame:  # fmt: skip
-    """The rise in risk on held-out rows when one column is shuffled, the largest first.
+    """The rise in held-out risk when one column is shuffled.
 
-    The result has each column's mean ``importance`` over the ``repeats``, and their ``sd``. The
-    risk is under ``loss``, by default the model's own.
+    It serves any hypothesis, and understates columns that have close substitutes.
+
+    Parameters
+    ----------
+    model : ERM
+        A fitted model.
+    X : data frame, array or tensor of shape (n, d)
+        Rows that the fit did not see. Training rows are refused.
+    y : array-like of shape (n,)
+        Their targets or class labels.
+    sample_weight : array-like of shape (n,), default=None
+        The rows' relative weights, as in ``ERM.fit``.
+    loss : str, mapping or nn.Module, default=None
+        The loss of the risk. By default it is the model's own.
+    repeats : int, default=10
+        The number of shuffles, at least 2.
+    random_state : int or None, default=0
+        Their seed.
+
+    Returns
+    -------
+    DataFrame of shape (d, 2)
+        Each column's mean ``importance``, the largest first, and its ``sd`` over the shuffles.
+
+    Examples
+    --------
+    >>> import predlearn as pr
+    >>> X, y = pr.simulators.Sparse(features=5, active=2).sample(300)
+    >>> model = pr.OLS().fit(X[:100], y[:100])
+    >>> sorted(pr.selection.permutation_importance(model, X[100:], y[100:]).index[:2])
+    ['x0', 'x1']
     """
     if not isinstance(model, ERM):
         raise InputError(f"permutation_importance needs a fitted ERM, not {type(model).__name__}.")
     fitted, rows = model.fitted_state(), Rows.of(X, y, sample_weight)
     if rows.table.ndim != 2:
         raise InputError("permutation_importance needs a table with columns, not images.")
-    x, target = (
-        model.transform_features(rows.table),
-        encode_targets(rows, fitted.loss, fitted.classes),
-    )
+    x, target = model.transform_features(rows.table), fitted.targets(rows)
     refuse_training_rows(fitted.marks, x, target, "Permutation importance")
-    places = defaultdict(list)
-    for place, feature in enumerate(fitted.encoder.features()):
-        places[feature.source].append(place)
+    names, sources = fitted.encoder.names, [f.source for f in fitted.encoder.features()]
     random = np.random.default_rng(random_state)
     orders = [random.permutation(len(x)) for _ in range(check_integer("repeats", repeats, 2))]
 
     def risk() -> float:
         return fitted.risk(fitted.hypothesis.scores(x), target, rows.weight, loss)
 
-    plain, rises = risk(), np.zeros((len(fitted.encoder.names), repeats))
-    for column, name in enumerate(fitted.encoder.names):
-        own = x[:, places[name]]
+    plain, rises = risk(), np.zeros((len(names), repeats))
+    for column, name in enumerate(names):
+        places = [place for place, source in enumerate(sources) if source == name]
+        own = x[:, places]
         for repeat, order in enumerate(orders):
-            x[:, places[name]] = own[torch.from_numpy(order)]
+            x[:, places] = own[order]
             rises[column, repeat] = risk() - plain
-        x[:, places[name]] = own
-    table = pd.DataFrame(
-        {"importance": rises.mean(1), "sd": rises.std(1, ddof=1)}, fitted.encoder.names
-    )
+        x[:, places] = own
+    table = pd.DataFrame({"importance": rises.mean(1), "sd": rises.std(1, ddof=1)}, names)
     return table.sort_values("importance", ascending=False, kind="stable")

@@ -11,9 +11,9 @@ import torch
 from predlearn.errors import InputError, check_choice, check_integer, check_number
 from predlearn.linalg.threads import single_threaded
 from predlearn.penalties import Sum
-from predlearn.selection.candidates import Candidates, Request, Selection
+from predlearn.selection.candidates import Candidates, Selection, SelectionData
 from predlearn.tuning import tune_strengths
-from predlearn.tuning.grids import all_zero_strength, candidates
+from predlearn.tuning.grids import all_zero_strength, penalty_grid
 
 #: A standardized coefficient below this share of the scores' spread is rounding error.
 _NOTHING = 1e-7
@@ -21,10 +21,21 @@ _NOTHING = 1e-7
 
 @dataclass(frozen=True)
 class LassoPath:
-    """Fits by strength, the strongest first; ``plots.lasso_path`` draws them.
+    """The lasso's fits by strength, the strongest first; ``plots.lasso_path`` draws them.
 
-    ``sizes`` (strengths, columns) holds standardized coefficients; for a column that has several,
-    their norm. ``order`` lists the columns as they enter.
+    Attributes
+    ----------
+    sizes : DataFrame of shape (strengths, columns)
+        The standardized coefficients; for a column that has several, their norm.
+    order : list of str
+        The columns in the order in which they enter.
+
+    Examples
+    --------
+    >>> import predlearn as pr
+    >>> X, y = pr.simulators.Sparse(features=5, active=2).sample(300)
+    >>> pr.selection.lasso_path(X, y).sizes.shape
+    (100, 5)
     """
 
     sizes: pd.DataFrame
@@ -32,39 +43,93 @@ class LassoPath:
 
 
 def lasso_path(X: Any, y: Any, sample_weight: Any = None, **options: Any) -> LassoPath:
-    """The lasso from the strength that drops every column to one that hardly counts.
+    """Fit the lasso from the strength that drops every column to one that hardly counts.
 
-    ``options`` are ``ERM``'s ``loss``, ``categorical``, ``missing``, ``multiclass`` and
-    ``random_state``, and its ``fit``'s ``independent``, here as for the other ways of selecting.
+    Parameters
+    ----------
+    X : data frame, array or tensor of shape (n, d)
+        The rows.
+    y : array-like of shape (n,)
+        Their targets or class labels.
+    sample_weight : array-like of shape (n,), default=None
+        The rows' relative weights, as in ``ERM.fit``.
+    **options : dict
+        ``ERM``'s ``loss``, ``categorical``, ``missing``, ``multiclass``, ``device`` and
+        ``random_state``, and ``independent`` of its ``fit``. Under ``device="auto"`` the search
+        runs on the CPU.
+
+    Returns
+    -------
+    LassoPath
+        The coefficients at each strength, and the order of entry.
+
+    Examples
+    --------
+    >>> import predlearn as pr
+    >>> X, y = pr.simulators.Sparse(features=5, active=2).sample(300)
+    >>> sorted(pr.selection.lasso_path(X, y).order[:2])
+    ['x0', 'x1']
     """
     with single_threaded():
-        offer = Candidates(Request.of(X, y, sample_weight, None, None, options), sparse=True)
-        penalties = candidates(offer.objective, offer.solver, "cpu")
-        thetas = [s.theta for s in offer.solver.path(offer.problem, penalties)]
-        sizes = torch.stack([offer.sizes(theta) for theta in thetas]).numpy()
-    terms = np.bincount(offer.block[1:], minlength=len(offer.names))
-    if offer.problem.loss.outputs == 1:
-        alone = (offer.block >= 0) & torch.from_numpy(terms == 1)[offer.block]
-        sizes[:, offer.block[alone].numpy()] *= torch.stack(thetas)[:, alone, 0].sign().numpy()
+        candidates = Candidates(SelectionData.of(X, y, sample_weight, None, None, options), True)
+        penalties = penalty_grid(candidates.objective, candidates.solver, candidates.device)
+        thetas = [s.theta for s in candidates.solver.path(candidates.problem, penalties)]
+        sizes = torch.stack([candidates.sizes(theta) for theta in thetas]).numpy()
+    if candidates.problem.loss.outputs == 1:
+        # A column with a single term keeps the sign of its coefficient.
+        block = candidates.block.cpu().numpy()
+        alone = (block >= 0) & (np.bincount(block + 1)[block + 1] == 1)
+        sizes[:, block[alone]] *= np.sign(torch.stack(thetas).cpu().numpy()[:, alone, 0])
     entered = np.flatnonzero(sizes.any(0))
     first = (sizes != 0).argmax(0)[entered]
     order = entered[np.lexsort((-np.abs(sizes[first, entered]), first))]
     strengths = pd.Index([penalty.terms()[0].strength for penalty in penalties], name="strength")
-    return LassoPath(pd.DataFrame(sizes, strengths, offer.names), [offer.names[j] for j in order])
+    table = pd.DataFrame(sizes, strengths, candidates.names)
+    return LassoPath(table, table.columns[order].tolist())
 
 
 def lasso(
     X: Any, y: Any, sample_weight: Any = None, groups: Any = None, time: Any = None, *,
     rule: str = "one_se", **options: Any,
 ) -> Selection:  # fmt: skip
-    """The columns that a cross-validated lasso keeps; ``table`` has their standardized sizes.
+    """Choose the columns that a cross-validated lasso keeps.
 
-    ``rule`` takes the strongest penalty within ``one_se`` of the ``best`` held-out risk, or that.
+    Parameters
+    ----------
+    X : data frame, array or tensor of shape (n, d)
+        The rows.
+    y : array-like of shape (n,)
+        Their targets or class labels.
+    sample_weight : array-like of shape (n,), default=None
+        The rows' relative weights, as in ``ERM.fit``.
+    groups : array-like of shape (n,), default=None
+        Rows with the same value stay on one side of every split.
+    time : array-like of shape (n,), default=None
+        The rows' order: folds train on the past and test on the future.
+    rule : {"one_se", "best"}, default="one_se"
+        ``best`` takes the strength of least held-out risk, and ``one_se`` the strongest one
+        within a standard error of that risk.
+    **options : dict
+        ``ERM``'s ``loss``, ``categorical``, ``missing``, ``multiclass``, ``device`` and
+        ``random_state``, and ``independent`` of its ``fit``. Under ``device="auto"`` the search
+        runs on the CPU.
+
+    Returns
+    -------
+    Selection
+        Its ``table`` has each column's standardized ``size``.
+
+    Examples
+    --------
+    >>> import predlearn as pr
+    >>> X, y = pr.simulators.Sparse(features=5, active=2).sample(300)
+    >>> pr.selection.lasso(X, y).columns
+    ['x0', 'x1']
     """
     check_choice("rule", rule, ["one_se", "best"])
-    request = Request.of(X, y, sample_weight, groups, time, options)
-    offer = Candidates(request, sparse=True)
-    tuned, path = tune_strengths(offer.objective, offer.solver, "cpu")
+    data = SelectionData.of(X, y, sample_weight, groups, time, options)
+    candidates = Candidates(data, sparse=True)
+    tuned, path = tune_strengths(candidates.objective, candidates.solver, candidates.device)
     penalty = tuned.penalty
     assert path.validation is not None and path.validation_error is not None
     if rule == "one_se":
@@ -72,50 +137,81 @@ def lasso(
         [strengths] = path.strengths.values()
         penalty = Sum([penalty.terms()[0].at(float(strengths[close.argmax()]))])
     with single_threaded():
-        [solution] = offer.solver.path(offer.problem, [penalty])
-    sizes = pd.Series(offer.sizes(solution.theta).numpy(), offer.names, name="size")
-    columns = sizes.index[sizes > _NOTHING * offer.objective.task.units[1]].tolist()
-    return Selection(columns, request.refit(columns), sizes.to_frame())
+        [solution] = candidates.solver.path(candidates.problem, [penalty])
+    sizes = pd.Series(candidates.sizes(solution.theta).numpy(), candidates.names, name="size")
+    columns = sizes.index[sizes > _NOTHING * candidates.objective.task.units[1]].tolist()
+    return Selection(columns, data.refit(columns), sizes.to_frame())
 
 
 def stability(
     X: Any, y: Any, sample_weight: Any = None, groups: Any = None, *, size: int | None = None,
     threshold: float = 0.75, draws: int = 100, **options: Any,
 ) -> Selection:  # fmt: skip
-    """Columns that are among the lasso's first ``size`` on a ``threshold`` share of half-samples.
+    """Choose the columns that enter the lasso early on most half-samples.
 
-    By Meinshausen and Bühlmann's bound, at most ``size**2 / ((2 * threshold - 1) * columns)``
-    irrelevant ones are expected. The default ``size`` makes that 1.
+    By Meinshausen and Bühlmann's bound, at most ``size**2 / ((2 * threshold - 1) * d)``
+    irrelevant ones are expected.
+
+    Parameters
+    ----------
+    X : data frame, array or tensor of shape (n, d)
+        The rows.
+    y : array-like of shape (n,)
+        Their targets or class labels.
+    sample_weight : array-like of shape (n,), default=None
+        The rows' relative weights, as in ``ERM.fit``.
+    groups : array-like of shape (n,), default=None
+        Rows with the same value stay on one side of every split.
+    size : int, default=None
+        How many columns each half-sample picks. The default makes the bound about 1.
+    threshold : float, default=0.75
+        The share of half-samples that must pick a column, between 0.5 and 1.
+    draws : int, default=100
+        The number of half-samples, which come in complementary pairs.
+    **options : dict
+        ``ERM``'s ``loss``, ``categorical``, ``missing``, ``multiclass``, ``device`` and
+        ``random_state``, and ``independent`` of its ``fit``. Under ``device="auto"`` the search
+        runs on the CPU.
+
+    Returns
+    -------
+    Selection
+        Its ``table`` has each column's ``frequency``, the largest first.
+
+    Examples
+    --------
+    >>> import predlearn as pr
+    >>> X, y = pr.simulators.Sparse(features=5, active=2).sample(300)
+    >>> pr.selection.stability(X, y, size=2, draws=10).columns
+    ['x0', 'x1']
     """
     if check_number("threshold", threshold, below=1.0) <= 0.5:
         raise InputError(f"threshold must lie between 0.5 and 1, not {threshold!r}.")
-    request = Request.of(X, y, sample_weight, groups, None, options)
-    offer = Candidates(request, sparse=True)
-    usual = max(1, math.isqrt(int((2 * threshold - 1) * len(offer.names))))
+    data = SelectionData.of(X, y, sample_weight, groups, None, options)
+    candidates = Candidates(data, sparse=True)
+    usual = max(1, math.isqrt(int((2 * threshold - 1) * len(candidates.names))))
     size = usual if size is None else check_integer("size", size)
-    seeds = np.random.SeedSequence(offer.objective.task.seed)
-    counts = torch.zeros(len(offer.names), dtype=torch.float64)
+    seeds = np.random.SeedSequence(candidates.objective.task.seed)
+    counts = torch.zeros(len(candidates.names), dtype=torch.float64)
     with single_threaded():
         for draw, seed in enumerate(seeds.generate_state(check_integer("draws", draws))):
             if draw % 2 == 0:
-                halves = offer.objective.rows.parts(2, int(seed))
-            counts[_first_to_enter(offer, np.flatnonzero(halves == draw % 2), size)] += 1
-    frequency = pd.Series(counts.numpy() / draws, offer.names, name="frequency")
+                halves = candidates.objective.rows.parts(2, int(seed))
+            counts[_first_to_enter(candidates, np.flatnonzero(halves == draw % 2), size)] += 1
+    frequency = pd.Series(counts.numpy() / draws, candidates.names, name="frequency")
     columns = frequency.index[frequency >= threshold].tolist()
     ranked = frequency.sort_values(ascending=False, kind="stable").to_frame()
-    return Selection(columns, request.refit(columns), ranked)
+    return Selection(columns, data.refit(columns), ranked)
 
 
-def _first_to_enter(offer: Candidates, rows: np.ndarray, size: int) -> torch.Tensor:
-    half = offer.problem.take(torch.from_numpy(rows))
+def _first_to_enter(candidates: Candidates, rows: np.ndarray, size: int) -> torch.Tensor:
+    half = candidates.on_rows(rows)
     top = all_zero_strength(half.at(Sum([half.penalty.terms()[0].at(1.0)])))
     penalties = [Sum([half.penalty.terms()[0].at(top * 0.8**step)]) for step in range(1, 32)]
-    least, entered = (
-        _NOTHING * offer.objective.task.units[1],
-        torch.zeros(len(offer.names)).double(),
-    )
-    for solution in offer.solver.path(half, penalties, rough=True):
-        sizes = offer.sizes(solution.theta)
+    least = _NOTHING * candidates.objective.task.units[1]
+    entered = torch.zeros(len(candidates.names)).double()
+    for solution in candidates.solver.path(half, penalties, rough=True):
+        sizes = candidates.sizes(solution.theta)
         # Those that entered earlier go first, and the largest of the newcomers next.
         entered = torch.where(entered > 0, torch.inf, sizes * (sizes > least))
         if entered.count_nonzero() >= size:

@@ -1,4 +1,4 @@
-"""Valid p-values after selection, from rows that had no say in it."""
+"""Valid p-values after selection, from rows that took no part in it."""
 
 from collections.abc import Callable
 from typing import Any
@@ -9,7 +9,7 @@ from predlearn.data.labels import class_indices, learn_classes
 from predlearn.errors import check_choice, check_keys
 from predlearn.estimator import ERM
 from predlearn.losses import ClassLoss
-from predlearn.selection.candidates import Request, Selection
+from predlearn.selection.candidates import Selection, SelectionData
 from predlearn.selection.paths import lasso, stability
 from predlearn.selection.stepwise import forward
 
@@ -22,22 +22,50 @@ def split_inference(
     X: Any, y: Any, sample_weight: Any = None, groups: Any = None, *,
     select: str | Callable[..., Any] = "lasso", **options: Any,
 ) -> Selection:  # fmt: skip
-    """Select on a random half of the rows (or ``groups``), and fit the chosen columns on the other.
+    """Select on a random half of the rows, and fit on the other, so that p-values are valid.
 
-    ``select`` is ``lasso``, ``forward``, ``stability``, or a function like them, which may also
-    give a list of names. The result's ``summary()`` has p-values for the selected model.
+    The p-values concern the model in the selected columns.
+
+    Parameters
+    ----------
+    X : data frame, array or tensor of shape (n, d)
+        The rows.
+    y : array-like of shape (n,)
+        Their targets or class labels.
+    sample_weight : array-like of shape (n,), default=None
+        The rows' relative weights, as in ``ERM.fit``.
+    groups : array-like of shape (n,), default=None
+        Rows with the same value stay on one side of every split.
+    select : {"lasso", "forward", "stability"} or callable, default="lasso"
+        The method. A function is called as they are, and gives a ``Selection`` or a list of names.
+    **options : dict
+        ``ERM``'s ``loss``, ``categorical``, ``missing``, ``multiclass``, ``device`` and
+        ``random_state``, and ``independent`` of its ``fit``. Under ``device="auto"`` the search
+        runs on the CPU.
+
+    Returns
+    -------
+    Selection
+        Its ``summary()`` has p-values, and its ``table`` is that of the method.
+
+    Examples
+    --------
+    >>> import predlearn as pr
+    >>> X, y = pr.simulators.Sparse(features=5, active=2).sample(300)
+    >>> summary = pr.selection.split_inference(X, y).summary()
+    >>> bool(summary.table.loc["x0", "p"] < 0.001)
+    True
     """
     method = select if callable(select) else _METHODS[check_choice("select", select, _METHODS)]
-    request = Request.of(X, y, sample_weight, groups, None, options)
-    rows, settings = request.rows, ERM(**request.options).settings()
-    classes = None
-    if isinstance(settings.loss, ClassLoss):
-        classes = class_indices(rows.y, learn_classes(rows.y))
+    data = SelectionData.of(X, y, sample_weight, groups, None, options)
+    rows, settings = data.rows, ERM(**data.options).settings()
+    classifies = isinstance(settings.loss, ClassLoss)
+    classes = class_indices(rows.y, learn_classes(rows.y)) if classifies else None
     half = rows.structure(classes).parts(2, settings.seed)
-    table, target, weight, ties, _ = request.arguments(np.flatnonzero(half == 0))
+    table, target, weight, ties, _ = data.arguments(np.flatnonzero(half == 0))
     given = {"sample_weight": None if sample_weight is None else weight, "groups": ties}
     found = method(table, target, **{k: v for k, v in given.items() if v is not None}, **options)
     columns = found.columns if isinstance(found, Selection) else list(found)
     check_keys("selected column", columns, table.columns)
-    seen = found.table if isinstance(found, Selection) else table.iloc[:0, :0]
-    return Selection(columns, request.refit(columns, np.flatnonzero(half == 1)), seen)
+    details = found.table if isinstance(found, Selection) else table.iloc[:0, :0]
+    return Selection(columns, data.refit(columns, np.flatnonzero(half == 1)), details)

@@ -12,12 +12,11 @@ import torch
 from torch import Tensor
 
 from predlearn.errors import InputError, check_choice, check_integer
-from predlearn.inference.facts import is_gaussian
+from predlearn.inference.fit_info import is_gaussian
 from predlearn.linalg.factors import Cholesky
 from predlearn.linalg.threads import single_threaded
 from predlearn.linear.problem import LinearProblem
-from predlearn.linear.solvers.exact import Solution
-from predlearn.selection.candidates import Candidates, Request, Selection
+from predlearn.selection.candidates import Candidates, Selection, SelectionData
 from predlearn.validation import CrossValidation
 
 #: Steps without a better criterion after which the search ends.
@@ -40,40 +39,72 @@ def forward(
     X: Any, y: Any, sample_weight: Any = None, groups: Any = None, time: Any = None, *,
     criterion: str = "auto", size: int | None = None, **options: Any,
 ) -> Selection:  # fmt: skip
-    """Add the best column again and again: ``size`` times, or as far as ``criterion`` is least.
+    """Forward stepwise selection: add the best column, again and again.
 
-    ``criterion`` is ``bic``, ``aic``, or ``cv``, which repeats the search inside five folds.
-    ``auto`` is BIC for a likelihood with independent rows, at least twice as many as terms.
-    ``table`` has each step's column, training ``risk`` and ``criterion``.
+    Under a smooth loss other than least squares, each step refits the ten numeric columns that a
+    score test ranks first, and every categorical one.
+
+    Parameters
+    ----------
+    X : data frame, array or tensor of shape (n, d)
+        The rows.
+    y : array-like of shape (n,)
+        Their targets or class labels.
+    sample_weight : array-like of shape (n,), default=None
+        The rows' relative weights, as in ``ERM.fit``.
+    groups : array-like of shape (n,), default=None
+        Rows with the same value stay on one side of every split.
+    time : array-like of shape (n,), default=None
+        The rows' order: folds train on the past and test on the future.
+    criterion : {"auto", "bic", "aic", "cv"}, default="auto"
+        The columns are kept up to its least value, and the search stops four steps later. ``cv``
+        repeats the search inside five folds. ``auto`` is BIC for a likelihood with independent
+        rows, at least twice as many as terms, and otherwise ``cv``.
+    size : int, default=None
+        Take this many columns instead.
+    **options : dict
+        ``ERM``'s ``loss``, ``categorical``, ``missing``, ``multiclass``, ``device`` and
+        ``random_state``, and ``independent`` of its ``fit``. Under ``device="auto"`` the search
+        runs on the CPU.
+
+    Returns
+    -------
+    Selection
+        Its ``table`` has each step's ``column``, training ``risk`` and ``criterion``.
+
+    Examples
+    --------
+    >>> import predlearn as pr
+    >>> X, y = pr.simulators.Sparse(features=5, active=2).sample(300)
+    >>> sorted(pr.selection.forward(X, y).columns)
+    ['x0', 'x1']
     """
     check_choice("criterion", criterion, ["auto", "bic", "aic", "cv"])
-    request = Request.of(X, y, sample_weight, groups, time, options)
-    offer = Candidates(request, sparse=False)
-    loss, design = offer.problem.loss, offer.problem.design
+    data = SelectionData.of(X, y, sample_weight, groups, time, options)
+    candidates = Candidates(data, sparse=False)
+    loss, design = candidates.problem.loss, candidates.problem.design
     modelled = is_gaussian(loss) or loss.likelihood
     if criterion == "auto":
-        plain = offer.objective.rows.independent and design.rows >= 2 * design.width
+        plain = candidates.objective.rows.independent and design.rows >= 2 * design.width
         criterion = "bic" if modelled and plain else "cv"
     if criterion != "cv" and not modelled:
         raise InputError(f"{criterion} needs a likelihood, which {loss} is not; use 'cv'.")
     cost = math.log(design.rows) if criterion == "bic" else 2.0 if modelled else 0.0
+    most_steps = None if size is None else check_integer("size", size) + 1
     steps: list[_Step] = []
     values: list[float] = []
     with single_threaded():
-        held_out = _held_out_risks(offer, cost) if criterion == "cv" and size is None else None
-        search = _search(offer, offer.problem, cost)
-        for step in (
-            search if size is None else itertools.islice(search, check_integer("size", size) + 1)
-        ):
-            value = math.nan if criterion == "cv" else _information(offer.problem, step, cost)
+        held_out = _held_out_risks(candidates, cost) if criterion == "cv" and size is None else None
+        for step in itertools.islice(_search(candidates, candidates.problem, cost), most_steps):
+            value = math.nan if criterion == "cv" else _information(candidates.problem, step, cost)
             steps.append(step)
             values.append(value if held_out is None else next(held_out, math.inf))
             if size is None and len(values) - np.argmin(values) > _PATIENCE:
                 break
-    names = [offer.names[step.column] for step in steps[1:]]
+    names = [candidates.names[step.column] for step in steps[1:]]
     table = {"column": [None, *names], "risk": [step.risk for step in steps], "criterion": values}
     columns = names if size is not None else names[: int(np.argmin(values))]
-    return Selection(columns, request.refit(columns), pd.DataFrame(table).rename_axis("step"))
+    return Selection(columns, data.refit(columns), pd.DataFrame(table).rename_axis("step"))
 
 
 def _information(problem: LinearProblem, step: _Step, cost: float) -> float:
@@ -83,26 +114,26 @@ def _information(problem: LinearProblem, step: _Step, cost: float) -> float:
     return problem.design.rows * fit + cost * step.terms * loss.free_outputs
 
 
-def _held_out_risks(offer: Candidates, cost: float) -> Iterator[float]:
-    problem, objective = offer.problem, offer.objective
+def _held_out_risks(candidates: Candidates, cost: float) -> Iterator[float]:
+    objective = candidates.objective
     folds = CrossValidation.of(objective.rows, objective.weight, 5, objective.task.seed)
-    searches = [_search(offer, problem.take(torch.from_numpy(train)), cost) for train, _ in folds]
-    tests = [problem.take(torch.from_numpy(test)) for _, test in folds]
+    searches = [_search(candidates, candidates.on_rows(train), cost) for train, _ in folds]
+    tests = [candidates.on_rows(test) for _, test in folds]
     for steps in zip(*searches, strict=False):
         risks = [test.risks(step.theta[None]) for step, test in zip(steps, tests, strict=True)]
-        yield float(folds.mean(torch.cat(risks)).nan_to_num(torch.inf))
+        yield float(folds.mean(torch.cat(risks).cpu()).nan_to_num(torch.inf))
 
 
-def _search(offer: Candidates, problem: LinearProblem, cost: float) -> Iterator[_Step]:
+def _search(candidates: Candidates, problem: LinearProblem, cost: float) -> Iterator[_Step]:
     """The intercept alone, then one more column at a time, while any can still gain."""
-    block, inside = offer.block, offer.block < 0
+    block, inside = candidates.block, candidates.block < 0
 
     def fit(column: int, start: Tensor) -> _Step:
         mask = inside | (block == column)
         terms = mask.nonzero()[:, 0]
         design, coordinates = problem.design.keep(terms), problem.coordinates.keep(mask)
         part = replace(problem.reweighted(problem.weight), design=design, coordinates=coordinates)
-        solution: Solution = next(offer.solver.path(part, [problem.penalty], start=start[terms]))
+        solution = next(candidates.solver.path(part, [problem.penalty], start=start[terms]))
         theta = problem.zeros().index_copy_(0, terms, solution.theta)
         return _Step(column, theta, solution.objective, len(terms))
 
@@ -120,7 +151,7 @@ def _search(offer: Candidates, problem: LinearProblem, cost: float) -> Iterator[
 
 
 def _shortlist(problem: LinearProblem, block: Tensor, inside: Tensor, theta: Tensor) -> list[int]:
-    """The columns worth refitting: all with several terms, and the most promising of the rest."""
+    """The columns worth refitting: all with several terms, and the rest's best by a score test."""
     loss, design = problem.loss, problem.design
     columns, counts = block[~inside].unique(return_counts=True)
     room = 1 if loss.quadratic else _SHORTLIST
@@ -129,13 +160,12 @@ def _shortlist(problem: LinearProblem, block: Tensor, inside: Tensor, theta: Ten
     slope, curvature = loss.derivatives(design.matvec(theta)[:, 0], problem.y)
     weight = problem.weight * curvature
     present = design.keep(inside.nonzero()[:, 0]).dense()
-    across = design.rmatvec(
-        torch.cat([present * weight[:, None], (slope * problem.weight)[:, None]], 1)
-    )
-    overlap, pull = across[:, :-1], across[:, -1]
+    weighted = torch.cat([present * weight[:, None], (slope * problem.weight)[:, None]], 1)
+    across = design.rmatvec(weighted)
+    overlap, gradient = across[:, :-1], across[:, -1]
     own = design.column_squares(weight)
     left = own - (overlap.T * Cholesky.nearest(overlap[inside]).solve(overlap.T)).sum(0)
     single = ~inside & torch.isin(block, columns[counts == 1]) & (left > 1e-12 * own)
-    gains = (pull.square() / left)[single]
+    gains = (gradient.square() / left)[single]
     best = block[single][gains.topk(min(room, len(gains))).indices]
     return [*best.tolist(), *columns[counts > 1].tolist()]

@@ -19,7 +19,7 @@ from predlearn.solving import Solver
 _FEW = 8
 
 
-def candidates(objective: Objective, solver: Solver, device: str) -> list[Sum]:
+def penalty_grid(objective: Objective, solver: Solver, device: str) -> list[Sum]:
     """The objective's penalty at every combination of strengths, the strongest first."""
     terms = objective.penalty.terms()
     alone = sum(term.strength == "cv" for term in terms) == 1
@@ -42,8 +42,8 @@ def _grid(objective: Objective, term: Penalty, few: bool, device: str) -> list[f
         score = constant.unsqueeze(1).expand(-1, outputs).squeeze(1)
         size = abs(float(risk(objective.loss, score, objective.y, objective.weight)))
         if objective.loss.has_link:
-            bend = _half_curvature(objective.loss, score, objective.y, objective.weight)
-            size = bend * objective.task.units[1] ** 2 or size
+            curvature = _half_curvature(objective.loss, score, objective.y, objective.weight)
+            size = curvature * objective.task.units[1] ** 2 or size
         return ((size or 1.0) * np.geomspace(1e-2, 1e-6, 5)).tolist()
     problem = objective.problem(device).at(alone)
     if problem.shrinkage.smooth:
@@ -63,10 +63,10 @@ def all_zero_strength(problem: LinearProblem) -> float:
     """About the least strength at which the constant predictor is optimal."""
     shrinkage = problem.shrinkage
     gradient = problem.evaluate(problem.constant()).gradient
-    pull = gradient / shrinkage.unit.masked_fill(shrinkage.unit == 0, torch.inf)
+    scaled = gradient / shrinkage.unit.masked_fill(shrinkage.unit == 0, torch.inf)
     if shrinkage.norms is not None:
-        pull = shrinkage.group_norms(pull) / shrinkage.norms.clamp_min(1).unsqueeze(1)
-    return largest(pull) or 1.0
+        scaled = shrinkage.group_norms(scaled) / shrinkage.norms.clamp_min(1).unsqueeze(1)
+    return largest(scaled) or 1.0
 
 
 def _half_curvature(loss: Loss, score: Tensor, y: Tensor, weight: Tensor) -> float:
@@ -79,10 +79,12 @@ def _quadratic_range(problem: LinearProblem) -> tuple[float, float]:
     ridge = problem.shrinkage.quadratic[:, 0]
     halving = (problem.design.column_squares(problem.weight) / ridge)[ridge > 0]
     point = problem.evaluate(problem.constant())
-    bend = (problem.slope_size(point) ** 2 / (4 * abs(point.risk)) if point.risk else 0.0) or 1.0
+    curvature = (point.risk and problem.slope_size(point) ** 2 / (4 * abs(point.risk))) or 1.0
     if problem.loss.has_link and point.score is not None:
-        bend = _half_curvature(problem.loss, point.score, problem.y, problem.weight) or bend
+        curvature = (
+            _half_curvature(problem.loss, point.score, problem.y, problem.weight) or curvature
+        )
     if not halving.any():
-        return bend, bend / 10
-    top = 100 * bend * float(halving.sum())
-    return top, max(1e-6 * bend * float(halving.min()), 1e-13 * top)
+        return curvature, curvature / 10
+    top = 100 * curvature * float(halving.sum())
+    return top, max(1e-6 * curvature * float(halving.min()), 1e-13 * top)

@@ -6,7 +6,7 @@ from torch import Tensor
 from predlearn import penalties
 from predlearn.data.features import Features
 from predlearn.data.splits import RowStructure
-from predlearn.hypotheses import FeatureMap, Hypothesis, Linear
+from predlearn.hypotheses import Hypothesis, Linear
 from predlearn.linalg.moments import robust_deviation
 from predlearn.linear.model import LinearObjective
 from predlearn.linear.solvers import InteriorPoint, LeastSquares
@@ -28,11 +28,8 @@ def residual_deviation(
     parameters; or else a linear model, or else a constant.
     """
     _, spread = Absolute().score_units(y, features.weight)
-    if (
-        isinstance(hypothesis, FeatureMap)
-        and not hypothesis.has_coefficients
-        and rows.units().max() >= 20
-    ):
+    smoother = hypothesis.linear_in_parameters and not hypothesis.has_coefficients
+    if smoother and rows.units().max() >= 20:
         return max(_smoother_deviation(hypothesis, features, y, rows), 1e-3 * spread)
     most = min(len(y) // _ROWS_PER_PARAMETER, _MAX_PARAMETERS)
     own = [hypothesis] if hypothesis.has_coefficients else []
@@ -46,15 +43,15 @@ def residual_deviation(
 
 
 def _smoother_deviation(
-    hypothesis: FeatureMap, features: Features, y: Tensor, rows: RowStructure
+    hypothesis: Hypothesis, features: Features, y: Tensor, rows: RowStructure
 ) -> float:
-    """Least squares on targets that are pulled in towards the fit before, a few times over."""
+    """Huber's iteration: least squares on targets that are winsorized about the previous fit."""
     score = torch.full_like(y, Absolute().score_units(y, features.weight)[0])
     penalty = penalties.resolve(hypothesis.default_penalty or "ridge")
-    for reach in (4.0, 2.0, 2.0):
-        limit = reach * robust_deviation(y - score, features.weight)
-        pulled = score + (y - score).clamp(-limit, limit)
-        pilot = LinearObjective(hypothesis, Squared(), penalty, features, pulled, rows)
+    for deviations in (4.0, 2.0, 2.0):
+        limit = deviations * robust_deviation(y - score, features.weight)
+        winsorized = score + (y - score).clamp(-limit, limit)
+        pilot = LinearObjective(hypothesis, Squared(), penalty, features, winsorized, rows)
         [smoother] = LeastSquares().solve([tune_strengths(pilot, LeastSquares(), "cpu")[0]], "cpu")
         score = smoother.hypothesis.scores(features.x)
     return robust_deviation(y - score, features.weight)

@@ -13,7 +13,7 @@ from predlearn.linalg.threads import single_threaded
 from predlearn.objective import Objective
 from predlearn.penalties import Sum
 from predlearn.solving import Solver, Trials
-from predlearn.tuning.grids import candidates
+from predlearn.tuning.grids import penalty_grid
 from predlearn.validation import CrossValidation
 
 T = TypeVar("T", bound=Objective)
@@ -21,11 +21,39 @@ T = TypeVar("T", bound=Objective)
 
 @dataclass(frozen=True)
 class Path:
-    """Fits at k strengths, the strongest first.
+    """Fits at k strengths, the strongest first: a model's ``path_``, or its ``path(X, y)``.
 
-    ``strengths`` maps each varied penalty's name to its values (k,). A linear, polynomial or
-    basis model has ``coef`` (k, terms), or (k, outputs, terms), and ``intercept``. After
-    cross-validation, ``validation`` is the mean held-out risk and ``best`` the chosen place.
+    What does not apply is None. In ``path_``, coefficients are solved only as finely as
+    validation needs.
+
+    Attributes
+    ----------
+    strengths : dict of str to ndarray of shape (k,)
+        The values of each penalty that is varied, by its name.
+    coef : ndarray of shape (k, terms) or (k, outputs, terms)
+        The coefficients of a linear, polynomial or basis model.
+    intercept : ndarray of shape (k,) or (k, outputs)
+        Their intercepts.
+    objective : ndarray of shape (k,)
+        From ``path(X, y)``: each fit's risk plus its penalty.
+    certificate : ndarray of shape (k,)
+        From ``path(X, y)``: each fit's certificate, as in ``Result``.
+    status : list of str
+        From ``path(X, y)``: how each fit ended.
+    validation : ndarray of shape (k,)
+        In ``path_``: the mean held-out risk.
+    validation_error : ndarray of shape (k,)
+        In ``path_``: its standard error over the folds.
+    best : int
+        In ``path_``: the position of the chosen strengths.
+
+    Examples
+    --------
+    >>> import predlearn as pr
+    >>> X, y = pr.simulators.Sparse(features=4, active=1).sample(100)
+    >>> model = pr.OLS("cv").fit(X, y)
+    >>> bool(model.path_.strengths["ridge"][model.path_.best] == model.strengths_["ridge"])
+    True
     """
 
     strengths: dict[str, np.ndarray]
@@ -42,7 +70,7 @@ class Path:
 def tune_strengths(objective: T, solver: Solver, device: str) -> tuple[T, Path]:
     """The objective at the strengths of least held-out risk, and the path that led to them."""
     with single_threaded():
-        options = candidates(objective, solver, device)
+        options = penalty_grid(objective, solver, device)
     count = max(term.folds for term in objective.penalty.terms() if term.strength == "cv")
     folds = CrossValidation.of(
         objective.rows, objective.weight, count, objective.task.seed, objective.unscored_rows()
@@ -63,7 +91,7 @@ def trace(objective: Objective, solver: Solver, device: str) -> Path:
     """The certified fit on all rows at each strength that ``"cv"`` would try."""
     if solver.exact and not objective.penalty.is_tuned():
         raise InputError("A path needs a strength of 'cv' to vary, as in penalty={'lasso': 'cv'}.")
-    options = candidates(objective, solver, device)
+    options = penalty_grid(objective, solver, device)
     return _path(objective.penalty, options, solver.trace(objective, options, device))
 
 

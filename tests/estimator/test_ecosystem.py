@@ -69,3 +69,79 @@ def test_the_module_gives_the_scores_and_exports(name, loss):
     exported = torch.export.export(model.module_, (x[:7],), dynamic_shapes=rows).module()
     for module in (model.module_, exported):
         np.testing.assert_allclose(module(x).detach(), expected, rtol=1e-4, atol=1e-5)
+
+
+class Tower(torch.nn.Sequential):
+    def __init__(self, inputs, width=4):
+        super().__init__(torch.nn.Linear(inputs, width), torch.nn.Linear(width, 1))
+        self.inputs, self.width = inputs, width
+
+
+@pytest.mark.parametrize(
+    "given", ["mlp", {"mlp": None}, {"mlp": {"width": 4, "depth": 3}}, pr.hypotheses.MLP(4, 3)],
+    ids=repr,
+)  # fmt: skip
+def test_set_params_reaches_into_a_component_and_leaves_the_given_one_alone(given):
+    before = repr(given)
+    model = pr.ERM(given).set_params(hypothesis__width=16, hypothesis__activation="tanh")
+    hypothesis = clone(model).settings().hypothesis
+    assert (hypothesis.width, hypothesis.activation) == (16, "tanh")
+    assert hypothesis.depth == pr.ERM(given).settings().hypothesis.depth
+    assert repr(given) == before
+    assert model.get_params().keys() == pr.ERM().get_params(deep=False).keys()
+
+
+def test_set_params_reaches_losses_solvers_and_a_component_that_is_set_with_it():
+    model = pr.ERM(loss=pr.losses.Quantile(), solver=pr.solvers.Lightning(epochs=3))
+    model.set_params(
+        hypothesis__degree=3, hypothesis="polynomial", loss__tau=0.9, solver__lr=0.1,
+        solver__trainer__gradient_clip_val=1.0,
+    )  # fmt: skip
+    assert (model.hypothesis, model.loss.tau) == ({"polynomial": {"degree": 3}}, 0.9)
+    assert (model.solver.epochs, model.solver.lr) == (3, 0.1)
+    assert model.solver.trainer == {"gradient_clip_val": 1.0}
+
+
+@pytest.mark.parametrize(
+    ("given", "change", "expected"),
+    [("auto", {"ridge": 2}, {"ridge": 2}), (None, {"ridge": 2}, {"ridge": 2}),
+     ("lasso", {"ridge": 2}, {"lasso": "cv", "ridge": 2}),
+     ({"ridge": 1, "lasso": 3}, {"ridge": 2}, {"ridge": 2, "lasso": 3}),
+     ({"lasso": "cv"}, {"lasso__folds": 3}, {"lasso": {"folds": 3}}),
+     ({"group_lasso": {"groups": [[0, 1]]}}, {"group_lasso": 2},
+      {"group_lasso": {"strength": 2, "groups": [[0, 1]]}}),
+     (pr.penalties.Ridge(1), {"strength": 2}, {"ridge": 2}),
+     (pr.penalties.Ridge(1) + pr.penalties.Lasso(3), {"ridge": 2}, {"lasso": 3, "ridge": 2}),
+     ([{"lasso": 3}], {"ridge": 2}, {"lasso": 3, "ridge": 2})],
+)  # fmt: skip
+def test_set_params_changes_one_penalty_and_keeps_the_others(given, change, expected):
+    model = pr.ERM(penalty=given).set_params(**{f"penalty__{k}": v for k, v in change.items()})
+    assert repr(model.settings().penalty) == repr(pr.ERM(penalty=expected).settings().penalty)
+
+
+def test_set_params_constructs_a_users_module_again_or_says_why_not():
+    model, state = pr.ERM(Tower(3)), torch.get_rng_state()
+    assert model.set_params(hypothesis__width=16).hypothesis[0].weight.shape == (16, 3)
+    assert torch.equal(state, torch.get_rng_state())
+    with pytest.raises(pr.InputError, match="Did you mean 'width'"):
+        model.set_params(hypothesis__widht=8)
+    del model.hypothesis.inputs
+    with pytest.raises(pr.InputError, match="keep its argument 'inputs'"):
+        model.set_params(hypothesis__width=8)
+    with pytest.raises(pr.InputError, match="Did you mean 'ridge'"):
+        model.set_params(penalty__rigde=1)
+    with pytest.raises(ValueError, match="Invalid parameter 'penalty'"):
+        pr.OLS().set_params(penalty__ridge=1)
+
+
+def test_a_grid_search_tunes_the_arguments_of_components():
+    X = np.random.default_rng(0).normal(size=(60, 1))
+    grid = {"erm__hypothesis__degree": [1, 3], "erm__penalty__ridge": [1e-6, 10]}
+    search = GridSearchCV(make_pipeline(pr.ERM("polynomial")), grid, cv=2).fit(X, X[:, 0] ** 3)
+    assert search.best_params_ == {"erm__hypothesis__degree": 3, "erm__penalty__ridge": 1e-6}
+
+
+def test_help_describes_every_fitted_attribute():
+    fitted = [name for name in vars(pr.ERM) if name.endswith("_") and name[0] != "_"]
+    assert "coef_" in fitted
+    assert [name for name in fitted if not getattr(pr.ERM, name).__doc__] == []

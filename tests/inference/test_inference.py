@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import predlearn as pr
+from predlearn.linear.model import FittedProblem
 
 SMALL_NETWORK = {"hypothesis": "perceptron", "solver": {"lightning": {"epochs": 30}}}
 
@@ -314,3 +315,26 @@ def test_the_training_rows_of_a_large_table_are_refused_for_calibration():
     model = pr.OLS(0.1).fit(X[1000:, 1:], X[1000:, 0]).calibrate(X[:1000, 1:], X[:1000, 0])
     with pytest.raises(pr.InputError, match="training rows"):
         model.calibrate(X[1000:, 1:], X[1000:, 0])
+
+
+@pytest.mark.cuda
+def test_the_weights_of_new_responses_may_be_on_a_gpu():
+    X, noise = np.random.default_rng(0).normal(size=(2, 40, 1))
+    model, weight = pr.OLS().fit(X, X + noise), torch.linspace(1, 2, 40)
+    calibrated = copy.copy(model).calibrate(noise, X + noise, weight.cuda())
+    for method in [
+        model.predict_interval, calibrated.predict_interval, model.posterior().predict_interval,
+        lambda X, sample_weight: model.sample(X, 2, 0, sample_weight),
+    ]:  # fmt: skip
+        expected = method(X, sample_weight=weight.numpy())
+        np.testing.assert_array_equal(method(X, sample_weight=weight.cuda()), expected)
+
+
+def test_a_summary_and_a_pickle_each_rebuild_the_design_once(monkeypatch):
+    X, noise = np.random.default_rng(0).normal(size=(2, 40, 1))
+    rebuilt, rebuild = [], FittedProblem.of
+    monkeypatch.setattr(FittedProblem, "of", lambda *a, **k: rebuilt.append(1) or rebuild(*a, **k))
+    pr.OLS().fit(X, X + noise).summary()
+    assert len(rebuilt) == 1
+    pickle.dumps(pr.OLS().fit(X, X + noise))
+    assert len(rebuilt) == 2

@@ -111,3 +111,23 @@ def test_permutation_importance_serves_a_network():
 def test_a_misspelled_option_is_named():
     with pytest.raises(pr.InputError, match="Did you mean 'loss'"):
         selection.lasso(*table(), los="huber")
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize(
+    ("method", "options"),
+    [("lasso", {}), ("forward", {"criterion": "cv"}), ("stability", {"size": 4, "draws": 4}),
+     ("split_inference", {"select": "forward"})],
+)  # fmt: skip
+def test_a_gpu_selects_what_the_cpu_does(method, options):
+    X, y = table(120, 3)
+    cpu, gpu = (getattr(selection, method)(X, y, device=d, **options) for d in ("cpu", "cuda"))
+    assert (gpu.columns, gpu.model.device) == (cpu.columns, "cuda")
+    pd.testing.assert_frame_equal(gpu.table, cpu.table, atol=1e-6)
+
+
+@pytest.mark.cuda
+def test_the_path_on_a_gpu_is_that_on_the_cpu():
+    X, y = table(60, 2)
+    cpu, gpu = (selection.lasso_path(X[["x0", "x1"]], y, device=d) for d in ("cpu", "cuda"))
+    pd.testing.assert_frame_equal(gpu.sizes, cpu.sizes, atol=1e-6)

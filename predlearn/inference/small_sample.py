@@ -1,8 +1,9 @@
-"""How far robust errors can be trusted, for each coefficient and each prediction.
+"""Bell and McCaffrey's small-sample corrections of robust standard errors.
 
-They are estimated from the rows, groups or periods that decide a quantity. If those are few, the
-fit follows them, so the estimate is both too small and noisy. In the manner of Bell and McCaffrey,
-both effects are worked out for a linear model with independent noise.
+A robust variance is estimated from the rows, groups or periods that decide a quantity. If those
+are few, the fit follows them, so the estimate is both too small and noisy. Under a working model,
+which is linear with independent noise, each effect is one number: the *captured* share of the
+true variance that the estimate is expected to reach, and Satterthwaite's degrees of freedom.
 """
 
 from collections.abc import Callable
@@ -12,9 +13,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from predlearn.inference.covariance import LONE, square_root
-from predlearn.inference.dependence import Dependence, gradient_sums, share_seen
-from predlearn.inference.facts import has_kink
+from predlearn.inference.clustering import Clustering, captured_share, gradient_sums
+from predlearn.inference.covariance import LEVERAGE_TOL, square_root
+from predlearn.inference.fit_info import has_kink
 from predlearn.linalg.products import is_even, product
 from predlearn.linalg.threads import row_blocks
 from predlearn.linear.optimum import Hessian
@@ -27,17 +28,14 @@ _SLIGHT = 0.01
 _NEGLIGIBLE = 0.003
 
 
-def reliability(
-    problem: LinearProblem, score: Tensor, dependence: Dependence, kind: str,
-    to_terms: Callable[[Tensor], Tensor],
-) -> Tensor:  # fmt: skip
-    """For each term and output (terms, c, 2): the share of its variance seen, and the freedom.
+def for_coefficients(models: list["WorkingModel"], to_terms: Callable[[Tensor], Tensor]) -> Tensor:
+    """The captured share and the degrees of freedom (terms, c, 2) of each term and output.
 
-    The freedom is infinite if no row matters much. ``to_terms`` carries directions (p, r) to the
-    user's coefficients (terms, r).
+    The degrees of freedom are infinite if no row has much leverage. ``to_terms`` carries
+    directions (p, r) to the user's coefficients (terms, r).
     """
-    outputs = _outputs(problem, score, dependence, kind)
-    found = torch.stack([part.of(to_terms(part.whitener).T) for part in outputs], dim=1)
+    problem = models[0].problem
+    found = torch.stack([model.corrections(to_terms(model.whitener).T) for model in models], dim=1)
     slopes = problem.loss.slopes(problem.y[:1])
     if slopes is not None and not isinstance(problem.loss, ClassLoss):
         # An extreme quantile rests on the rows beyond it.
@@ -46,71 +44,69 @@ def reliability(
     return found
 
 
-def profile(problem: LinearProblem, score: Tensor, dependence: Dependence, kind: str) -> Tensor:
-    """Three roots (p, 3, r) that give the reliability of a prediction without the training rows.
+def for_predictions(model: "WorkingModel") -> Tensor:
+    """Three roots (p, 3, r) that give the corrections of a prediction without the training rows.
 
-    It is worked out at training rows, and averaged by their shares in the prediction's variance.
-    The variances under the roots are the total of these shares, and their sums times the share
-    seen and times the inverse of the freedom.
+    Corrections are computed at training rows, and averaged by those rows' shares in the variance
+    of the prediction. Its variances under the roots are the total of these shares, their sum times
+    the captured share, and their sum over the degrees of freedom.
     """
-    [output], design = _outputs(problem, score, dependence, kind), problem.design
-    keys = [output.leverage.numpy()]
-    if units := [output.of_units(c)[c] for c in dependence.clusterings() if c is not None]:
+    design, clustering = model.problem.design, model.clustering
+    keys = [model.leverage.numpy()]
+    if units := [model.unit_leverage(c)[c] for c in clustering.partitions() if c is not None]:
         keys.append(torch.stack(units).amax(0).numpy())
     order = torch.from_numpy(np.lexsort(keys)).flip(0)
     # In a large table, a row is judged by the last one that was tried, in order of leverage.
     count = min(512, max(32, 2**22 // design.rows))
     ranks = torch.arange(design.rows)
-    tried = ranks if design.rows <= count else ranks[_spaced(design.rows, count)]
-    found = output.of((design.dense(order[tried]) @ output.whitener).T)
-    seen, freedom = found[torch.searchsorted(tried, ranks, right=True) - 1][order.argsort()].T
-    shares, whitener = output.weight * output.variance, output.whitener
-    factors = torch.ones_like(seen), seen, 1 / freedom.clamp_min(0.5)
+    spaced = np.unique(np.geomspace(1, design.rows, count).round().astype(int)) - 1
+    tried = ranks if design.rows <= count else ranks[spaced]
+    found = model.corrections((design.dense(order[tried]) @ model.whitener).T)
+    captured, df = found[torch.searchsorted(tried, ranks, right=True) - 1][order.argsort()].T
+    shares, whitener = model.weight * model.variance, model.whitener
+    factors = torch.ones_like(captured), captured, 1 / df.clamp_min(0.5)
     inner = [whitener.T @ design.gram(shares * factor) @ whitener for factor in factors]
     return torch.stack([whitener @ square_root(matrix) for matrix in inner], dim=1)
 
 
-def _spaced(rows: int, count: int) -> np.ndarray:
-    return np.unique(np.geomspace(1, rows, count).round().astype(int)) - 1
-
-
-def _outputs(
-    problem: LinearProblem, score: Tensor, dependence: Dependence, kind: str
-) -> list["_Output"]:
+def working_models(
+    problem: LinearProblem, score: Tensor, clustering: Clustering, kind: str
+) -> list["WorkingModel"]:
+    """One for each output of the fit."""
     slopes = problem.loss.value_and_slope(score, problem.y)[1].reshape(len(score), -1)
-    pairs = zip(slopes.T, _says(problem, score).T, strict=True)
-    return [_Output(problem, score, slope, say, dependence, kind) for slope, say in pairs]
+    pairs = zip(slopes.T, _information(problem, score).T, strict=True)
+    return [WorkingModel(problem, score, *pair, clustering, kind) for pair in pairs]
 
 
-def _says(problem: LinearProblem, score: Tensor) -> Tensor:
-    """How much each row can tell about each output (n, c)."""
+def _information(problem: LinearProblem, score: Tensor) -> Tensor:
+    """The working weights (n, c): each row's information about each output."""
     loss, y = problem.loss, problem.y
     if loss.curvature_type.shift_invariant:
-        chances = score.softmax(1)
-        say = chances * chances[:, :1] / (chances + chances[:, :1]).clamp_min(1e-300)
+        p = score.softmax(1)
+        information = p * p[:, :1] / (p + p[:, :1]).clamp_min(1e-300)
     elif has_kink(loss) and isinstance(loss, ClassLoss):
         label = loss.output_targets(y)[0].view_as(score)
-        say = loss.binary_loss.value_and_slope(score - 1e-6 * label, label)[0].gt(0) * label.abs()
+        information = loss.binary_loss(score - 1e-6 * label, label).gt(0) * label.abs()
     elif isinstance(loss, ClassLoss) or loss.likelihood or loss.quadratic:
-        say = loss.derivatives(score, y)[1].clamp_min(0)
+        information = loss.derivatives(score, y)[1].clamp_min(0)
     else:
-        say = torch.ones_like(score)
-    return say.reshape(len(y), -1) + 1e-9 * say.mean()
+        information = torch.ones_like(score)
+    return information.reshape(len(y), -1) + 1e-9 * information.mean()
 
 
-class _Output:
+class WorkingModel:
     """The linear model that stands in for one output of a fit, under one ``kind`` of errors."""
 
     def __init__(
-        self, problem: LinearProblem, score: Tensor, slope: Tensor, say: Tensor,
-        dependence: Dependence, kind: str,
+        self, problem: LinearProblem, score: Tensor, slope: Tensor, information: Tensor,
+        clustering: Clustering, kind: str,
     ) -> None:  # fmt: skip
-        self.problem, self.dependence, self.kind = problem, dependence, kind
-        self.slope, self.say, self.weight = slope, say, problem.weight * say
-        self.score = score
-        self.counts = torch.ones_like(say) if dependence.counts is None else dependence.counts
+        self.problem, self.clustering, self.kind = problem, clustering, kind
+        self.score, self.slope = score, slope
+        self.information, self.weight = information, problem.weight * information
+        self.counts = torch.ones_like(slope) if clustering.counts is None else clustering.counts
         self.ridge = 2 * problem.shrinkage.quadratic[:, 0]
-        hessian = Hessian.of_one_output(problem, say)
+        hessian = Hessian.of_one_output(problem, information)
         self.whitener, self.leverage = hessian.inverse_root()[:, 0], hessian.leverage()
 
     @cached_property
@@ -126,34 +122,37 @@ class _Output:
         leverage, shares = self.leverage / self.counts, self.counts / self.counts.sum()
         # A robust loss caps its slope, which would hide the noise.
         residual = self.problem.y - self.score if isinstance(loss, ResidualLoss) else self.slope
-        size = residual.abs() / (self.say * (1 - leverage).clamp_min(LONE)).sqrt()
-        size = size.masked_fill(leverage > 1 - LONE, 0.0)
+        size = residual.abs() / (self.information * (1 - leverage).clamp_min(LEVERAGE_TOL)).sqrt()
+        size = size.masked_fill(leverage > 1 - LEVERAGE_TOL, 0.0)
         distance = leverage.sqrt() - leverage.sqrt() @ shares
-        rise = (distance * size) @ shares / (distance.square() @ shares + LONE * leverage.mean())
+        spread = distance.square() @ shares + LEVERAGE_TOL * leverage.mean()
+        rise = (distance * size) @ shares / spread
         typical = (size @ shares).clamp_min(1e-300)
         return weight * (1 + distance * (rise / typical).clamp_min(0)).clamp_min(0.2)
 
-    def of_units(self, codes: Tensor) -> Tensor:
+    def unit_leverage(self, codes: Tensor) -> Tensor:
         """The leverage of each unit."""
         return self.leverage.new_zeros(int(codes.max()) + 1).index_add_(0, codes, self.leverage)
 
-    def of(self, contrasts: Tensor) -> Tensor:
-        """The share seen and the freedom (k, 2) of contrasts (p, k) in whitened parameters."""
-        dependence = self.dependence
-        single = dependence.groups is None and dependence.times is None
+    def corrections(self, contrasts: Tensor) -> Tensor:
+        """The captured share and the df (k, 2) of contrasts (p, k) in whitened parameters."""
+        clustering = self.clustering
+        single = clustering.groups is None and clustering.times is None
         if single and is_even(self.problem.weight) and self.leverage.max() < _NEGLIGIBLE:
             return contrasts.new_tensor([1.0, torch.inf]).repeat(contrasts.shape[1], 1)
         contrasts = (contrasts / contrasts.abs().amax(0)).nan_to_num(0.0)
         parts = []
-        for codes in dependence.clusterings():
+        for codes in clustering.partitions():
             sums = self._by_row(contrasts) if codes is None else self._by_unit(contrasts, codes)
-            whole, seen, squares = sums
-            parts.append(torch.stack([seen / whole, seen.square() / squares - 1], dim=1))
-        if dependence.times is not None:
-            sums = gradient_sums(self.problem, self.slope.unsqueeze(1), dependence.times)
+            whole, captured, squares = sums
+            parts.append(torch.stack([captured / whole, captured.square() / squares - 1], dim=1))
+        if clustering.times is not None:
+            sums = gradient_sums(self.problem, self.slope.unsqueeze(1), clustering.times)
             series = product(sums, self.whitener @ contrasts)
-            seen = parts[-1][:, 0]
-            seen *= share_seen(series, seen, dependence.cosines, self.kind == "bootstrap")
+            captured = parts[-1][:, 0]
+            captured *= captured_share(
+                series, captured, clustering.cosines, self.kind == "bootstrap"
+            )
         return torch.stack(parts).nan_to_num(0.0, 0.0, 0.0).amin(0)
 
     def _variances(self, rows: slice, directions: Tensor) -> Tensor:
@@ -165,7 +164,7 @@ class _Output:
         """Over rows: their variances, what their residuals show of those, and its square."""
         left = (1 - self.leverage / self.counts).clamp_min(0)
         # HC3 makes up for what the fit absorbs, unless that is everything.
-        left = (left > LONE).double() if self.kind == "HC3" else left
+        left = (left > LEVERAGE_TOL).double() if self.kind == "HC3" else left
         sums, directions = contrasts.new_zeros(3, contrasts.shape[1]), self.whitener @ contrasts
         # A prior's part of the variance is known, and so adds no noise.
         sums[:2] = self.ridge @ directions.square() * self.variance.mean()
@@ -177,7 +176,7 @@ class _Output:
 
     def _by_unit(self, contrasts: Tensor, codes: Tensor) -> Tensor:
         """The same over groups or periods."""
-        design, leverage = self.problem.design, self.of_units(codes)
+        design, leverage = self.problem.design, self.unit_leverage(codes)
         variance = leverage.new_zeros(len(leverage), contrasts.shape[1])
         for rows in row_blocks(design.matrix, copied=True):
             variance.index_add_(0, codes[rows], self._variances(rows, self.whitener @ contrasts))
@@ -188,5 +187,5 @@ class _Output:
             block = product(design.dense(rows), self.whitener) * self.weight[rows, None].sqrt()
             effect = block @ contrasts
             absorbed[unit] = (block.T @ effect).square().sum(0) / (effect.square().sum(0) + 1e-300)
-        seen = variance * (1 - absorbed).clamp_min(0)
-        return torch.stack([variance.sum(0), seen.sum(0), seen.square().sum(0)])
+        captured = variance * (1 - absorbed).clamp_min(0)
+        return torch.stack([variance.sum(0), captured.sum(0), captured.square().sum(0)])

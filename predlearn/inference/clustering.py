@@ -13,12 +13,12 @@ from predlearn.linear.problem import LinearProblem
 
 #: Fewer cosines than this would leave a covariance too noisy to be of use.
 _FEWEST_COSINES = 10
-#: Cosines per time that dependence lasts. This many see nine tenths of a variance.
+#: Cosines per time that dependence lasts. This many capture nine tenths of a variance.
 _COSINES_PER_MEMORY = 0.2
 
 
 @dataclass(frozen=True)
-class Dependence:
+class Clustering:
     """Codes (n,) of each row's group and of its place among the distinct times, or None.
 
     ``counts`` (n,) says for how many identical rows each one stands, where weights are counts.
@@ -36,7 +36,7 @@ class Dependence:
             return None
         return self.times * (self.cosines + 1) // (int(self.times.max()) + 1)
 
-    def clusterings(self) -> list[Tensor | None]:
+    def partitions(self) -> list[Tensor | None]:
         """Each way in which rows form independent units; None stands for single rows."""
         return [codes for codes in (self.groups, self.periods()) if codes is not None] or [None]
 
@@ -69,7 +69,8 @@ def gradient_sums(problem: LinearProblem, slope: Tensor, codes: Tensor) -> Tenso
 def cosine_count(series: Tensor) -> int:
     """How many cosines are slow beside the dependence in these series (times, k)."""
     length = len(series)
-    slow = _COSINES_PER_MEMORY * length / max(float(memory(series, series.shape[1]).max()), 1e-9)
+    longest = float(correlation_time(series, series.shape[1]).max())
+    slow = _COSINES_PER_MEMORY * length / max(longest, 1e-9)
     return int(min(max(_FEWEST_COSINES, min(slow, length ** (2 / 3))), length - 1))
 
 
@@ -79,7 +80,7 @@ def cosine_covariance(series: Tensor, cosines: int) -> Tensor:
     return waves.T @ waves * (len(series) / max(cosines, 1))
 
 
-def memory(series: Tensor, tested: int = 1) -> Tensor:
+def correlation_time(series: Tensor, tested: int = 1) -> Tensor:
     """For how many steps (k,) each of the series (times, k) stays correlated.
 
     It is ``2 r / (1 - r ** 2)`` for an autoregression with the coefficient ``r``. Sums over longer
@@ -103,13 +104,13 @@ def memory(series: Tensor, tested: int = 1) -> Tensor:
     return longest
 
 
-def share_seen(series: Tensor, unabsorbed: Tensor, cosines: int, by_period: bool) -> Tensor:
-    """The share (k,) of each sum's variance that cosines, or whole periods, are expected to see.
+def captured_share(series: Tensor, unabsorbed: Tensor, cosines: int, by_period: bool) -> Tensor:
+    """The share (k,) of each sum's variance that cosines, or whole periods, should capture.
 
     A fit absorbs the slowest part of the noise, so that residuals have a shorter memory than it.
     That is made up for by the share of the variance that is ``unabsorbed`` (k,).
     """
-    ratio = (memory(series) / unabsorbed * (cosines + 1) / len(series)).clamp_min(1e-9)
+    ratio = (correlation_time(series) / unabsorbed * (cosines + 1) / len(series)).clamp_min(1e-9)
     if by_period:
         return 1 + ratio * torch.expm1(-1 / ratio)
     return torch.atan(math.pi * ratio) / (math.pi * ratio)

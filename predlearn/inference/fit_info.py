@@ -1,19 +1,20 @@
 """What is known of a fit's training rows, and which errors they make valid."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from predlearn.errors import InputError
 from predlearn.losses import ClassLoss, Loss
 
 KINDS = ("classical", "expected", "HC3", "sandwich", "HAC", "bootstrap")
 #: The kinds that assume no model of the noise, and allow for few rows behind a coefficient.
 ROBUST = ("HC3", "sandwich", "HAC", "bootstrap")
-#: A panel with fewer distinct times shows nothing of the dependence between its groups.
+#: A panel with fewer distinct times than this is short.
 _SHORT_PANEL = 8
 
 
 @dataclass(frozen=True)
-class Facts:
+class FitInfo:
     """Plain values, which are saved with a model. Risks are weighted means."""
 
     rows: int
@@ -51,6 +52,31 @@ class Facts:
         """The weight of a typical row, in the user's units."""
         return self.weight_total / self.rows
 
+    @property
+    def noise_level(self) -> float:
+        """The SD of a response of weight 1 under least squares, with any penalty as the prior."""
+        return math.sqrt(self.objective * self.weight_total / (self.rows - self.free))
+
+    @property
+    def short_panel(self) -> bool:
+        """Whether there are groups, and too few times to show the dependence between them."""
+        return self.groups > 1 and 0 < self.times < _SHORT_PANEL
+
+    def follows_groups(self, kind: str) -> bool:
+        """Whether this kind of covariance allows for the fit's groups."""
+        # One group over time is a single series.
+        return kind in ("sandwich", "HAC", "bootstrap") and self.groups > self.follows_time(kind)
+
+    def follows_time(self, kind: str) -> bool:
+        """Whether it allows for the fit's times."""
+        return self.times > 0 and (kind == "HAC" or (kind == "bootstrap" and not self.short_panel))
+
+    def as_counts(self) -> "FitInfo":
+        """The same for a table in which each row is repeated as often as its weight says."""
+        if not self.whole_weights:
+            raise InputError("weights='counts' needs a fit whose sample_weight was whole numbers.")
+        return replace(self, rows=round(self.weight_total), log_weights=0.0, even_weights=True)
+
 
 def is_gaussian(loss: Loss) -> bool:
     """Whether the loss is the squared error of a number."""
@@ -62,82 +88,57 @@ def has_kink(loss: Loss) -> bool:
     return loss.binary_loss.smooth is False
 
 
-def valid_kinds(facts: Facts, loss: Loss) -> list[str]:
-    """The covariance for this loss and these rows, then what a stored model may make do with."""
+def valid_kinds(info: FitInfo, loss: Loss) -> list[str]:
+    """The default covariance for this loss and these rows, then a stored model's fallbacks."""
     if has_kink(loss):
         return ["bootstrap"]
     # A likelihood without a noise level has no place for precisions.
-    modelled = is_gaussian(loss) or (loss.likelihood and facts.even_weights)
+    modelled = is_gaussian(loss) or (loss.likelihood and info.even_weights)
     kinds = ["sandwich"]
-    if modelled and not facts.groups:
+    if modelled and not info.groups:
         kinds = ["HC3"] * is_gaussian(loss) + ["classical"]
-    return ["HAC"] * (facts.timed and not _is_short_panel(facts)) + kinds
+    return ["HAC"] * (info.timed and not info.short_panel) + kinds
 
 
-def default_kind(facts: Facts, loss: Loss) -> str:
-    """The covariance that is valid for this loss and these rows."""
-    return valid_kinds(facts, loss)[0]
-
-
-def posterior_kind(facts: Facts, loss: Loss) -> str:
+def posterior_kind(info: FitInfo, loss: Loss) -> str:
     """The inverse Hessian, unless the rows contradict the likelihood that makes it a covariance."""
     if is_gaussian(loss):
-        return "HC3" if facts.unequal_noise else "curvature"
-    return "curvature" if facts.even_weights else "sandwich"
+        return "HC3" if info.unequal_noise else "curvature"
+    return "curvature" if info.even_weights else "sandwich"
 
 
-def posterior_scale(facts: Facts, loss: Loss) -> float:
+def posterior_scale(info: FitInfo, loss: Loss) -> float:
     """The factor from the objective's inverse Hessian to the covariance of the posterior."""
-    return (
-        2 * facts.objective / max(1, facts.rows - facts.free)
-        if is_gaussian(loss)
-        else 1 / facts.rows
-    )
+    df = max(1, info.rows - info.free)
+    return 2 * info.objective / df if is_gaussian(loss) else 1 / info.rows
 
 
-def follows_groups(facts: Facts, kind: str) -> bool:
-    """Whether this kind of covariance allows for the fit's groups."""
-    # One group over time is a single series.
-    return kind in ("sandwich", "HAC", "bootstrap") and facts.groups > follows_time(facts, kind)
-
-
-def follows_time(facts: Facts, kind: str) -> bool:
-    """Whether it allows for the fit's times."""
-    return bool(facts.times) and (
-        kind == "HAC" or (kind == "bootstrap" and not _is_short_panel(facts))
-    )
-
-
-def _is_short_panel(facts: Facts) -> bool:
-    return facts.groups > 1 and 0 < facts.times < _SHORT_PANEL
-
-
-def residual_freedom(facts: Facts, loss: Loss) -> float:
+def residual_df(info: FitInfo, loss: Loss) -> float:
     """Rows less parameters; NaN under a penalty."""
     equations = loss.binary_loss.free_outputs
-    return math.nan if facts.penalized else facts.rows - facts.rank * equations
+    return math.nan if info.penalized else info.rows - info.rank * equations
 
 
-def shortfall(facts: Facts, loss: Loss) -> str | None:
+def shortfall(info: FitInfo, loss: Loss) -> str | None:
     """Why the fit is no minimizer that errors or a posterior could be centred on, if so."""
-    if facts.status == "separation":
+    if info.status == "separation":
         return (
             "the rows show separation, so some coefficients have no finite value. Add a "
             "penalty, such as {'ridge': 'cv'}, and use posterior()"
         )
     if loss.binary_loss.convex is False:
         return "the loss is not convex, so the fit may be one of many. Use a convex loss"
-    if facts.status not in ("optimal", "stationary"):
+    if info.status not in ("optimal", "stationary"):
         return (
-            f"the fit is {facts.status}, not a certified minimum. Fit with solver='auto'; a loss "
+            f"the fit is {info.status}, not a certified minimum. Fit with solver='auto'; a loss "
             "of your own must be smooth, or declare its slopes"
         )
-    if facts.imputed:
+    if info.imputed:
         return (
-            f"gaps were imputed in {', '.join(map(repr, facts.imputed[:5]))}, which falsifies "
+            f"gaps were imputed in {', '.join(map(repr, info.imputed[:5]))}, which falsifies "
             'errors. Fit with missing="drop"'
         )
-    if not facts.penalized and (facts.rank < facts.columns or facts.rows <= facts.rank):
+    if not info.penalized and (info.rank < info.columns or info.rows <= info.rank):
         return (
             "there are too few rows for the terms. Use a penalty with posterior(), or "
             "selection.split_inference"
@@ -145,20 +146,20 @@ def shortfall(facts: Facts, loss: Loss) -> str | None:
     return None
 
 
-def objection(facts: Facts, loss: Loss, selected: bool) -> str | None:
+def objection(info: FitInfo, loss: Loss, selected: bool) -> str | None:
     """Why no standard error or p-value is valid, and what to do instead; None if they are."""
     if selected:
         return "the columns were selected on these rows. Use selection.split_inference"
-    if facts.penalized:
+    if info.penalized:
         return (
             "a penalty biases the coefficients. Fit without one; or use posterior() after ridge, "
             "and selection.split_inference after lasso"
         )
-    if (reason := shortfall(facts, loss)) is not None:
+    if (reason := shortfall(info, loss)) is not None:
         return reason
-    if facts.groups == 1 and not facts.times:
+    if info.groups == 1 and not info.times:
         return "all rows are in one group. Fit without groups if the rows are independent"
-    if facts.tied:
+    if info.tied:
         return (
             "too many rows lie exactly on the loss's kink, or beyond its reach, for the bootstrap "
             "to hold. Use a smooth loss, such as huber or logistic"

@@ -1,0 +1,167 @@
+"""A fit's covariances: computed when they are first asked for, and saved with the model."""
+
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+from predlearn.errors import InputError, check_choice
+from predlearn.hypotheses import FeatureMap
+from predlearn.inference import fit_info
+from predlearn.inference.fit_info import ROBUST, FitInfo, has_kink, is_gaussian
+from predlearn.inference.training_problem import TrainingData, TrainingProblem
+from predlearn.limits import check_entries
+from predlearn.linalg.threads import single_threaded
+from predlearn.linear.model import FittedProblem
+from predlearn.losses import Loss
+from predlearn.penalties import Sum
+
+DRAWS = 1000
+#: Parameters up to which a saved model holds its default covariance, and every other closed form.
+_SAVE_DEFAULT, _SAVE_ALL = 2000, 200
+
+T = TypeVar("T")
+
+
+@dataclass
+class InferenceCache:
+    """What a model that is linear in its parameters keeps for inference. ``Covariances`` fills it.
+
+    The ``training`` rows are never saved or pickled: what can be kept is computed beforehand.
+    """
+
+    hypothesis: FeatureMap
+    loss: Loss
+    penalty: Sum
+    training: TrainingData | None = None
+    #: Whether the columns were chosen by looking at the training rows.
+    selected: bool = False
+    info: FitInfo | None = None
+    #: Covariance roots and their small-sample corrections, under their names in a model file.
+    roots: dict[str, Tensor] = field(default_factory=dict)
+
+    def to_json(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
+        """Plain values and tensors that stand in for the training rows."""
+        if self.training is not None:
+            # A model must be saved even if its rows have changed, or a covariance is undefined.
+            with suppress(InputError):
+                Covariances(self).compute_for_saving()
+        return {"facts": self.info and asdict(self.info), "selected": self.selected}, self.roots
+
+    def __getstate__(self) -> dict[str, Any]:
+        self.to_json()
+        return {**vars(self), "training": None}
+
+    def __deepcopy__(self, memo: dict) -> "InferenceCache":
+        return self
+
+
+class Covariances:
+    """A fit's covariances, under ``weights`` that are ``relative`` or ``counts`` of equal rows.
+
+    It rebuilds the design matrix at most once and then holds it, so make one for each request.
+    """
+
+    def __init__(self, cache: InferenceCache, weights: str = "relative") -> None:
+        self.cache, self.hypothesis, self.loss = cache, cache.hypothesis, cache.loss
+        self.weights = check_choice("weights", weights, ["relative", "counts"])
+        self._prefix = "counts." if weights == "counts" else ""
+        self._problem: TrainingProblem | None = None
+        cache.info = cache.info or self._compute("A summary", TrainingProblem.info)
+        self.info = cache.info.as_counts() if weights == "counts" else cache.info
+        #: Why no standard errors are valid, or None.
+        self.objection = fit_info.objection(self.info, self.loss, cache.selected)
+
+    def has(self, kind: str, draws: int = DRAWS) -> bool:
+        """Whether ``root`` can give this kind, with its corrections if it is robust."""
+        corrected = kind not in ROBUST or self._available(f"{self._prefix}{kind}.reliability")
+        return corrected and self._available(self._key(kind, draws))
+
+    def root(self, kind: str, draws: int = DRAWS) -> Tensor:
+        """A root (1 + terms, c, r) of this kind of covariance of the hypothesis's parameters.
+
+        The kind ``curvature`` is the objective's inverse Hessian, not yet scaled to a covariance.
+        """
+        info, key = self.info, self._key(kind, draws)
+        root = self._cached(key, kind, lambda problem: problem.covariance_root(kind, info, draws))
+        if kind not in ("classical", "expected"):
+            return root
+        if is_gaussian(self.loss):
+            return root * math.sqrt(2 * info.risk / (info.rows - info.rank))
+        return root / math.sqrt(info.rows)
+
+    def coefficient_corrections(self, kind: str) -> Tensor | None:
+        """``small_sample.for_coefficients``, if this kind has them."""
+        key = f"{self._prefix}{kind}.reliability"
+        if kind not in ROBUST or not self._available(key):
+            return None
+        return self._cached(key, kind, lambda p: p.coefficient_corrections(kind, self.info))
+
+    def prediction_corrections(self, kind: str) -> Tensor | None:
+        """``small_sample.for_predictions``, if this kind has them; empty if none are needed."""
+        key, terms = f"{self._prefix}{kind}.profile", self.coefficient_corrections(kind)
+        if terms is None or not self._available(key):
+            return None
+        if terms[..., 1].isinf().all():
+            return self.cache.roots.setdefault(key, torch.zeros(0))
+        return self._cached(key, kind, lambda p: p.prediction_corrections(kind, self.info))
+
+    def compute_for_saving(self) -> None:
+        """Cache the covariances that a saved model holds, and the corrections of robust ones."""
+        for kind in self._kinds_to_save():
+            with suppress(InputError):
+                self.root(kind)
+        for key in list(self.cache.roots):
+            if (kind := key.removeprefix("counts.").split("_")[0]) in ROBUST:
+                own = Covariances(self.cache, "counts") if key.startswith("counts.") else self
+                own.coefficient_corrections(kind)
+                if self.loss.outputs == 1 and not has_kink(self.loss):
+                    own.prediction_corrections(kind)
+
+    def _kinds_to_save(self) -> list[str]:
+        info, loss, size = self.info, self.loss, self.hypothesis.theta.numel()
+        if has_kink(loss) or fit_info.shortfall(info, loss) or size > _SAVE_DEFAULT:
+            return []
+        if self.objection is not None:
+            form = self.cache.penalty.form()
+            kinds = ["curvature", fit_info.posterior_kind(info, loss)]
+            return kinds if size <= _SAVE_ALL and form and not form.kinked else []
+        others = ["sandwich", "expected", *["HC3"] * (loss.outputs == 1)]
+        return [fit_info.valid_kinds(info, loss)[0], "curvature", *others * (size <= _SAVE_ALL)]
+
+    def _key(self, kind: str, draws: int) -> str:
+        if kind in ROBUST:
+            return self._prefix + (f"bootstrap_{draws}" if kind == "bootstrap" else kind)
+        return "information" if kind == "expected" and not is_gaussian(self.loss) else "curvature"
+
+    def _available(self, key: str) -> bool:
+        return self.cache.training is not None or key in self.cache.roots
+
+    def _cached(self, key: str, kind: str, compute: Callable[[TrainingProblem], Tensor]) -> Tensor:
+        if key not in self.cache.roots:
+            size = self.hypothesis.theta.numel()
+            check_entries("The covariance is a matrix", 8 * size, size)
+            self.cache.roots[key] = self._compute(f"The {kind} covariance", compute)
+        return self.cache.roots[key]
+
+    def _compute(self, purpose: str, compute: Callable[[TrainingProblem], T]) -> T:
+        data, hypothesis, penalty = self.cache.training, self.hypothesis, self.cache.penalty
+        if data is None:
+            raise InputError(
+                f"{purpose} needs the training rows, which a saved or pickled model does not hold. "
+                "Ask for it before saving, and it is kept; or fit again."
+            )
+        with single_threaded(), torch.no_grad():
+            if self._problem is None:
+                fit = FittedProblem.of(hypothesis, data.features, data.task, penalty, reduced=False)
+                if not fit.reproduces(hypothesis, data.result.objective):
+                    raise InputError(
+                        "The training data or the model's parameters have changed since the fit, "
+                        f"and {purpose.lower()} needs them as they were. Fit again."
+                    )
+                self._problem = TrainingProblem(hypothesis, data, fit, self.weights == "counts")
+            return compute(self._problem)
