@@ -13,7 +13,7 @@ import typer
 import predlearn
 from predlearn.errors import FitWarning, InputError, check_choice
 from predlearn.files import write_atomically
-from predlearn.importing import import_quickly
+from predlearn.reading.settings import SETTINGS
 from predlearn.studies.planning.config import Config, holds_study, load_config
 from predlearn.terminal import printable
 
@@ -28,19 +28,13 @@ app = typer.Typer(
 )
 
 
-def _show_version(asked: bool) -> None:
-    if asked:
+@app.callback(invoke_without_command=True)
+def _options(
+    version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False,
+) -> None:
+    if version:
         print(f"predlearn {predlearn.__version__}")
         raise typer.Exit
-
-
-@app.callback()
-def _options(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
-    ] = False,
-) -> None:
-    pass
 
 
 @app.command()
@@ -98,6 +92,7 @@ def report(
 
 @app.command()
 def predict(
+    context: typer.Context,
     model: Annotated[Path, typer.Argument(help="A saved model (.safetensors).")],
     data: Annotated[Path, typer.Argument(help="A table, or a folder of images.")],
     out: Annotated[Path | None, typer.Option(help="A file, in place of standard output.")] = None,
@@ -110,7 +105,9 @@ def predict(
     case: Annotated[
         str | None, typer.Option(help="keep or merge levels that differ by case.")
     ] = None,
-    gap: Annotated[list[str] | None, typer.Option(help="A further missing marker.")] = None,
+    gaps: Annotated[
+        list[str] | None, typer.Option("--gap", help="A further missing marker.")
+    ] = None,
     separator: Annotated[str | None, typer.Option(help="What stands between cells.")] = None,
     header_row: Annotated[int | None, typer.Option(help="The row of names, from 1.")] = None,
     sheet: Annotated[str | None, typer.Option(help="A workbook's sheet.")] = None,
@@ -138,22 +135,12 @@ def predict(
         needed = "a table" if data.is_dir() else "a folder of images"
         raise InputError(f"This model needs {needed}, which {data} is not.")
     if data.is_dir():
-        from predlearn.reading.images import read_images
-
-        X, _, columns["file"] = read_images(data, size=getattr(fitted, "image_size_", None))
+        size = getattr(fitted, "image_size_", None)
+        X, _, columns["file"] = predlearn.read_images(data, size=size)
     else:
-        X = predlearn.read_table(
-            data,
-            like=fitted if data.exists() else None,
-            decimal=decimal,
-            date_order=date_order,
-            case=case,
-            gaps=gap,
-            separator=separator,
-            header_row=header_row,
-            sheet=sheet,
-            names=names,
-        )
+        # The options from --decimal on are settings of read_table, under the same names.
+        settings = {name: context.params.get(name) for name in SETTINGS}
+        X = predlearn.read_table(data, like=fitted if data.exists() else None, **settings)
     columns["prediction"] = fitted.predict(X)
     if probabilities:
         columns |= export.probability_columns(fitted.classes_, fitted.predict_proba(X))
@@ -168,25 +155,24 @@ def predict(
 @app.command("list")
 def list_components() -> None:
     """Show the names that a config may use, with their arguments."""
-    import_quickly("predlearn.hypotheses")
-    from predlearn import datasets, hypotheses, losses, penalties, simulators, solvers
     from predlearn.components import signature_of
     from predlearn.studies import metrics
 
-    for module in (losses, hypotheses, penalties, solvers, simulators):
-        print(module.__name__.rpartition(".")[2].capitalize())
-        for name, member in module.FAMILY.members.items():
+    for kind in ("losses", "hypotheses", "penalties", "solvers", "simulators"):
+        print(kind.capitalize())
+        family = getattr(predlearn, kind).FAMILY
+        for name, member in family.members.items():
             arguments = ", ".join(
                 key if p.default is p.empty else f"{key}={p.default!r}"
                 for key, p in signature_of(member).items()
             )
-            also = [alias for alias, meant in module.FAMILY.aliases.items() if meant == name]
+            also = [alias for alias, meant in family.aliases.items() if meant == name]
             print(f"  {name}" + f"({arguments})" * bool(arguments), *(f"or {a}" for a in also))
     print("Metrics")
-    for task, family in (("regression", metrics.REGRESSION), ("classes", metrics.CLASSIFICATION)):
-        print(f"  {task}: {', '.join(metric.name for metric in family)}")
+    for task, known in (("regression", metrics.REGRESSION), ("classes", metrics.CLASSIFICATION)):
+        print(f"  {task}: {', '.join(metric.name for metric in known)}")
     print("Datasets")
-    for name, target in datasets.TARGETS.items():
+    for name, target in predlearn.datasets.TARGETS.items():
         print(f"  {name} (target {target})")
 
 
@@ -215,10 +201,10 @@ def _check_destination(out: Path, inputs: list[Path], force: bool) -> None:
 
 
 def _conclude(study: "predlearn.Study", page: Path) -> None:
-    from predlearn.reporting import export
+    from predlearn.reporting import export, tables
     from predlearn.studies.judging import verdict
 
-    print(export.plain(export.summary_cells(study)))
+    print(export.plain(tables.summary_cells(study)))
     print(f"\n{printable(study.verdict)}\n\n{verdict.method(study)}")
     for warning in study.warnings:
         _complain(warning, "Warning")

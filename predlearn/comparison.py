@@ -2,32 +2,31 @@
 
 import os
 import warnings
-from collections import Counter
 from collections.abc import Mapping
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from predlearn import fingerprint, losses
+from predlearn import fingerprint
 from predlearn.data.labels import spelling
-from predlearn.errors import FitWarning, InputError, check_flag, check_integer
+from predlearn.errors import FitWarning, InputError, check_integer
 from predlearn.process import filters_kept, interruptible
+from predlearn.reporting import export
 from predlearn.studies.judging.excess import known_truth
 from predlearn.studies.metrics import deciding_metric
-from predlearn.studies.planning.config import check_slurm, dump_config
-from predlearn.studies.planning.contenders import Contender, enlist
+from predlearn.studies.planning.config import check_slurm
+from predlearn.studies.planning.contenders import choose_metric, enlist
 from predlearn.studies.planning.leaks import check_columns
 from predlearn.studies.planning.sample import gather
-from predlearn.studies.planning.splitting import evidence_units, make_splits
-from predlearn.studies.records import ALL_ROWS, Plan, Record
-from predlearn.studies.running import execution, identity
+from predlearn.studies.planning.splitting import Splits, evidence_units, make_splits
+from predlearn.studies.records import ALL_ROWS, Plan
+from predlearn.studies.running.execution import run_pending
 from predlearn.studies.running.fitting import Setup
 from predlearn.studies.running.folder import RunFolder
-from predlearn.studies.running.keeping import Origin, resume
+from predlearn.studies.running.keeping import resumed
 from predlearn.studies.running.nesting import on_paths
-from predlearn.studies.running.progress import tracked
 from predlearn.study import Study
 
 
@@ -55,18 +54,76 @@ def compare(
     progress: bool | None = None,
     config: Mapping[str, Any] | None = None,
 ) -> Study:
-    """Fit and score ``models`` on the same splits of ``X`` (n, ...) and ``y`` (n,).
+    """Fit and score several models on the same splits, and test the differences between them.
 
-    A model is any scikit-learn estimator, or a mapping of ``ERM``'s arguments; any argument may
-    be ``tune([...])`` or ``sweep([...])``. Rows are split by ``folds`` (5 by default; or a
-    splitter, or pairs of row positions), by ``test_fraction``, or by a separate ``test=(X, y)``.
-    Splits keep ``groups`` whole and ``time`` in order. Without those, they keep copies of a row
-    together, and cut rows whose neighbours are alike in unbroken blocks; ``independent=True``
-    asks for plain shuffling.
-    With ``out``, every fit is kept in that folder, the same call resumes, and the models are
-    ``refit`` on all rows and saved. ``config`` is what that folder's ``config.yaml`` should say.
-    With the ``simulator`` that drew the rows, the scores include the excess risk.
+    A trivial ``baseline`` always joins: it predicts the mean, or the shares of the classes.
+    Without ``groups`` or ``time``, splits keep copies of a row together, and cut rows whose
+    neighbours are alike in unbroken blocks.
 
+    Parameters
+    ----------
+    models : mapping
+        By name, any scikit-learn estimator, or a mapping of ``ERM``'s arguments. Any argument may
+        be ``tune([...])`` or ``sweep([...])``. All must be classifiers, or all regressors.
+    X : data frame, array or tensor of shape (n, d)
+        The features; or images (n, c, h, w), or n texts for a scikit-learn pipeline.
+    y : array-like of shape (n,)
+        Numbers or class labels. Rows without a target are left out.
+    sample_weight : array-like of shape (n,), default=None
+        Weights, which count in fitting and in scoring. Rows with a weight of 0 are left out.
+    groups : array-like of shape (n,), default=None
+        No group is divided between training and test rows. This holds for the inner folds and a
+        network's validation rows too.
+    time : array-like of shape (n,), default=None
+        Numbers, dates or ISO 8601 text. In all those splits, the training rows come first.
+    folds : int, splitter or list of (train, test), default=None
+        The number of shuffled folds, stratified for classes; or a scikit-learn splitter, or pairs
+        of row positions. None means 5, unless ``test_fraction`` or ``test`` is given.
+    repeats : int, default=1
+        How often the rows are split anew. It must be 1 with ``time``, ``test`` or given folds.
+    test_fraction : float, default=None
+        In place of folds, the share of rows to hold out, once for each repeat.
+    test : tuple, default=None
+        In place of folds, a separate test set: ``(X, y)``, or
+        ``(X, y, sample_weight, groups, time)`` with None for what is not used.
+    inner_folds : int, default=5
+        The folds of each split's training rows on which ``tune`` chooses.
+    independent : bool, default=False
+        Whether to shuffle plainly, whatever the rows look like.
+    metric : str, mapping or Loss, default=None
+        What ranks, tunes and tests the models. For regression ``"rmse"``, ``"mae"``, ``"r2"`` or a
+        loss of the residual; the default is rmse, or the quantile loss that all models share. For
+        classes ``"error"``, ``"log_loss"``, ``"brier"``, ``"balanced_error"`` or ``"auroc"``; the
+        default is log_loss, or error if a model gives no probabilities.
+    simulator : str, mapping or Simulator, default=None
+        The built-in simulator that drew the rows. The scores then include ``excess_risk``.
+    seed : int, default=0
+        Fixes the splits, and any ``random_state`` that is not set to a number.
+    out : str or path, default=None
+        A run folder for every fit, the tables, the report and the models. The same call resumes
+        there. Without it, nothing is written.
+    refit : bool, default=None
+        Whether to fit each model to all rows too, for ``Study.models``; by default only with
+        ``out``. With a single split, the models that were tested are kept instead.
+    jobs : int, default=1
+        The number of worker processes, which take the GPUs in turn; or of cluster jobs.
+    slurm : mapping, default=None
+        Runs the fits on a SLURM cluster, which needs ``out``. ``minutes`` is required; the other
+        keys are ``cpus``, ``gpus``, ``memory_gb``, ``partition``, ``account``, ``qos``,
+        ``constraint`` and ``executor``.
+    progress : bool, default=None
+        Whether to show the progress; by default only in a terminal or a notebook.
+    config : mapping, default=None
+        What the run folder's ``config.yaml`` should say; by default a description of this call.
+
+    Returns
+    -------
+    Study
+        The scores, the tests and the verdict. A fit that fails gives a ``FitWarning``, and the
+        others go on.
+
+    Examples
+    --------
     >>> import predlearn as pr
     >>> X, y = pr.datasets.concrete()
     >>> study = pr.compare({"ols": pr.OLS(), "spline": pr.ERM("spline")}, X, y)
@@ -81,107 +138,59 @@ def compare(
             raise InputError("Cluster jobs hand back their fits in the run folder: give out=.")
         slurm = check_slurm(slurm)
     with filters_kept(), interruptible(), ExitStack() as stack:
+        # The models, and the metric that decides between them.
         contenders, classify = enlist(models, seed, sample_weight is not None)
-        metric = _metric_spec(metric, contenders, classify)
+        metric = choose_metric(metric, contenders, classify)
         deciding = deciding_metric(classify, metric)
         contenders = [on_paths(contender, deciding, inner_folds) for contender in contenders]
-        independent = check_flag("independent", independent)
-        sample, given = gather((X, y, sample_weight, groups, time), test, classify, independent)
-        splits, per_repeat, method = make_splits(
-            sample, given, folds, repeats, test_fraction, test, seed
-        )
+
+        # The rows and their splits.
+        sample = gather((X, y, sample_weight, groups, time), test, classify, independent)
+        splits = make_splits(sample, folds, repeats, test_fraction, seed)
         ours = [contender.candidates[0] for contender in contenders if contender.ours]
         target, copies = sample.target[: len(sample.X)], sample.dependence.copies
         notes = check_columns(sample.X, target, copies, classify, ours)
-        tests = [test_rows for _, test_rows in splits]
-        unit, unit_name = evidence_units(sample, splits, independent)
-        plan = Plan(
-            models=[contender.name for contender in contenders],
-            metric=fingerprint.describe(metric),
-            target_name=str(getattr(y, "name", None) or "y"),
-            classes=None if sample.classes is None else list(map(_label, sample.classes)),
-            method=method,
-            unit_name=unit_name,
-            folds=per_repeat,
-            train_sizes=[len(train) for train, _ in splits],
-            tests=tests,
-            row=sample.row,
-            unit=unit,
-            notes=notes,
-            **vars(sample.truth()) | known_truth(simulator, sample),
-        )
-        # With one split, the model that was tested is the one to keep.
-        kept = 0 if len(splits) == 1 else ALL_ROWS if refit or (refit is None and folder) else None
-        setup = Setup(sample, splits, metric, seed, inner_folds, kept)
+
+        # What to fit. With one split, the model that was tested is the one to keep.
+        wanted = folder is not None if refit is None else refit
+        kept = 0 if len(splits.pairs) == 1 else ALL_ROWS if wanted else None
+        setup = Setup(contenders, sample, splits.pairs, metric, seed, inner_folds, kept)
+        plan = _plan(setup, splits, y, simulator, notes)
+
+        # The fits that an earlier run has not made.
         if folder is not None:
-            described = _identity(setup, plan, contenders)
-            stack.enter_context(folder.claimed(described, plan))
-            folder.write("config.yaml", dump_config(config or described["config"]))
-            setup = resume(setup, contenders, folder)
-        records = _run(setup, contenders, folder, jobs, slurm, progress)
-        origin = None if folder is None else Origin(setup, contenders)
-        study = Study(plan, records, folder, origin)
+            setup = stack.enter_context(resumed(folder, setup, plan, config))
+        records = run_pending(setup, folder, jobs, slurm, progress)
+
+        # The results. The setup lets a resumed study fit a model that has no file.
+        study = Study(plan, records, folder, None if folder is None else setup)
         if folder is not None:
-            study.write_files()
+            _write_files(study, folder)
     if failed := [record for record in study.records.values() if record.error]:
         message = f"{len(failed)} fit(s) failed; of {failed[0].model!r}: {failed[0].error}"
         warnings.warn(message, FitWarning, stacklevel=2)
     return study
 
 
-def _run(
-    setup: Setup,
-    contenders: list[Contender],
-    folder: RunFolder | None,
-    jobs: int,
-    slurm: Any,
-    progress: bool | None,
-) -> list[Record]:
-    records = [] if folder is None else folder.records()
-    batches = execution.pending_batches(setup, contenders, records)
-    if slurm is None or folder is None:
-        arrivals = execution.run_locally(setup, batches, folder, jobs)
-    else:
-        arrivals = execution.run_on_cluster(setup, batches, folder, jobs, slurm)
-    left = Counter(batch.contender.name for batch in batches for _ in batch.splits)
-    # Closing stops the workers, which must not outlive this run's hold on the folder.
-    with closing(arrivals):
-        records += tracked(arrivals, left, jobs, progress)
-    real = [record for record in records if record.model != contenders[-1].name]
-    if all(record.mistake for record in real):
-        if folder is not None:
-            folder.discard()
-        first = min(real, key=lambda record: record.split)
-        raise InputError(f"Model {first.model!r}: {first.error}")
-    return records
-
-
-def _metric_spec(metric: Any, contenders: list[Contender], classify: bool) -> Any:
-    without = [contender.name for contender in contenders if not contender.has_probabilities]
-    if metric is None and classify:
-        return "error" if without else "log_loss"
-    if metric is None:
-        return _shared_quantile(contenders[:-1]) or "rmse"
-    metric = losses.FAMILY.describe(metric) or metric
-    deciding = deciding_metric(classify, metric)
-    if deciding.needs_probabilities and without:
-        raise InputError(
-            f"{deciding.name} needs probabilities, and the model {without[0]!r} gives none. "
-            "Compare on 'error' or 'auroc'."
-        )
-    return metric
-
-
-def _shared_quantile(contenders: list[Contender]) -> Any:
-    """The loss of models that all aim at one quantile, which rmse would punish for hitting it."""
-    if not all(contender.ours for contender in contenders):
-        return None
-    first, *rest = (
-        losses.FAMILY.describe(model.settings().loss) or {}
-        for contender in contenders
-        for model in contender.candidates
+def _plan(setup: Setup, splits: Splits, y: Any, simulator: Any, notes: list[str]) -> Plan:
+    """What judging needs to know of the models, rows and splits, as values that can be stored."""
+    sample = setup.sample
+    unit, unit_name = evidence_units(sample, splits.pairs)
+    return Plan(
+        models=[contender.name for contender in setup.contenders],
+        metric=fingerprint.describe(setup.metric),
+        target_name=str(getattr(y, "name", None) or "y"),
+        classes=None if sample.classes is None else list(map(_label, sample.classes)),
+        method=splits.method,
+        unit_name=unit_name,
+        folds=splits.folds,
+        train_sizes=[len(train) for train, _ in splits.pairs],
+        tests=[test for _, test in splits.pairs],
+        row=sample.row,
+        unit=unit,
+        notes=notes,
+        **vars(sample.truth()) | known_truth(simulator, sample),
     )
-    return first if "quantile" in first and all(other == first for other in rest) else None
 
 
 def _label(value: Any) -> Any:
@@ -189,15 +198,10 @@ def _label(value: Any) -> Any:
     return value if type(value) in (bool, int, float) else spelling(value)
 
 
-def _identity(setup: Setup, plan: Plan, contenders: list[Contender]) -> dict[str, Any]:
-    models = {
-        contender.name: fingerprint.describe(identity.settings_of(contender.template))
-        for contender in contenders[:-1]
-    }
-    split = {"method": plan.method, "inner_folds": setup.inner_folds}
-    source = {} if plan.simulator is None else {"simulator": plan.simulator}
-    return {
-        "config": {"split": split, "seed": setup.seed, "metric": plan.metric, "models": models},
-        "data": {"rows": len(setup.sample), "sha256": identity.hash_sample(setup.sample), **source},
-        "splits": fingerprint.hash_arrays(side for split in setup.splits for side in split),
-    }
+def _write_files(study: Study, folder: RunFolder) -> None:
+    """Write the run folder's tables and report anew from its fits."""
+    for name in ("scores", "fits", "differences", "predictions"):
+        folder.write(f"{name}.csv", export.csv(getattr(study, name)))
+    folder.write("table.md", study.to_markdown().encode(errors="replace"))
+    folder.write("table.tex", study.to_latex().encode(errors="replace"))
+    study.report(folder.path / "report.html")

@@ -11,7 +11,7 @@ ORDER = """
     errors terminal process files limits components importing devices fingerprint linalg
     data reading validation datasets losses penalties hypotheses objective solving linear
     solvers+training inference tuning estimator simulators differentiable selection
-    studies+reporting+plots+study+comparison cli __main__
+    studies reporting study comparison plots cli __main__
 """
 RANK = {part: rank for rank, parts in enumerate(ORDER.split()) for part in parts.split("+")}
 SOURCES = [source for source in sorted(PACKAGE.rglob("*.py")) if source != PACKAGE / "__init__.py"]

@@ -27,6 +27,10 @@ class Rows:
     weight: Tensor
     #: The sum of the weights as they were given.
     weight_total: float
+    #: The weights as they were given, if any were.
+    given_weight: np.ndarray | None
+    #: For each row that was given, whether it counts.
+    kept: np.ndarray
     groups: np.ndarray | None = None
     time: np.ndarray | None = None
     #: None until the rows have been examined.
@@ -43,11 +47,10 @@ class Rows:
             raise InputError("ERM requires y to be passed, but the target y is None.")
         weight = inputs.as_weights(sample_weight, table)
         target = inputs.as_target(y, table)
-        ties = [
-            None if values is None else inputs.as_complete_column(values, name, table)
-            for name, values in (("groups", groups), ("time", time))
-        ]
-        ties[1] = None if ties[1] is None else inputs.as_times(ties[1])
+        if groups is not None:
+            groups = inputs.as_complete_column(groups, "groups", table)
+        if time is not None:
+            time = inputs.as_times(inputs.as_complete_column(time, "time", table))
         keep, unlabelled = weight > 0, pd.isna(target)
         if count := int((keep & unlabelled).sum()):
             if count == keep.sum():
@@ -61,12 +64,12 @@ class Rows:
         if not keep.all():
             rows = np.flatnonzero(keep)
             table, target, weight = inputs.take_rows(table, rows), target[rows], weight[rows]
-            ties = [None if values is None else values[rows] for values in ties]
+            groups, time = (None if values is None else values[rows] for values in (groups, time))
             dependence = dependence and dependence.take(rows)
         shares, heaviest = weight / weight.max(), float(weight.max())
         total = float(shares.sum())
-        shared = torch.from_numpy(shares / total)
-        return cls(table, target, shared, total * heaviest, ties[0], ties[1], dependence)
+        shared, given = torch.from_numpy(shares / total), None if sample_weight is None else weight
+        return cls(table, target, shared, total * heaviest, given, keep, groups, time, dependence)
 
     def examined(self, classify: bool) -> "Rows":
         """The same rows, with the dependence that splits of them must follow."""

@@ -52,7 +52,8 @@ class Metric:
     of_rows: Callable[[Truth, Output], np.ndarray] | None = None
     of_all: Callable[[Truth, Output], float] | None = None
     root: bool = False
-    higher_is_better: bool = False
+    #: The factor that makes lower better: -1 where higher is better.
+    sign: int = 1
     needs_probabilities: bool = False
     #: The training loss whose risk ranks models as this metric does.
     loss: str | None = None
@@ -67,11 +68,6 @@ class Metric:
             return self.of_all(truth, output)
         mean = truth.mean(self.of_rows(truth, output))
         return math.sqrt(mean) if self.root else mean
-
-    @property
-    def sign(self) -> int:
-        """The factor that makes lower better."""
-        return -1 if self.higher_is_better else 1
 
 
 def _squared(truth: Truth, output: Output) -> np.ndarray:
@@ -139,14 +135,14 @@ _RMSE = Metric("rmse", _squared, root=True, loss="squared")
 REGRESSION = [
     _RMSE,
     Metric("mae", _absolute, loss="absolute"),
-    Metric("r2", of_all=_r2, higher_is_better=True, basis=_RMSE),
+    Metric("r2", of_all=_r2, sign=-1, basis=_RMSE),
 ]
 CLASSIFICATION = [
     Metric("error", _wrong),
     Metric("log_loss", _log_loss, needs_probabilities=True, loss="logistic"),
     Metric("brier", _brier, needs_probabilities=True),
     Metric("balanced_error", of_all=_balanced_error),
-    Metric("auroc", of_all=_auroc, higher_is_better=True),
+    Metric("auroc", of_all=_auroc, sign=-1),
 ]
 
 

@@ -14,6 +14,7 @@ from matplotlib.figure import Figure
 
 import predlearn as pr
 from predlearn.reporting import export
+from predlearn.studies.judging import verdict
 
 NAMES = ["<script>", "=1+1", "$x_{$"]
 
@@ -76,7 +77,7 @@ def test_names_stay_text_in_markdown_and_latex(study):
 
 def test_exports_show_the_metrics_that_are_asked_for(study):
     assert study.to_latex().splitlines()[2].startswith(r"model & error & log\_loss & error minus")
-    assert export.number(study.table["auroc"].iloc[0]) in study.to_markdown(["auroc"])
+    assert verdict.number(study.table["auroc"].iloc[0]) in study.to_markdown(["auroc"])
     with pytest.raises(pr.InputError, match="Did you mean 'auroc'"):
         study.to_latex(["auc"])
 

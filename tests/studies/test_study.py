@@ -83,10 +83,10 @@ def test_splits_keep_groups_whole_and_time_in_order(seed, fraction, grouped, tim
     groups = random.integers(20, size=60)
     time = 3 * groups + random.integers(4, size=60)
     ties = (groups if grouped else None, time if timed else None)
-    rows, _ = sample.gather((X, Y, None, *ties), None, classify=False, independent=False)
+    rows = sample.gather((X, Y, None, *ties), None, classify=False, independent=False)
     held = splitting.holdout(rows, fraction, 1, seed)
     assert len(held[0][1]) / 60 == pytest.approx(fraction, abs=0.2 if grouped or timed else 0.02)
-    for train, test in [*held, *splitting.cross_validation(rows, 3, 1, seed, 60)]:
+    for train, test in [*held, *splitting.cross_validation(rows, 3, 1, seed)]:
         assert not set(train) & set(test)
         assert not grouped or not set(groups[train]) & set(groups[test])
         assert not timed or time[train].max() < time[test].min()

@@ -4,10 +4,13 @@ import errno
 import json
 import os
 from collections import Counter
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from sklearn.ensemble import ExtraTreesRegressor
 from torch import nn
 
@@ -222,3 +225,18 @@ def test_time_left_follows_each_models_own_pace():
     left, seconds = Counter(net=4, ols=10), {"net": [50.0, 70.0], "ols": [1.0]}
     assert progress.time_left(left, seconds, jobs=2) == "about 0:02:05 left"
     assert progress.time_left(left, {"ols": [1.0]}, jobs=1) == "at least 0:00:10 left"
+
+
+@pytest.mark.parametrize(("gpus", "taken"), [(0, []), (1, []), (3, [0, 1, 2, 0])])
+def test_workers_take_the_gpus_in_turn(gpus, taken, monkeypatch):
+    chosen = []
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
+    monkeypatch.setattr(torch.cuda, "set_device", chosen.append)
+    # A real worker would ignore Ctrl-C, and end this process with its parent.
+    monkeypatch.setattr(execution, "signal", Mock())
+    monkeypatch.setattr(execution, "threading", Mock())
+    for number in range(1, 5):
+        worker = SimpleNamespace(name=f"LokyProcess-{number}")
+        monkeypatch.setattr(execution, "current_process", Mock(return_value=worker))
+        execution._start_worker(os.getppid(), torch.get_num_threads())
+    assert chosen == taken

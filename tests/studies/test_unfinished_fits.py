@@ -39,7 +39,7 @@ def _no_plots(monkeypatch):
 def strike_once(monkeypatch, trouble):
     """``trouble`` happens in the first fit, whoever makes it."""
     left = [trouble]
-    for owner, name in [(Ridge, "fit"), (fitting, "build_objective")]:
+    for owner, name in [(Ridge, "fit"), (fitting, "encode")]:
         original = getattr(owner, name)
 
         def struck(*arguments, original=original):

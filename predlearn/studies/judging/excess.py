@@ -1,7 +1,6 @@
 """A study's excess risk, where a simulator drew its rows."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -32,31 +31,16 @@ def known_truth(spec: Any, sample: Sample) -> dict[str, Any]:
     return {"simulator": described, "regression": regression}
 
 
-@dataclass(frozen=True)
 class Excess:
-    """Excess risk in the ``loss`` that stands for a study's metric."""
+    """Excess risk in the ``loss`` that stands for the metric of a plan that has a simulator."""
 
-    simulator: simulators.Simulator
-    loss: Any
-
-    @classmethod
-    def of(cls, plan: Plan) -> "Excess | None":
-        """None unless the plan has a simulator."""
-        if plan.simulator is None:
-            return None
-        simulator = simulators.resolve(plan.simulator)
-        metric = deciding_metric(simulator.classifies, plan.metric)
+    def __init__(self, plan: Plan) -> None:
+        self.simulator = simulators.resolve(plan.simulator)
+        metric = deciding_metric(self.simulator.classifies, plan.metric)
         kinked = metric.name in ("absolute", "quantile")
-        return cls(simulator, plan.metric if kinked else metric.loss or simulator.default_loss)
-
-    @property
-    def loss_name(self) -> str:
-        """The loss without its arguments."""
-        return str(next(iter(self.loss)) if isinstance(self.loss, Mapping) else self.loss)
-
-    def bayes_risk(self) -> float:
-        """The least risk in that loss."""
-        return self.simulator.bayes_risk(self.loss)
+        self.loss = plan.metric if kinked else metric.loss or self.simulator.default_loss
+        #: The loss without its arguments.
+        self.loss_name = next(iter(self.loss)) if isinstance(self.loss, Mapping) else self.loss
 
     def metric(self) -> Metric:
         """The excess as a metric, for a ``Truth`` that has its regression function."""

@@ -3,24 +3,21 @@
 import itertools
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
-from predlearn.reporting.export import interval, number, p_value
 from predlearn.studies.judging import pooling
-
-if TYPE_CHECKING:
-    from predlearn.study import Difference, Study
+from predlearn.studies.judging.results import Difference, Results
 
 LEVEL = 0.05
 
 
-def sentence(study: "Study") -> str:
+def sentence(study: Results) -> str:
     """Which models the best one beats at the 5% level, after Holm's correction."""
     best, metric = study.best, study.metric
     tests = [test for test in study.against_best if not math.isnan(test.p_holm)]
     if not tests:
-        failed = "fits failed or are unfinished" if len(study.failures) else None
-        return f"There is no verdict: {failed or f'{metric} is defined on too few test rows'}."
+        if any(record.error for record in study.records.values()):
+            return "There is no verdict: fits failed or are unfinished."
+        return f"There is no verdict: {metric} is defined on too few test rows."
     tied = [test for test in tests if test.p_holm >= LEVEL]
     beaten = [test.first for test in tests if test.p_holm < LEVEL]
     if tied:
@@ -42,7 +39,7 @@ def sentence(study: "Study") -> str:
     return text + (f"; {_listed(untested)} could not be compared." if untested else ".")
 
 
-def method(study: "Study") -> str:
+def method(study: Results) -> str:
     """How the rows were split and the differences tested."""
     plan = study.plan
     if len(plan.tests) > 1:
@@ -56,8 +53,7 @@ def method(study: "Study") -> str:
         rows = f"{plan.train_sizes[0]:,} training and {len(plan.tests[0]):,} test rows"
         test = f"a paired test over the test set's {plan.unit_name}"
     known = ""
-    if study.excess is not None:
-        least = study.excess.bayes_risk()
+    if study.excess is not None and (least := study.bayes_risk) is not None:
         known = (
             f" excess_risk is the expected {study.excess.loss_name} loss above the Bayes risk, "
             f"which is {number(least) if math.isfinite(least) else 'infinite'}."
@@ -68,7 +64,28 @@ def method(study: "Study") -> str:
     )
 
 
-def _evidence(study: "Study", test: "Difference") -> str:
+def number(value: float, digits: int = 4) -> str:
+    """``value`` to so many significant digits."""
+    if math.isnan(value):
+        return "undefined"
+    if 10 ** (digits - 1) <= abs(value) < 1e9:
+        return f"{value:.0f}"
+    return f"{value:#.{digits}g}".rstrip(".") if value else "0"
+
+
+def interval(low: float, high: float) -> str:
+    """``-0.12 to 0.34``."""
+    if low == high == 0:
+        return "tied throughout"
+    return "undefined" if math.isnan(low) else f"{number(low, 3)} to {number(high, 3)}"
+
+
+def p_value(p: float) -> str:
+    """A p-value to three places."""
+    return "undefined" if math.isnan(p) else "< 0.001" if p < 0.001 else f"{p:.3f}"
+
+
+def _evidence(study: Results, test: Difference) -> str:
     lead = study.test(test.second, test.first)
     if lead.ci_low == lead.ci_high == 0:
         return f"{lead.first} and {lead.second} have the same {lead.metric} throughout"

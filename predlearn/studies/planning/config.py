@@ -172,14 +172,13 @@ def _data(given: Config, folder: Path) -> Config:
     images = "path" in data and Path(data["path"]).is_dir()
     if "target" not in data and not images:
         raise InputError("data needs a target, the column to predict, unless path is a folder.")
+    if "size" in data and not images:
+        raise InputError("data.size is for a folder of images, and the data is a table.")
     for key, value in data.items():
         if key in ("features", "drop", "gaps", "names"):
             names = value if isinstance(value, list) else [value]
             data[key] = [_text(f"Each of data.{key}", name) for name in names]
-        elif key == "size":
-            if not images:
-                raise InputError("data.size is for a folder of images, and the data is a table.")
-        elif key not in SETTINGS:
+        elif key not in ("size", *SETTINGS):
             data[key] = _text(f"data.{key}", value)
     try:
         Reading(**{key: data[key] for key in SETTINGS if key in data})

@@ -12,9 +12,11 @@ from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
+from predlearn import losses
 from predlearn.errors import InputError
 from predlearn.estimator import ERM
 from predlearn.hypotheses import FeatureMap
+from predlearn.studies.metrics import deciding_metric
 from predlearn.studies.planning import grids
 from predlearn.studies.planning.config import check_model
 
@@ -37,9 +39,8 @@ class Baseline(BaseEstimator):
         return self
 
     def predict(self, X: Any) -> np.ndarray:
-        return np.full(
-            len(X), self.classes_[self.shares_.argmax()] if self.classify else self.mean_
-        )
+        constant = self.classes_[self.shares_.argmax()] if self.classify else self.mean_
+        return np.full(len(X), constant)
 
     def predict_proba(self, X: Any) -> np.ndarray:
         return np.tile(self.shares_, (len(X), 1))
@@ -58,11 +59,6 @@ class Contender:
     def ours(self) -> bool:
         """Whether it is a predlearn estimator, which can be stacked and saved."""
         return all(isinstance(model, ERM) for model in self.candidates)
-
-    @property
-    def has_probabilities(self) -> bool:
-        """Whether it gives class probabilities, whichever candidate wins."""
-        return all(hasattr(model, "predict_proba") for model in self.candidates)
 
     @property
     def stacks(self) -> bool:
@@ -88,8 +84,7 @@ def enlist(models: Any, seed: int, weighted: bool) -> tuple[list[Contender], boo
             contenders += _swept(str(name), _seeded(model, seed), weighted)
         except InputError as error:
             raise InputError(f"Model {name!r}: {error}") from error
-    names = [contender.name.casefold() for contender in contenders]
-    uses = Counter(names)
+    uses = Counter(contender.name.casefold() for contender in contenders)
     for contender in contenders:
         if uses[contender.name.casefold()] > 1 or not contender.name.strip():
             raise InputError(f"Each model needs a name of its own, not {contender.name!r}.")
@@ -101,9 +96,38 @@ def enlist(models: Any, seed: int, weighted: bool) -> tuple[list[Contender], boo
         )
     [classify] = tasks
     name, baseline = BASELINE, Baseline(classify)
-    while name in names:
+    while name in uses:
         name = f"trivial {name}"
     return [*contenders, Contender(name, baseline, [baseline], [{}])], classify
+
+
+def choose_metric(metric: Any, contenders: list[Contender], classify: bool) -> Any:
+    """The metric that decides, as a name or a described loss: ``metric``, or else the default."""
+    without = [c.name for c in contenders for m in c.candidates if not hasattr(m, "predict_proba")]
+    if metric is None and classify:
+        return "error" if without else "log_loss"
+    if metric is None:
+        return _shared_quantile(contenders[:-1]) or "rmse"
+    metric = losses.FAMILY.describe(metric) or metric
+    deciding = deciding_metric(classify, metric)
+    if deciding.needs_probabilities and without:
+        raise InputError(
+            f"{deciding.name} needs probabilities, and the model {without[0]!r} gives none. "
+            "Compare on 'error' or 'auroc'."
+        )
+    return metric
+
+
+def _shared_quantile(contenders: list[Contender]) -> Any:
+    """The loss of models that all aim at one quantile, which rmse would punish for hitting it."""
+    if not all(contender.ours for contender in contenders):
+        return None
+    first, *rest = (
+        losses.FAMILY.describe(model.settings().loss) or {}
+        for contender in contenders
+        for model in contender.candidates
+    )
+    return first if "quantile" in first and all(other == first for other in rest) else None
 
 
 def weight_keyword(model: Any) -> str:

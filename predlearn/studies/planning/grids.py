@@ -18,12 +18,52 @@ _MOST_MARKERS = 100
 
 
 def tune(values: Iterable[Any]) -> dict[str, list[Any]]:
-    """An argument that ``compare`` picks from ``values`` by inner cross-validation."""
+    """Mark an argument that ``compare`` chooses by inner cross-validation.
+
+    The choice is made anew in each split, from its training rows alone, on the study's metric.
+
+    Parameters
+    ----------
+    values : iterable
+        One or more values for any argument of a model. Several in one model multiply.
+
+    Returns
+    -------
+    dict
+        ``{"tune": [...]}``, as a config writes it.
+
+    Examples
+    --------
+    >>> import predlearn as pr
+    >>> models = {"ols": pr.OLS(ridge=pr.tune([0.01, 100]))}
+    >>> study = pr.compare(models, *pr.datasets.concrete())
+    >>> study.fits["chosen"][0]
+    'ridge=0.01'
+    """
     return {"tune": _listed("tune", values)}
 
 
 def sweep(values: Iterable[Any]) -> dict[str, list[Any]]:
-    """An argument for each of whose ``values`` ``compare`` makes one compared model."""
+    """Mark an argument for each of whose values ``compare`` makes one compared model.
+
+    Parameters
+    ----------
+    values : iterable
+        One or more values for any argument of a model. Several in one model multiply.
+
+    Returns
+    -------
+    dict
+        ``{"sweep": [...]}``, as a config writes it.
+
+    Examples
+    --------
+    >>> import predlearn as pr
+    >>> models = {"ols": pr.OLS(ridge=pr.sweep([0.01, 100]))}
+    >>> study = pr.compare(models, *pr.datasets.concrete())
+    >>> list(study.table.index)
+    ['ols[ridge=0.01]', 'ols[ridge=100]', 'baseline']
+    """
     return {"sweep": _listed("sweep", values)}
 
 
@@ -56,15 +96,15 @@ def _size(spec: Any) -> tuple[int, int]:
         if isinstance(spec, Mapping) and kind in spec:
             counts, markers = zip(*map(_size, _listed(kind, spec[kind])), strict=True)
             return sum(counts), 1 + max(markers)
-    inner = (
-        spec.values()
-        if isinstance(spec, Mapping)
-        else spec
-        if isinstance(spec, list | tuple)
-        else ()
-    )
-    sizes = list(map(_size, inner))
+    sizes = [_size(value) for _, value in _entries(spec)]
     return math.prod(count for count, _ in sizes), sum(markers for _, markers in sizes)
+
+
+def _entries(spec: Any) -> Iterable[tuple[Any, Any]]:
+    """The keys and values of a mapping, list or tuple; anything else has none."""
+    if isinstance(spec, Mapping):
+        return spec.items()
+    return enumerate(spec) if isinstance(spec, list | tuple) else ()
 
 
 def caption(choices: Mapping[str, str]) -> str:
@@ -101,11 +141,8 @@ def _first_marker(spec: Any, kind: str, place: Place) -> tuple[Place, list[Any]]
         if "tune" in place:
             raise InputError("A sweep cannot stand inside a tune; put the tune inside the sweep.")
         return place, _listed(kind, spec[kind])
-    if isinstance(spec, Mapping | list | tuple):
-        for key, value in spec.items() if isinstance(spec, Mapping) else enumerate(spec):
-            if marker := _first_marker(value, kind, (*place, key)):
-                return marker
-    return None
+    markers = (_first_marker(value, kind, (*place, key)) for key, value in _entries(spec))
+    return next(filter(None, markers), None)
 
 
 def _replaced(spec: Any, place: Place, value: Any) -> Any:

@@ -1,30 +1,24 @@
-"""A study's rows, checked once."""
+"""A study's rows: the checked training rows, joined to those of any separate test set."""
 
 import itertools
 import warnings
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from predlearn.data.dependence import Dependence
-from predlearn.data.inputs import (
-    Table,
-    as_complete_column,
-    as_moments,
-    as_numbers,
-    as_table,
-    as_target,
-    as_times,
-    as_weights,
-    take_rows,
-)
+from predlearn.data.inputs import Table, as_moments, as_numbers, as_table, take_rows
 from predlearn.data.labels import class_indices, learn_classes, positions
+from predlearn.data.rows import Rows
 from predlearn.data.splits import RowStructure
-from predlearn.errors import DataWarning, InputError
+from predlearn.errors import DataWarning, InputError, check_flag
 from predlearn.studies.metrics import Truth
 from predlearn.studies.planning.leaks import refuse_copies, refuse_divided_copies, refuse_future
+
+_COLUMNS = ["y", "sample_weight", "groups", "time"]
 
 
 @dataclass(frozen=True)
@@ -37,31 +31,34 @@ class Sample:
     classes: np.ndarray | None
     #: Each row's position in what the user gave; the rows of a test set follow the others.
     row: np.ndarray
-    weight: np.ndarray | None = None
-    groups: np.ndarray | None = None
-    time: np.ndarray | None = None
+    weight: np.ndarray | None
+    groups: np.ndarray | None
+    time: np.ndarray | None
     #: The features of a separate test set. Joined to ``X``, they would change its columns' kinds.
-    test_X: Table | None = None
+    test_X: Table | None
+    #: How many rows the user gave as ``X``, with those that do not count.
+    rows_given: int
+    #: Whether the user gave ``X`` as one text for each row, without columns.
+    texts: bool
+    #: Whether the user declared the order of ``classes``.
+    ordered: bool
+    #: Whether the user declared the rows independent, so that they are not examined.
+    independent: bool
     #: What was found in the rows of ``X``.
     dependence: Dependence = field(default_factory=Dependence)
-    #: Whether the user gave ``X`` as one text for each row, without columns.
-    texts: bool = False
-    #: Whether the user declared the order of ``classes``.
-    ordered: bool = False
 
     def __len__(self) -> int:
         return len(self.y)
 
     def take(self, rows: np.ndarray) -> "Sample":
-        """These rows, with the same list of classes. Rows of ``X`` must come first."""
+        """These rows, with the same list of classes. All are of ``X``, or all of ``test_X``."""
         names = ["y", "target", "row", "weight", "groups", "time"]
         columns = {n: getattr(self, n)[rows] for n in names if getattr(self, n) is not None}
-        later = rows >= len(self.X)
-        columns["dependence"] = self.dependence.take(rows[~later])
-        tables = [] if later.all() and len(rows) else [take_rows(self.X, rows[~later])]
-        if self.test_X is not None and later.any():
-            tables.append(take_rows(self.test_X, rows[later] - len(self.X)))
-        return replace(self, X=tables[0], test_X=tables[1] if len(tables) > 1 else None, **columns)
+        if self.test_X is not None and rows[0] >= len(self.X):
+            X, dependence = take_rows(self.test_X, rows - len(self.X)), Dependence()
+        else:
+            X, dependence = take_rows(self.X, rows), self.dependence.take(rows)
+        return replace(self, X=X, test_X=None, dependence=dependence, **columns)
 
     def tables(self) -> list[Table]:
         """The features of all rows, in one table or two."""
@@ -78,7 +75,7 @@ class Sample:
 
     def examined(self) -> "Sample":
         """The same rows, with the dependence found in ``X``. Groups and time take its place."""
-        if self.groups is not None or self.time is not None:
+        if self.independent or self.groups is not None or self.time is not None:
             return self
         found = Dependence.find(self.X, self.target[: len(self.X)], self.classes is not None)
         return replace(self, dependence=found)
@@ -89,48 +86,39 @@ class Sample:
 
     def labels(self) -> Any:
         """``y`` for predlearn's estimators, with any declared order of the classes."""
-        return (
-            pd.Categorical.from_codes(self.target, self.classes, True) if self.ordered else self.y
-        )
+        if not self.ordered:
+            return self.y
+        return pd.Categorical.from_codes(self.target, self.classes, ordered=True)
 
 
-def gather(given: tuple, test: Any, classify: bool, independent: bool) -> tuple[Sample, int]:
-    """The rows of ``(X, y, sample_weight, groups, time)`` and then of ``test``, checked.
-
-    The second result is the number of rows that the user gave for training.
-    """
-    parts = [_checked(*given)]
-    declared = parts[0][1].categories if isinstance(parts[0][1], pd.Categorical) else None
+def gather(given: tuple, test: Any, classify: bool, independent: bool) -> Sample:
+    """The rows of ``(X, y, sample_weight, groups, time)`` and then of ``test``, checked."""
+    independent, train = check_flag("independent", independent), _checked(*given)
+    kept, test_X, columns = train.kept, None, _columns(train)
     if test is not None:
         if not isinstance(test, tuple | list) or not 2 <= len(test) <= 5:
             raise InputError("test must be (X, y), or (X, y, sample_weight, groups, time).")
-        parts.append(_checked(*test))
-    for part in parts:
-        part[1] = np.asarray(part[1])
-    X, test_X = parts[0][0], None if test is None else _aligned(parts[0][0], parts[1][0])
-    y, weight, groups, time = (
-        parts[0][1:] if test is None else _joined(parts[0], parts[1], classify)
-    )
-    row = np.arange(len(y))
-    sample = Sample(X, y, y, None, row, weight, groups, time, test_X, texts=_holds_texts(given[0]))
-    keep = ~pd.isna(y) & (True if weight is None else weight > 0)
-    if not keep[: len(parts[0][1])].any() or not keep[-len(parts[-1][1]) :].any():
-        raise InputError("The target is missing in every row.")
-    if not keep.all():
-        sample = sample.take(row[keep])
+        held_out = _checked(*test)
+        kept, test_X = np.append(kept, held_out.kept), _aligned(train.table, held_out.table)
+        columns = list(map(partial(_joined, classify), _COLUMNS, columns, _columns(held_out)))
+    y, weight, groups, time = columns
+    declared = train.y.categories if classify and isinstance(train.y, pd.Categorical) else None
     if classify:
-        classes = learn_classes(sample.y)
+        classes = learn_classes(y)
         if declared is not None:
             classes = classes[np.argsort(declared.get_indexer(classes), kind="stable")]
-        target = class_indices(sample.y, classes)
-        sample = replace(sample, classes=classes, target=target, ordered=declared is not None)
+        target = class_indices(y, classes)
     else:
         advice = " For classes, give each model a classification loss, such as 'logistic'."
-        numbers = as_numbers(sample.y, "The target", advice)
-        sample = replace(sample, y=numbers, target=numbers)
-    if sample.test_X is not None:
-        _check_test_set(sample, sample.test_X, independent)
-    return sample if independent else sample.examined(), len(parts[0][1])
+        classes = None
+        y = target = as_numbers(y, "The target", advice)
+    sample = Sample(
+        train.table, y, target, classes, np.flatnonzero(kept), weight, groups, time, test_X,
+        len(train.kept), _holds_texts(given[0]), declared is not None, independent,
+    )  # fmt: skip
+    if test_X is not None:
+        _check_test_set(sample, test_X)
+    return sample.examined()
 
 
 def _holds_texts(X: Any) -> bool:
@@ -139,21 +127,15 @@ def _holds_texts(X: Any) -> bool:
     return flat and any(isinstance(value, str) for value in itertools.islice(X, 100))
 
 
-def _checked(X: Any, y: Any, weight: Any = None, groups: Any = None, time: Any = None) -> list[Any]:
-    table = as_table(pd.Series(X) if _holds_texts(X) and not hasattr(X, "to_frame") else X)
-    as_weights(weight, table)
+def _checked(X: Any, y: Any, *columns: Any) -> Rows:
     if y is None:
         raise InputError("A study needs a target y.")
-    y = as_target(y, table)
-    if unlabelled := int(pd.isna(y).sum()):
-        warnings.warn(f"{unlabelled} row(s) have no target, and are left out.", DataWarning, 4)
-    named = {"sample_weight": weight, "groups": groups, "time": time}
-    weight, groups, time = (
-        None if values is None else as_complete_column(values, name, table)
-        for name, values in named.items()
-    )
-    weight = None if weight is None else weight.astype(float)
-    return [table, y, weight, groups, None if time is None else as_times(time)]
+    bare_texts = _holds_texts(X) and not hasattr(X, "to_frame")
+    return Rows.of(pd.Series(X) if bare_texts else X, y, *columns)
+
+
+def _columns(rows: Rows) -> list[Any]:
+    return [np.asarray(rows.y), rows.given_weight, rows.groups, rows.time]
 
 
 def _aligned(first: Table, second: Table) -> Table:
@@ -171,44 +153,38 @@ def _aligned(first: Table, second: Table) -> Table:
     return as_table(second.to_numpy()) if isinstance(second, pd.DataFrame) else second
 
 
-def _joined(train: list[Any], test: list[Any], classify: bool) -> list[Any]:
-    joined: list[Any] = []
-    names = ["y", "sample_weight", "groups", "time"]
-    for name, ours, theirs in zip(names, train[1:], test[1:], strict=True):
-        if (ours is None) != (theirs is None):
-            raise InputError(
-                f"{name} must be given for both the training and the test rows, as "
-                "test=(X, y, sample_weight, groups, time) with None for what is not used."
-            )
-        if ours is None:
-            joined.append(None)
-            continue
-        if ours.dtype != theirs.dtype and (name == "groups" or (name == "y" and classify)):
-            theirs = _spelled_like(ours, theirs)
-        if name == "time" and (ours.dtype.kind in "iuf") != (theirs.dtype.kind in "iuf"):
-            raise InputError("time must be numbers for both training and test rows, or dates.")
-        if name == "time" and ours.dtype.kind not in "iuf" and ours.dtype != theirs.dtype:
-            ours, theirs = as_moments(ours), as_moments(theirs)
-        joined.append(np.concatenate([ours, theirs]))
-    return joined
+def _joined(classify: bool, name: str, ours: Any, theirs: Any) -> np.ndarray | None:
+    """The column ``name`` of the training rows, followed by that of the test rows."""
+    if (ours is None) != (theirs is None):
+        raise InputError(
+            f"{name} must be given for both the training and the test rows, as "
+            "test=(X, y, sample_weight, groups, time) with None for what is not used."
+        )
+    if ours is None:
+        return None
+    if ours.dtype != theirs.dtype and (name == "groups" or (name == "y" and classify)):
+        theirs = _spelled_like(ours, theirs)
+    if name == "time" and (ours.dtype.kind in "iuf") != (theirs.dtype.kind in "iuf"):
+        raise InputError("time must be numbers for both training and test rows, or dates.")
+    if name == "time" and ours.dtype.kind not in "iuf" and ours.dtype != theirs.dtype:
+        ours, theirs = as_moments(ours), as_moments(theirs)
+    return np.concatenate([ours, theirs])
 
 
 def _spelled_like(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
     """The labels ``theirs``, with each that ``ours`` has in another type taken from there."""
-    known = pd.unique(ours[~pd.isna(ours)])
-    codes, distinct = pd.factorize(theirs, use_na_sentinel=False)
+    known = pd.unique(ours)
+    codes, distinct = pd.factorize(theirs)
     found = positions(distinct, list(known))[codes]
     if (found >= 0).all():
         return known[found]
-    spelled = theirs.astype(object)
-    spelled[found >= 0] = known[found[found >= 0]]
-    return spelled
+    return np.where(found >= 0, known.astype(object)[found], theirs.astype(object))
 
 
-def _check_test_set(sample: Sample, test_X: Table, independent: bool) -> None:
+def _check_test_set(sample: Sample, test_X: Table) -> None:
     count = len(sample.X)
     refuse_copies(sample.X, test_X, sample.target)
-    if not independent and sample.groups is None and sample.time is None:
+    if not sample.independent and sample.groups is None and sample.time is None:
         refuse_divided_copies(sample.X, test_X, sample.target)
     if sample.time is not None:
         advice = "Test on the later rows"

@@ -76,9 +76,8 @@ def _tables(config: Config, paths: list[Path], classify: bool) -> list[tuple]:
     features = [name for name in train if name in (chosen or ()) or name not in roles]
     if empty := [name for name in features if not chosen and train[name].isna().all()]:
         message = f"{paths[0]}: the column {empty[0]!r} is empty, and is left out."
-        warnings.warn(
-            message + f" So are {len(empty) - 1} more." * (len(empty) > 1), DataWarning, 2
-        )
+        more = f" So are {len(empty) - 1} more." if len(empty) > 1 else ""
+        warnings.warn(message + more, DataWarning, 2)
         features = [name for name in features if name not in empty]
     if not features:
         raise InputError(f"{paths[0]} has no column left to learn from.")

@@ -2,7 +2,7 @@
 
 from fractions import Fraction
 from numbers import Number
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,10 +13,17 @@ from predlearn.studies.planning.leaks import refuse_future
 from predlearn.studies.planning.sample import Sample
 
 
-def make_splits(
-    sample: Sample, given: int, folds: Any, repeats: int, fraction: Any, test: Any, seed: int
-) -> tuple[list[Split], int, str]:
-    """The splits, how many of them make one repeat, and the method in words."""
+class Splits(NamedTuple):
+    """The training and test rows of each split, how many make one repeat, and the method."""
+
+    pairs: list[Split]
+    folds: int
+    method: str
+
+
+def make_splits(sample: Sample, folds: Any, repeats: int, fraction: Any, seed: int) -> Splits:
+    """The splits by ``folds``, by a test ``fraction``, or by the sample's separate test set."""
+    test = sample.test_X
     if sum(choice is not None for choice in (folds, fraction, test)) > 1:
         raise InputError("Give only one of folds, test_fraction and test.")
     counted = folds is None or isinstance(folds, Number | str)
@@ -25,17 +32,18 @@ def make_splits(
             "repeats must be 1 with time, a separate test set or given folds: these splits are "
             "not random, so a repeat would count the same evidence twice."
         )
-    count = repeats * (folds if isinstance(folds, int) else 1 if fraction or test else 5)
+    single = fraction is not None or test is not None
+    count = repeats * (folds if isinstance(folds, int) else 1 if single else 5)
     limits.check("MAX_SPLITS", count, f"The folds and repeats make {count:,} splits")
     limits.check_entries("The splits' rows would fill a table", count, len(sample))
     if test is not None:
-        splits = [(np.flatnonzero(sample.row < given), np.flatnonzero(sample.row >= given))]
+        splits = [(np.arange(len(sample.X)), np.arange(len(sample.X), len(sample)))]
         method = "a separate test set"
     elif fraction is not None:
         splits = holdout(sample, fraction, repeats, seed)
         method = f"a holdout of {fraction:.0%}"
     else:
-        splits = cross_validation(sample, 5 if folds is None else folds, repeats, seed, given)
+        splits = cross_validation(sample, 5 if folds is None else folds, repeats, seed)
         method = f"{len(splits) // repeats}-fold cross-validation"
     if not all(len(train) for train, _ in splits):
         raise InputError(GROUPS_OVERLAP)
@@ -46,10 +54,8 @@ def make_splits(
         method += " by groups" if sample.groups is not None else ""
         method += f", repeated {repeats} times" if repeats > 1 else ""
     method += _found(sample, outer=counted and test is None)
-    per_repeat = len(splits) // repeats
-    if not counted:
-        per_repeat //= getattr(folds, "n_repeats", 1)
-    return splits, per_repeat, method
+    rounds = repeats if counted else getattr(folds, "n_repeats", 1)
+    return Splits(splits, len(splits) // rounds, method)
 
 
 def _found(sample: Sample, outer: bool) -> str:
@@ -63,15 +69,11 @@ def _found(sample: Sample, outer: bool) -> str:
     return f"; {' and '.join(findings)}, so {splits} {' and '.join(done)}"
 
 
-def evidence_units(
-    sample: Sample, splits: list[Split], independent: bool
-) -> tuple[np.ndarray, str]:
+def evidence_units(sample: Sample, splits: list[Split]) -> tuple[np.ndarray, str]:
     """Each row's unit (n,) in a test of two models, and what such units are called."""
     if sample.test_X is not None:
-        tested = splits[0][1]
-        own = sample.take(tested)
-        unit = np.zeros(len(sample), dtype=np.int64)
-        unit[tested], name = evidence_units(own if independent else own.examined(), splits, True)
+        unit, tested = np.zeros(len(sample), dtype=np.int64), splits[0][1]
+        unit[tested], name = evidence_units(sample.take(tested).examined(), splits)
         return unit, name
     structure = sample.structure()
     unit = structure.units()
@@ -87,7 +89,7 @@ def evidence_units(
     return unit, "rows" if sample.dependence.copies is None else "distinct rows"
 
 
-def cross_validation(sample: Sample, folds: Any, repeats: int, seed: int, rows: int) -> list[Split]:
+def cross_validation(sample: Sample, folds: Any, repeats: int, seed: int) -> list[Split]:
     """``repeats`` times the ``folds``: a number, a scikit-learn splitter or pairs of rows."""
     if isinstance(folds, Number | str):
         count, structure = check_integer("folds", folds, least=2), sample.structure()
@@ -97,7 +99,7 @@ def cross_validation(sample: Sample, folds: Any, repeats: int, seed: int, rows: 
         groups = {} if sample.groups is None else {"groups": sample.groups}
         pairs = folds.split(sample.X, sample.target, **groups)
         folds = [(sample.row[train], sample.row[test]) for train, test in pairs]
-    splits = [_given_split(sample, pair, rows) for pair in folds]
+    splits = [_given_split(sample, pair) for pair in folds]
     if not splits:
         raise InputError("folds is empty.")
     return splits
@@ -108,7 +110,8 @@ def _derived(seed: int, repeat: int) -> int:
     return int(np.random.SeedSequence([seed, repeat]).generate_state(1)[0])
 
 
-def _given_split(sample: Sample, pair: Any, rows: int) -> Split:
+def _given_split(sample: Sample, pair: Any) -> Split:
+    rows = sample.rows_given
     sides = [np.asarray(side) for side in pair] if isinstance(pair, tuple | list) else []
     if len(sides) != 2 or not all(
         side.ndim == 1 and side.dtype.kind in "iu" and ((side >= 0) & (side < rows)).all()

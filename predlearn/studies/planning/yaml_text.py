@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML, YAMLError, events
+from ruamel.yaml import YAML, events
 
 from predlearn import limits
 from predlearn.errors import InputError
@@ -34,24 +34,17 @@ def parse_yaml(text: str, source: str) -> Any:
     try:
         _check_size(text, source)
         return _plain(YAML(typ="safe", pure=True).load(text))
-    except InputError:
+    except (InputError, MemoryError):
         raise
-    except (
-        YAMLError,
-        ValueError,
-        TypeError,
-        LookupError,
-        AssertionError,
-        OverflowError,
-        AttributeError,
-    ) as error:
+    except RecursionError as error:
+        raise InputError(f"{source} is nested too deeply.") from error
+    except Exception as error:
+        # Bad tags and keys make the parser raise many kinds of error besides its own.
         mark = getattr(error, "problem_mark", None)
         place = f", line {mark.line + 1}, column {mark.column + 1}" if mark else ""
         problem = str(getattr(error, "problem", None) or error)
         hint = next((hint for sign, hint in _HINTS.items() if sign in problem), "")
         raise InputError(f"{source}{place} is not valid YAML: {problem}.{hint}") from error
-    except RecursionError as error:
-        raise InputError(f"{source} is nested too deeply.") from error
 
 
 def _check_size(text: str, source: str) -> None:

@@ -17,9 +17,8 @@ from predlearn.studies.planning.sample import Sample
 def fit_all(fits: Sequence[tuple[Any, Sample]]) -> list[Exception | None]:
     """Fit each model to its rows, in place. The result is each one's error."""
     if all(isinstance(model, ERM) for model, _ in fits):
-        return fit_together(
-            [Fit(m, s.X, s.labels(), s.weight, s.groups, s.time, s.dependence) for m, s in fits]
-        )
+        ours = [Fit(m, s.X, s.labels(), s.weight, s.groups, s.time, s.dependence) for m, s in fits]
+        return fit_together(ours)
     return [_fit_foreign(model, rows) for model, rows in fits]
 
 

@@ -4,12 +4,14 @@ import os
 import signal
 import threading
 import time
+from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
 from functools import partial
+from multiprocessing import current_process
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -22,6 +24,7 @@ from predlearn.studies.planning.contenders import Contender
 from predlearn.studies.records import ALL_ROWS, Record
 from predlearn.studies.running.fitting import Setup, run_fits
 from predlearn.studies.running.folder import RunFolder
+from predlearn.studies.running.progress import tracked
 
 #: Splits that are trained side by side, and so are lost together when a run is killed.
 STACKED_SPLITS = 5
@@ -38,22 +41,46 @@ _HELD = {
 }  # fmt: skip
 
 
-@dataclass(frozen=True)
-class Batch:
+class Batch(NamedTuple):
     """Fits that are made together."""
 
     contender: Contender
     splits: list[int]
 
 
-def pending_batches(setup: Setup, contenders: list[Contender], done: list[Record]) -> list[Batch]:
+def run_pending(
+    setup: Setup, folder: RunFolder | None, jobs: int, slurm: Any, progress: bool | None
+) -> list[Record]:
+    """Make the fits that ``folder`` lacks. The result has the records of all, old and new."""
+    records = [] if folder is None else folder.records()
+    batches, baseline = pending_batches(setup, records), setup.contenders[-1].name
+    # A worker is sent only the model of its batch.
+    setup = replace(setup, contenders=[])
+    if slurm is None or folder is None:
+        arrivals = run_locally(setup, batches, folder, jobs)
+    else:
+        arrivals = run_on_cluster(setup, batches, folder, jobs, slurm)
+    left = Counter(batch.contender.name for batch in batches for _ in batch.splits)
+    # Closing stops the workers, which must not outlive this run's hold on the folder.
+    with closing(arrivals):
+        records += tracked(arrivals, left, jobs, progress)
+    real = [record for record in records if record.model != baseline]
+    if all(record.mistake for record in real):
+        if folder is not None:
+            folder.discard()
+        first = min(real, key=lambda record: record.split)
+        raise InputError(f"Model {first.model!r}: {first.error}")
+    return records
+
+
+def pending_batches(setup: Setup, done: list[Record]) -> list[Batch]:
     """The work that is left. What goes together follows from the model and the splits alone."""
     finished = {(record.model, record.split) for record in done}
-    count, batches = len(setup.splits), []
-    for contender in contenders:
+    count, baseline, batches = len(setup.splits), setup.contenders[-1], []
+    for contender in setup.contenders:
         stacks = contender.stacks and setup.sample.X.size <= STACKED_ENTRIES
         parts = np.array_split(np.arange(count), -(-count // STACKED_SPLITS) if stacks else count)
-        refit = [[ALL_ROWS]] if setup.kept == ALL_ROWS and contender is not contenders[-1] else []
+        refit = [[ALL_ROWS]] if setup.kept == ALL_ROWS and contender is not baseline else []
         for turn, part in enumerate([*(part.tolist() for part in parts), *refit]):
             if left := [split for split in part if (contender.name, split) not in finished]:
                 batches.append((turn, not stacks, Batch(contender, left)))
@@ -87,13 +114,13 @@ def run_locally(
     with parallel_config("loky", inner_max_num_threads=threads):
         workers = Parallel(
             jobs, return_as="generator_unordered", batch_size=1, max_nbytes=None,
-            initializer=_follow, initargs=(os.getpid(), threads),
+            initializer=_start_worker, initargs=(os.getpid(), threads),
         )  # fmt: skip
     return workers(delayed(run_batch)(setup, batch, folder) for batch in batches)
 
 
-def _follow(parent: int, threads: int) -> None:
-    """Make a worker end with its parent, even one that was killed without warning."""
+def _start_worker(parent: int, threads: int) -> None:
+    """Give a worker its threads and its GPU, and make it end with its parent, even a killed one."""
 
     def watch() -> None:
         while os.getppid() == parent:
@@ -101,6 +128,11 @@ def _follow(parent: int, threads: int) -> None:
         os._exit(1)
 
     torch.set_num_threads(threads)
+    if (gpus := torch.cuda.device_count()) > 1:
+        # loky numbers its workers in turn, as in LokyProcess-3. "cuda" and "auto" mean the current
+        # device. A card that cannot be used is for the fit that asks for it to report.
+        with suppress(RuntimeError):
+            torch.cuda.set_device((int(current_process().name.rpartition("-")[2]) - 1) % gpus)
     # On Ctrl-C the parent stops the workers; an idle one would print a traceback of its own.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if os.name == "posix":

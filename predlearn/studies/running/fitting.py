@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
+from sklearn.base import clone
 
 from predlearn.data.labels import spelling
 from predlearn.data.splits import Split
@@ -26,8 +27,10 @@ TRAINING_ROWS_SCORED = 2_000
 
 @dataclass(frozen=True)
 class Setup:
-    """All that a fit needs besides its model. The fit on split ``kept`` returns its estimator."""
+    """All that a study's fits need. The fit on split ``kept`` returns its estimator."""
 
+    #: The baseline is last.
+    contenders: list[Contender]
     sample: Sample
     splits: list[Split]
     metric: Any
@@ -41,6 +44,11 @@ class Setup:
         """The metrics by name, first the one that decides."""
         return metrics_for(self.sample.classes is not None, self.metric)
 
+    def candidate(self, record: Record) -> Any:
+        """An unfitted copy of the candidate that the fit of ``record`` chose."""
+        contender = next(each for each in self.contenders if each.name == record.model)
+        return clone(contender.candidates[record.candidate])
+
     def training_rows(self, split: int) -> Sample:
         """The only rows that the fit on ``split`` may see."""
         return self.sample if split == ALL_ROWS else self.sample.take(self.splits[split][0])
@@ -51,23 +59,20 @@ def run_fits(setup: Setup, contender: Contender, splits: Sequence[int]) -> list[
     started = time.perf_counter()
     records = [Record(contender.name, split) for split in splits]
     with interruptible(), heard() as caught:
-        ready, metric = [], next(iter(setup.metrics().values()))
+        ready, metric, folds = [], next(iter(setup.metrics().values())), setup.inner_folds
         for record in records:
             train = setup.training_rows(record.split)
             caught.clear()
             try:
-                model, fitted = choose(
-                    contender, train, metric, setup.inner_folds, setup.seed, record
-                )
+                model, fitted = choose(contender, train, metric, folds, setup.seed, record)
                 _check_searches(caught)
                 ready.append((record, model, train, fitted))
             except Exception as error:
                 _fail(record, error)
         # What the discarded candidates warned of says nothing about the chosen one.
         caught.clear()
-        failures = iter(
-            fit_all([(model, train) for _, model, train, fitted in ready if not fitted])
-        )
+        unfitted = [(model, train) for _, model, train, fitted in ready if not fitted]
+        failures = iter(fit_all(unfitted))
         shared = [w for w in caught if len(ready) == 1 or type(w) is not FitWarning]
         for record, model, train, fitted in ready:
             caught.clear()

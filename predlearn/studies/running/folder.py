@@ -6,7 +6,7 @@ import os
 import platform
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from importlib import metadata
@@ -17,7 +17,7 @@ from urllib.parse import quote
 import numpy as np
 import safetensors.numpy
 from filelock import FileLock, Timeout
-from safetensors import SafetensorError, safe_open
+from safetensors import safe_open
 
 import predlearn
 from predlearn.errors import DataWarning, InputError
@@ -31,15 +31,6 @@ NOT_SAVED = "The model was not saved"
 _KEY = "predlearn"
 _MANIFEST, _PLAN, _FITS, _MODELS = "run.json", "plan.safetensors", "fits", "models"
 _PACKAGES = ["torch", "lightning", "numpy", "scipy", "pandas", "scikit-learn"]
-_DAMAGE = (
-    SafetensorError,
-    OSError,
-    LookupError,
-    TypeError,
-    ValueError,
-    AttributeError,
-    RecursionError,
-)
 _ELSEWHERE = "Choose another folder (--out), or delete this one."
 
 
@@ -83,15 +74,14 @@ class RunFolder:
     @contextmanager
     def locked(self, name: str) -> Iterator[None]:
         """Mark the folder as live. The system lifts the mark when the process dies."""
-        with ExitStack() as stack:
-            try:
-                stack.enter_context(FileLock(self.path / name, timeout=0))
-            except Timeout:
-                raise InputError(
-                    f"{self.path} is in use by a live run. Wait for it to end, or choose another "
-                    "folder (--out)."
-                ) from None
-            yield
+        try:
+            with FileLock(self.path / name, timeout=0):
+                yield
+        except Timeout:
+            raise InputError(
+                f"{self.path} is in use by a live run. Wait for it to end, or choose another "
+                "folder (--out)."
+            ) from None
 
     def write(self, name: str, content: bytes) -> None:
         """Replace one file of the folder."""
@@ -128,15 +118,13 @@ class RunFolder:
     def _stamp(self) -> str:
         """Marks the study's own files, so that one copied from another run is never mixed in."""
         manifest = self.manifest()
-        identity = json.dumps(
-            [manifest[key] for key in ("data", "splits", "config")], sort_keys=True
-        )
-        return hashlib.sha256(identity.encode()).hexdigest()
+        identity = [manifest[key] for key in ("data", "splits", "config")]
+        return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
 
     def plan(self) -> Plan:
         """The study's rows and splits."""
         with _reading(self.path / _PLAN):
-            document, arrays = _read(self.path / _PLAN, self._stamp)
+            document, arrays, _ = _read(self.path / _PLAN, self._stamp)
             tests = [arrays.pop(f"test.{split}") for split in range(len(document["train_sizes"]))]
             return _checked_plan(Plan(**document, **arrays, tests=tests))
 
@@ -146,11 +134,10 @@ class RunFolder:
         records, plan = [], self.plan() if files else None
         for file in sorted(files):
             with _reading(file):
-                documents, arrays = _read(file, self._stamp)
+                documents, arrays, _ = _read(file, self._stamp)
                 for place, document in enumerate(documents):
-                    own = {
-                        n.split(".")[1]: a for n, a in arrays.items() if n.startswith(f"{place}.")
-                    }
+                    names = [name for name in arrays if name.startswith(f"{place}.")]
+                    own = {name.split(".")[1]: arrays[name] for name in names}
                     records.append(Record(**document, output=Output(**own) if own else None))
                     _check_record(records[-1], plan)
             if known is not None:
@@ -191,11 +178,10 @@ class RunFolder:
 
     def _headers(self) -> Iterator[tuple[Path, list[tuple[str, int]], dict[str, Any]]]:
         for file in sorted(self._fit_files()):
-            with _reading(file), safe_open(file, framework="numpy") as opened:
-                stored = _own_metadata(opened, self._stamp)
-                fits = [(fit["model"], fit["split"]) for fit in json.loads(stored[_KEY])]
+            with _reading(file):
+                documents, _, provenance = _read(file, self._stamp, with_arrays=False)
+                fits = [(fit["model"], fit["split"]) for fit in documents]
                 _require(fits, "fits")
-                provenance = dict(json.loads(stored.get("provenance", "{}")))
             yield file, fits, provenance
 
     def forget_failures(self) -> None:
@@ -239,10 +225,8 @@ class RunFolder:
         self.write(_PLAN, _packed(document, arrays, self._stamp))
 
     def _write_records(self, records: Sequence[Record], suffix: str, provenance: Any) -> None:
-        documents = [
-            {name: value for name, value in vars(r).items() if name not in ("output", "estimator")}
-            for r in records
-        ]
+        apart = ("output", "estimator")
+        documents = [{n: v for n, v in vars(r).items() if n not in apart} for r in records]
         arrays = {
             f"{place}.{name}": array
             for place, record in enumerate(records)
@@ -276,17 +260,14 @@ def _packed(document: Any, arrays: dict[str, np.ndarray], stamp: str, **further:
     return safetensors.numpy.save(contiguous, stored)
 
 
-def _own_metadata(opened: Any, stamp: str) -> dict[str, str]:
-    if (opened.metadata() or {}).get("study") != stamp:
-        raise ValueError(f"it does not belong to the study in {_MANIFEST}")
-    return opened.metadata()
-
-
-def _read(file: Path, stamp: str) -> tuple[Any, dict[str, Any]]:
+def _read(file: Path, stamp: str, with_arrays: bool = True) -> tuple[Any, dict[str, Any], Any]:
+    """The document, the arrays and the provenance in ``file``, if it has the study's ``stamp``."""
     with safe_open(file, framework="numpy") as opened:
-        document = json.loads(_own_metadata(opened, stamp)[_KEY])
-        arrays = {name: opened.get_tensor(name).copy() for name in list(opened.keys())}
-        return document, arrays
+        stored, names = opened.metadata() or {}, opened.keys() if with_arrays else []
+        if stored.get("study") != stamp:
+            raise ValueError(f"it does not belong to the study in {_MANIFEST}")
+        arrays = {name: opened.get_tensor(name).copy() for name in names}
+    return json.loads(stored[_KEY]), arrays, dict(json.loads(stored.get("provenance", "{}")))
 
 
 def _require(holds: Any, part: str) -> None:
@@ -320,11 +301,10 @@ def _check_record(record: Record, plan: Any) -> None:
 def _reading(file: Path) -> Iterator[None]:
     try:
         yield
-    except InputError:
+    except (InputError, MemoryError):
         raise
-    except _DAMAGE as error:
+    except Exception as error:
+        # A damaged file may hold any value in any place, and so cause any error.
         advice = " Delete it, and running the study again will make it anew."
-        raise InputError(
-            f"{file} is missing, damaged or not predlearn's ({error})."
-            + (advice if file.name != _MANIFEST else "")
-        ) from error
+        message = f"{file} is missing, damaged or not predlearn's ({error})."
+        raise InputError(message if file.name == _MANIFEST else message + advice) from error

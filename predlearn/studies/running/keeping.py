@@ -1,29 +1,21 @@
 """What is kept of an earlier run, and the fitted models of a study."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from sklearn.base import clone
-
+from predlearn import fingerprint
 from predlearn.errors import InputError
 from predlearn.estimator import ERM, load
-from predlearn.studies.planning.contenders import Contender
-from predlearn.studies.records import Record
+from predlearn.studies.planning.config import dump_config
+from predlearn.studies.records import Plan, Record
 from predlearn.studies.running.adapters import fit_all
 from predlearn.studies.running.fitting import Setup
 from predlearn.studies.running.folder import NOT_SAVED, RunFolder
-from predlearn.studies.running.identity import Provenance
-
-
-@dataclass(frozen=True)
-class Origin:
-    """What ``compare`` had and a run folder does not hold: the rows, and the user's code."""
-
-    setup: Setup
-    contenders: Sequence[Contender]
+from predlearn.studies.running.identity import Provenance, hash_sample, settings_of
 
 
 class Models(dict[str, Any]):
@@ -38,56 +30,87 @@ class Models(dict[str, Any]):
         raise InputError(f"The model {name!r} cannot be restored. {self.reasons[name]}")
 
 
-def resume(setup: Setup, contenders: Sequence[Contender], folder: RunFolder) -> Setup:
-    """Remove the fits that must be made again. The result has the provenances of new ones."""
+@contextmanager
+def resumed(folder: RunFolder, setup: Setup, plan: Plan, config: Any) -> Iterator[Setup]:
+    """Hold ``folder`` for this study, and remove the fits that must be made again.
+
+    The setup that is yielded has the provenances of new fits.
+    """
+    identity = _identity(setup, plan)
+    with folder.claimed(identity, plan):
+        folder.write("config.yaml", dump_config(config or identity["config"]))
+        provenances = _forget_stale_fits(folder, setup)
+        _forget_lost_models(folder, setup)
+        yield replace(setup, provenances=provenances)
+
+
+def _identity(setup: Setup, plan: Plan) -> dict[str, Any]:
+    """What tells this study from another: its config, its data and its splits."""
+    models = {
+        contender.name: fingerprint.describe(settings_of(contender.template))
+        for contender in setup.contenders[:-1]
+    }
+    split = {"method": plan.method, "inner_folds": setup.inner_folds}
+    source = {} if plan.simulator is None else {"simulator": plan.simulator}
+    return {
+        "config": {"split": split, "seed": setup.seed, "metric": plan.metric, "models": models},
+        "data": {"rows": len(setup.sample), "sha256": hash_sample(setup.sample), **source},
+        "splits": fingerprint.hash_arrays(side for split in setup.splits for side in split),
+    }
+
+
+def _forget_stale_fits(folder: RunFolder, setup: Setup) -> dict[str, Provenance]:
+    """Remove the fits that failed, or whose code has changed. The result is by model."""
     folder.forget_failures()
     stored, provenances = folder.provenances(), {}
-    for contender in contenders:
+    for contender in setup.contenders:
         provenance = Provenance.of(contender, partial(setup.training_rows, 0))
         if reason := provenance.objection(stored.get(contender.name, [])):
             folder.forget(contender.name)
             provenance = replace(provenance, note=f"It was fitted again, as {reason}.")
         provenances[contender.name] = provenance
-    named = {contender.name: contender for contender in contenders}
+    return provenances
+
+
+def _forget_lost_models(folder: RunFolder, setup: Setup) -> None:
+    """Remove each fit whose saved model is missing, damaged or another fit's."""
     for record in folder.records():
         saved = record.result and not any(note.startswith(NOT_SAVED) for note in record.notes)
         if saved and record.split == setup.kept:
-            model = clone(named[record.model].candidates[record.candidate])
             try:
-                _loaded(folder.model_file(record.model), record, model)
+                _loaded(folder.model_file(record.model), record, setup.candidate(record))
             except InputError:
                 folder.forget(record.model, record.split)
-    return replace(setup, provenances=provenances)
 
 
-def kept_models(
-    records: Sequence[Record], folder: RunFolder | None, origin: Origin | None
-) -> Models:
-    """The estimator of each of these fits: from memory, from its file, or fitted once more."""
+def kept_models(records: list[Record], folder: RunFolder | None, setup: Setup | None) -> Models:
+    """The estimator of each of these fits: from memory, from its file, or fitted once more.
+
+    ``setup`` has what a run folder does not hold: the rows, and the user's code.
+    """
     models = Models()
     for record in records:
         try:
             model = record.estimator
-            models[record.model] = _restored(record, folder, origin) if model is None else model
+            models[record.model] = _restored(record, folder, setup) if model is None else model
         except InputError as error:
             models.reasons[record.model] = str(error)
     return models
 
 
-def _restored(record: Record, folder: RunFolder | None, origin: Origin | None) -> Any:
+def _restored(record: Record, folder: RunFolder | None, setup: Setup | None) -> Any:
     if record.error or folder is None:
         raise InputError(record.error or "It was not kept.")
     file = folder.model_file(record.model)
-    if origin is None:
+    if setup is None:
         if not file.exists():
             why = "Its file is missing" if record.result else "Only predlearn's models have a file"
             raise InputError(f"{why}; call compare again to get it.")
         return _loaded(file, record)
-    contender = next(each for each in origin.contenders if each.name == record.model)
-    model = clone(contender.candidates[record.candidate])
+    model = setup.candidate(record)
     if record.result and file.exists():
         return _loaded(file, record, model)
-    [error] = fit_all([(model, origin.setup.training_rows(record.split))])
+    [error] = fit_all([(model, setup.training_rows(record.split))])
     if error is not None:
         raise InputError(f"Fitting it again failed: {error}") from error
     return model

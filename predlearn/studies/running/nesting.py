@@ -27,9 +27,7 @@ def on_paths(contender: Contender, metric: Metric, inner_folds: int) -> Contende
 
     def as_cv(strength: Any) -> Any:
         values = strength.get("tune") if isinstance(strength, Mapping) else None
-        if values is None or not all(
-            isinstance(value, int | float) and value > 0 for value in values
-        ):
+        if values is None or not all(isinstance(v, int | float) and v > 0 for v in values):
             return strength
         return {"strength": "cv", "grid": list(values), "folds": inner_folds}
 
@@ -58,10 +56,8 @@ def choose(
         risks = [
             np.nan if e else m.path_.validation.min() for m, e in zip(models, errors, strict=True)
         ]
-        scores, failure = (
-            np.power(risks, 0.5 if metric.root else 1),
-            next(filter(None, errors), None),
-        )
+        scores = np.sqrt(risks) if metric.root else np.array(risks)
+        failure = next(filter(None, errors), None)
     else:
         scores, failure = _inner_scores(contender, train, metric, inner_folds, seed)
     if np.isnan(scores).all():
@@ -78,9 +74,8 @@ def choose(
 
 def _stop_at_shortage(errors: list[Exception | None]) -> None:
     """A candidate that lacked memory or time may be the best, so no choice can be made."""
-    for error in filter(None, errors):
-        if is_shortage(error):
-            raise error
+    if shortage := next(filter(is_shortage, errors), None):
+        raise shortage
 
 
 def _risk_decides(contender: Contender, metric: Metric) -> bool:
@@ -119,9 +114,8 @@ def _inner_scores(
     size = TUNING_STACK if contender.stacks else len(scores)
     for start in range(0, len(cells), size):
         stack = cells[start : start + size]
-        sides = {
-            f: [train.take(rows) for rows in folds.splits[f]] for f in {fold for fold, _ in stack}
-        }
+        used = {fold for fold, _ in stack}
+        sides = {fold: [train.take(rows) for rows in folds.splits[fold]] for fold in used}
         fits = [(clone(contender.candidates[place]), sides[fold][0]) for fold, place in stack]
         for (fold, place), (model, _), failure in zip(stack, fits, fit_all(fits), strict=True):
             held_out = sides[fold][1]

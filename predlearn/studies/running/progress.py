@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from datetime import timedelta
 
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, ProgressColumn, TimeElapsedColumn
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 
 from predlearn.process import in_main_thread
 from predlearn.studies.records import Record
@@ -28,15 +28,10 @@ def tracked(
     logged = not live and (show or (show is None and console.is_jupyter))
     seconds: dict[str, list[float]] = {}
     total, last_line = left.total(), time.monotonic()
-    columns: list[str | ProgressColumn] = [
-        "Fitting",
-        BarColumn(),
-        MofNCompleteColumn(),
-        TimeElapsedColumn(),
-    ]
     with Progress(
-        *columns, "{task.description}", console=console, transient=True, disable=not live,
-        refresh_per_second=2, redirect_stdout=False, redirect_stderr=in_main_thread(),
+        "Fitting", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), "{task.description}",
+        console=console, transient=True, disable=not live, refresh_per_second=2,
+        redirect_stdout=False, redirect_stderr=in_main_thread(),
     ) as bar:  # fmt: skip
         task = bar.add_task("", total=total)
         for records in arrivals:

@@ -1,22 +1,44 @@
 """Plots of one model's out-of-fold predictions."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 from matplotlib.axes import Axes
 
 from predlearn.errors import InputError
-from predlearn.plots.style import BLUE, GREY, axes, label
-
-if TYPE_CHECKING:
-    from predlearn.study import Study
+from predlearn.reporting.style import BLUE, GREY, axes, label
+from predlearn.studies.judging.results import Results
 
 MAX_POINTS = 5_000
 MAX_NAMED_CLASSES = 25
 
 
-def residuals(study: "Study", model: str, *, ax: Axes | None = None) -> Axes:
-    """Target minus prediction, against the prediction."""
+def residuals(study: Results, model: str, *, ax: Axes | None = None) -> Axes:
+    """Plot ``target - prediction`` against the prediction, for the first repeat's test rows.
+
+    Of many rows, a sample of 5,000 is drawn, with the lowest and the highest residual.
+
+    Parameters
+    ----------
+    study : Study
+        What ``compare`` or ``load_study`` returned.
+    model : str
+        The name of one of its models.
+    ax : matplotlib Axes, default=None
+        Where to draw; by default a new pyplot figure.
+
+    Returns
+    -------
+    matplotlib Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> import predlearn as pr
+    >>> from matplotlib.figure import Figure
+    >>> study = pr.compare({"ols": pr.OLS()}, *pr.datasets.concrete())
+    >>> ax = pr.plots.residuals(study, "ols", ax=Figure().add_subplot())
+    >>> ax.get_xlabel()
+    'predicted compressive_strength'
+    """
     if study.plan.classes is not None:
         raise InputError("Residuals are for regression; for classes, try plots.confusion.")
     rows, output = study.out_of_fold(model)
@@ -30,8 +52,35 @@ def residuals(study: "Study", model: str, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def confusion(study: "Study", model: str, *, ax: Axes | None = None) -> Axes:
-    """How many rows of each class got each prediction, shaded by their share of that class."""
+def confusion(study: Results, model: str, *, ax: Axes | None = None) -> Axes:
+    """Plot how many test rows of each class got each prediction, in the first repeat.
+
+    Cells are shaded by their share of the true class.
+
+    Parameters
+    ----------
+    study : Study
+        What ``compare`` or ``load_study`` returned.
+    model : str
+        The name of one of its models.
+    ax : matplotlib Axes, default=None
+        Where to draw; by default a new pyplot figure.
+
+    Returns
+    -------
+    matplotlib Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> import predlearn as pr
+    >>> from matplotlib.figure import Figure
+    >>> models = {"linear": pr.ERM(loss="logistic", penalty={"ridge": 0.01})}
+    >>> study = pr.compare(models, *pr.datasets.penguins())
+    >>> ax = pr.plots.confusion(study, "linear", ax=Figure().add_subplot())
+    >>> ax.get_xlabel()
+    'predicted'
+    """
     classes = study.plan.classes
     if classes is None:
         raise InputError("A confusion matrix is for classes; for regression, try plots.residuals.")
@@ -54,10 +103,36 @@ def confusion(study: "Study", model: str, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def calibration(study: "Study", model: str, *, bins: int = 10, ax: Axes | None = None) -> Axes:
-    """How often a class occurs, against its predicted probability, in bins of equal width.
+def calibration(study: Results, model: str, *, bins: int = 10, ax: Axes | None = None) -> Axes:
+    """Plot how often a class occurs against its predicted probability, in the first repeat.
 
     With more than two classes, each row's predicted class is taken. Dots grow with their rows.
+
+    Parameters
+    ----------
+    study : Study
+        What ``compare`` or ``load_study`` returned.
+    model : str
+        The name of one of its models, which must give probabilities.
+    bins : int, default=10
+        The number of bins, of equal width.
+    ax : matplotlib Axes, default=None
+        Where to draw; by default a new pyplot figure.
+
+    Returns
+    -------
+    matplotlib Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> import predlearn as pr
+    >>> from matplotlib.figure import Figure
+    >>> models = {"linear": pr.ERM(loss="logistic", penalty={"ridge": 0.01})}
+    >>> study = pr.compare(models, *pr.datasets.penguins())
+    >>> ax = pr.plots.calibration(study, "linear", ax=Figure().add_subplot())
+    >>> ax.get_xlabel()
+    'probability of the predicted class'
     """
     rows, output = study.out_of_fold(model)
     if output.probability is None or study.plan.classes is None:
