@@ -15,7 +15,7 @@ from pathlib import Path
 from matplotlib import cycler, rcParams
 from matplotlib.figure import Figure
 
-from predlearn.plots.style import COLOURS
+from predlearn.reporting.style import COLOURS
 
 HERE = Path(__file__).resolve().parent
 NAMES = [
