@@ -17,18 +17,45 @@ from predlearn.validation import CrossValidation
 
 @dataclass(frozen=True)
 class Result:
-    """How a fit ended, with the evidence. Its fields are plain values.
+    """How a fit ended, with the evidence. A fitted model holds one as ``result_``.
 
-    ``status`` is one of
+    Attributes
+    ----------
+    solver : str
+        The name of the solver.
+    status : str
+        One of
 
-    - ``optimal``: the ``certificate`` shows a global minimum;
-    - ``stationary``: it shows a zero gradient, of a loss that is not declared convex;
-    - ``separation``: no finite minimizer exists, as for separated classes, or under a log link
-      for a level whose counts are all 0;
-    - ``not_converged``: an exact solver fell short;
-    - ``uncertified``: a hypothesis that is linear in its parameters was trained, not solved;
-    - ``early_stopped`` or ``budget``: how a network's training ended;
-    - ``diverged``: the objective stopped being finite. ``ERM.fit`` raises instead.
+        - ``optimal``: the ``certificate`` shows a global minimum;
+        - ``stationary``: it shows a zero gradient, of a loss that is not declared convex;
+        - ``separation``: no finite minimizer exists, as for separated classes, or under a log link
+          for a level whose counts are all 0. A warning suggests a penalty;
+        - ``not_converged``: an exact solver fell short. A warning says so, and ``certificate`` says
+          by how much;
+        - ``uncertified``: a hypothesis that is linear in its parameters was trained, not solved;
+        - ``early_stopped`` or ``budget``: how a network's training ended;
+        - ``diverged``: the objective stopped being finite. ``ERM.fit`` raises ``DivergenceError``.
+    objective : float
+        The weighted mean loss plus the penalty, at the fitted parameters.
+    iterations : int
+        The number of steps taken.
+    seconds : float
+        The time that the solver took.
+    certificate : float or None
+        How far the fit is from the optimality conditions. A trained model has None.
+    certificate_kind : str or None
+        ``gradient_norm``, ``kkt_residual`` or ``duality_gap``.
+    notes : list of str
+        Remarks on the fit, such as a hand-over to another solver.
+    history : dict of str to list of float
+        Training curves by name, such as ``step``, ``train`` and ``validation``.
+
+    Examples
+    --------
+    >>> import predlearn as pr
+    >>> result = pr.OLS().fit(*pr.datasets.concrete()).result_
+    >>> result.solver, result.status, result.certificate < 1e-8
+    ('least_squares', 'optimal', True)
     """
 
     solver: str
@@ -37,10 +64,8 @@ class Result:
     iterations: int
     seconds: float
     certificate: float | None = None
-    #: ``gradient_norm``, ``kkt_residual`` or ``duality_gap``.
     certificate_kind: str | None = None
     notes: list[str] = field(default_factory=list)
-    #: Training curves by name, such as ``step``, ``train`` and ``validation``.
     history: dict[str, list[float]] = field(default_factory=dict, repr=False)
 
 
@@ -68,38 +93,112 @@ class Trials:
 
 
 class Solver(Component):
-    """Holds settings only; the state of a run is in its ``Result``."""
+    """The base class of solvers, which minimize ``weighted mean loss + penalty``.
+
+    A solver holds settings only. What it finds is in what its methods return.
+
+    Attributes
+    ----------
+    name : str
+        Its name in configs and results.
+    exact : bool
+        Whether its results have certificates, and many strengths cost little more than one.
+    stacks : bool
+        Whether it gains from solving many objectives in one call.
+
+    Examples
+    --------
+    >>> import predlearn as pr
+    >>> solver = pr.solvers.Newton(max_iterations=50)
+    >>> isinstance(solver, pr.solvers.Solver), solver.name, solver.exact
+    (True, 'newton', True)
+    """
 
     name: str
-    #: Whether its results have certificates, and many strengths cost little more than one.
     exact = False
-    #: Whether it gains from solving many objectives in one call.
     stacks = False
 
     def objection(self, objective: Objective) -> str | None:
-        """Why this solver cannot take ``objective``, or None if it can."""
+        """Why this solver cannot take an objective.
+
+        Parameters
+        ----------
+        objective : Objective
+            The hypothesis, loss, penalty and rows.
+
+        Returns
+        -------
+        str or None
+            The reason, or None if it can.
+        """
         return None
 
     def solve(self, objectives: Sequence[Objective], device: str) -> list[Solved]:
-        """Solve each objective. The fits do not affect each other."""
+        """Solve each objective. The fits do not affect each other.
+
+        Parameters
+        ----------
+        objectives : sequence of Objective
+            The problems to solve.
+        device : str
+            ``"auto"``, ``"cpu"`` or a CUDA device.
+
+        Returns
+        -------
+        list of Solved
+            The fitted ``hypothesis`` and the ``result`` of each.
+        """
         raise NotImplementedError
 
     def validate(
         self, objective: Objective, penalties: Sequence[Sum], folds: CrossValidation, device: str
     ) -> Trials:
-        """The held-out ``risks`` of each penalty."""
+        """Cross-validate several penalties.
+
+        Parameters
+        ----------
+        objective : Objective
+            The hypothesis, loss, penalty and rows.
+        penalties : sequence of Sum
+            The penalties to put in place of its own, from the strongest to the weakest.
+        folds : CrossValidation
+            The training and test rows of each fold.
+        device : str
+            ``"auto"``, ``"cpu"`` or a CUDA device.
+
+        Returns
+        -------
+        Trials
+            The held-out ``risks`` (folds, m) of the first m penalties. An exact solver stops once
+            the risk has clearly turned up.
+        """
 
         def held_out(train: np.ndarray, test: np.ndarray) -> Tensor:
             x, y, weight = objective.features.x[test], objective.y[test], objective.weight[test]
             fits = self.solve([objective.on_rows(train, penalty) for penalty in penalties], device)
-            risks = [
-                risk(objective.loss, fit.hypothesis.eval().scores(x), y, weight) for fit in fits
-            ]
+            scores = (fit.hypothesis.eval().scores(x) for fit in fits)
+            risks = [risk(objective.loss, score, y, weight) for score in scores]
             diverged = torch.tensor([fit.result.status == "diverged" for fit in fits])
             return torch.stack(risks).masked_fill(diverged, torch.inf)
 
         return Trials(folds.risks(held_out))
 
     def trace(self, objective: Objective, penalties: Sequence[Sum], device: str) -> Trials:
-        """A certified fit to all rows for each penalty."""
+        """Fit all rows for each of m penalties, with certificates. Only exact solvers can.
+
+        Parameters
+        ----------
+        objective : Objective
+            The hypothesis, loss, penalty and rows.
+        penalties : sequence of Sum
+            The penalties to put in place of its own, from the strongest to the weakest.
+        device : str
+            ``"auto"``, ``"cpu"`` or a CUDA device.
+
+        Returns
+        -------
+        Trials
+            The ``coefficients`` (m, ..., 1 + terms), and m ``objectives``, ``certificates`` and
+            ``statuses``.
+        """
         raise InputError(f"A path needs an exact solver, and this problem goes to {self.name}.")

@@ -7,6 +7,7 @@ from functools import cached_property, reduce
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from predlearn.linalg.products import is_even, product, sums_of_squares
 from predlearn.linalg.threads import map_blocks, row_blocks, sum_blocks
@@ -15,12 +16,21 @@ Index = Tensor | slice
 
 
 class Design:
-    """A matrix ``Z`` (n, p) that is held as it is, with its products taken in row blocks."""
+    """A design matrix ``Z`` of ``rows`` by ``width``, as a linear operator.
+
+    Solvers reach it only through these methods, so a subclass may store it in any way:
+
+    - products: ``matvec``, ``rmatvec``, and both in one pass, ``value_and_grad``;
+    - Gram matrices: ``gram``, ``grams`` (with ``has_cheap_grams``) and ``normal_equations``;
+    - norms: ``column_squares`` and ``row_squares``;
+    - parts, as designs: ``keep`` for columns, ``take`` and ``subsample`` for rows;
+    - entries: ``dense`` for chosen rows, and ``map_rows`` for all of them, a block at a time.
+
+    This class holds ``Z`` as a dense ``matrix``, and takes its products in blocks of rows.
+    """
 
     #: Whether ``_block`` makes a copy.
     _copies = False
-    #: Whether ``Z`` has a column of ones that ``_block`` lacks.
-    _has_border = False
 
     def __init__(self, matrix: Tensor) -> None:
         self.matrix = matrix
@@ -36,7 +46,22 @@ class Design:
 
     def keep(self, columns: Tensor) -> "Design":
         """The design with only these columns, which are in order if they are all."""
-        return self if len(columns) == self.width else Design(self.matrix.index_select(1, columns))
+        return self if len(columns) == self.width else Design(self.dense().index_select(1, columns))
+
+    def take(self, rows: Index) -> "Design":
+        """The design with only these rows, gathered once."""
+        return Design(self.dense(rows))
+
+    def subsample(self, rows: Tensor | None, dtype: torch.dtype) -> "Design":
+        """The design with these rows (or all) in ``dtype``, gathered anew in each pass."""
+        return _Subsample(self, rows, dtype)
+
+    def map_rows(
+        self, visit: Callable[[Tensor, slice], Tensor], least: int = 64, copied: bool = True
+    ) -> list[Tensor]:
+        """``visit(dense(rows), rows)`` for consecutive blocks of about ``least`` rows or more."""
+        blocks = row_blocks(self.matrix, least, copied)
+        return map_blocks(lambda rows: visit(self.dense(rows), rows), blocks, self.matrix)
 
     def matvec(self, theta: Tensor) -> Tensor:
         """``Z @ theta``, of shape (n, c)."""
@@ -50,33 +75,30 @@ class Design:
         """``Z.T @ values``, of shape (p, c)."""
         if self._is_small:
             return self.matrix.T @ values
-
-        def visit(rows: slice) -> Tensor:
-            return product(self._block(rows).T, values[rows])
-
-        return self._standardize(sum_blocks(visit, self.blocks, self.matrix), values)
+        sums = sum_blocks(lambda r: product(self._block(r).T, values[r]), self.blocks, self.matrix)
+        return self._standardize(sums, values)
 
     def value_and_grad(
-        self, theta: Tensor, respond: Callable[[Tensor, slice], tuple[Tensor, Tensor]]
+        self, theta: Tensor, block_loss: Callable[[Tensor, slice], tuple[Tensor, Tensor]]
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """Scores and ``Z.T @ slope`` in one trip through memory.
+        """Scores and ``Z.T @ slope`` in one pass over the rows.
 
-        ``respond(score, rows)`` gives a block's total and its slopes. The result is the sum of
+        ``block_loss(score, rows)`` gives a block's total and its slopes. The result is the sum of
         the totals, ``Z.T @ slope`` (p, c) and the scores (n, c).
         """
         if self._is_small:
             score = self.matvec(theta)
-            total, slope = respond(score, slice(None))
+            total, slope = block_loss(score, slice(None))
             return total, self.rmatvec(slope), score
         weight, bias = self._unstandardize(theta)
         # Threads that both run many short operations spend their time passing Python's lock.
-        turn = threading.Lock()
+        lock = threading.Lock()
 
         def visit(rows: slice) -> tuple[Tensor, Tensor, Tensor, Tensor]:
             block = self._block(rows)
             score = product(block, weight)
-            with turn if score.numel() < 15_000 else nullcontext():
-                total, slope = respond(score.add_(bias), rows)
+            with lock if score.numel() < 15_000 else nullcontext():
+                total, slope = block_loss(score.add_(bias), rows)
                 across, summed = block.T, slope.sum(0, keepdim=True)
             return total, product(across, slope), summed, score
 
@@ -113,10 +135,10 @@ class Design:
         return dense[:, first] * dense[:, second], place.flatten()
 
     def normal_equations(self, weight: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
-        """``gram(weight)`` and ``rmatvec(weight * values)``, in one trip through memory."""
+        """``gram(weight)`` and ``rmatvec(weight * values)``, in one pass over the rows."""
         even = is_even(weight)
         root = (torch.ones_like(weight) if even else weight.sqrt()).unsqueeze(1)
-        sides = [*(root * values).T, *[root[:, 0]] * self._has_border]
+        sides = (root * values).T.contiguous().unbind()
         # Wide matrices need tall blocks, or adding up the parts would cost more than making them.
         copied = self._copies or not even
         blocks = row_blocks(self.matrix, (4 if copied else 20) * self.width, copied)
@@ -127,38 +149,28 @@ class Design:
 
         parts = zip(*map_blocks(visit, blocks, self.matrix), strict=True)
         gram, *edges = (reduce(Tensor.add_, part) for part in parts)
-        if self._has_border:
-            gram = self._bordered(gram, edges.pop(), root.square().sum())
-        right = gram[:, :0]
-        if edges:
-            right = self._standardize(torch.stack(edges, dim=1), root.square() * values)
+        right = torch.stack(edges, dim=1) if edges else gram[:, :0]
         return (gram.mul_(weight[0]), right * weight[0]) if even else (gram, right)
 
     def column_squares(self, weight: Tensor) -> Tensor:
         """The diagonal of ``gram(weight)``."""
-
-        def visit(rows: slice) -> Tensor:
-            return sums_of_squares(self.dense(rows), 0, weight[rows])
-
-        return sum_blocks(visit, row_blocks(self.matrix, copied=True), self.matrix)
+        parts = self.map_rows(lambda block, rows: sums_of_squares(block, 0, weight[rows]))
+        return reduce(Tensor.add_, parts)
 
     @cached_property
     def row_squares(self) -> Tensor:
         """The squared norm of each row."""
-        parts = map_blocks(lambda r: sums_of_squares(self.dense(r), 1), self.blocks, self.matrix)
-        return torch.cat(parts)
+        return torch.cat(self.map_rows(lambda block, _: sums_of_squares(block, 1), copied=False))
 
     def _block(self, rows: slice) -> Tensor:
-        return self.matrix[rows]
+        """The rows that products use; ``_standardize`` and its inverse correct for the rest."""
+        return self.dense(rows)
 
     def _unstandardize(self, theta: Tensor) -> tuple[Tensor, Tensor | float]:
         return theta, 0.0
 
     def _standardize(self, sums: Tensor, values: Tensor) -> Tensor:
         return sums
-
-    def _bordered(self, gram: Tensor, edge: Tensor, corner: Tensor) -> Tensor:
-        return gram
 
 
 class StandardizedView(Design):
@@ -167,8 +179,6 @@ class StandardizedView(Design):
     Products are taken on the raw matrix and corrected afterwards. Where that would cancel too
     many digits, each block is standardized first.
     """
-
-    _has_border = True
 
     def __init__(self, matrix: Tensor, center: Tensor, scale: Tensor, columns: Tensor) -> None:
         far = bool(((center.abs() > 16 * scale) | (scale.log10().abs() > 100)).any())
@@ -227,18 +237,21 @@ class StandardizedView(Design):
         full = torch.cat([total, torch.addcmul(sums, self._shift, total, value=-1) / self._unit])
         return full if self.width == len(full) else full[self.columns]
 
-    def _bordered(self, gram: Tensor, edge: Tensor, corner: Tensor) -> Tensor:
-        shift, unit = self._shift[:, 0], self._unit
+    def normal_equations(self, weight: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+        # A right-hand side of ones gives the raw columns' sums, which centre the Gram matrix.
+        gram, sums = super().normal_equations(weight, F.pad(values, (0, 1), value=1.0))
+        edge, corner, shift, unit = sums[:, -1], weight.sum(), self._shift[:, 0], self._unit
         full = gram.new_empty(len(gram) + 1, len(gram) + 1)
         half = edge - corner * shift / 2
         gram.addr_(half, shift, alpha=-1).addr_(shift, half, alpha=-1)
         torch.div(gram.div_(unit), unit.T, out=full[1:, 1:])
         full[0, 0] = corner
         full[0, 1:] = full[1:, 0] = (edge - corner * shift) / unit[:, 0]
-        return full if self.width == len(full) else full[self.columns][:, self.columns]
+        gram = full if self.width == len(full) else full[self.columns][:, self.columns]
+        return gram, self._standardize(sums[:, :-1], weight.unsqueeze(1) * values)
 
 
-class Subsample(Design):
+class _Subsample(Design):
     """Some ``rows`` of a design, in a ``dtype`` that may be coarser, gathered as they are used."""
 
     _copies = True
@@ -251,9 +264,6 @@ class Subsample(Design):
     def dense(self, rows: Index = slice(None)) -> Tensor:
         chosen = rows if self._chosen is None else self._chosen[rows]
         return self._whole.dense(chosen).to(self.matrix.dtype)
-
-    def _block(self, rows: slice) -> Tensor:
-        return self.dense(rows)
 
 
 def standardized(matrix: Tensor, center: Tensor, scale: Tensor, columns: Tensor) -> Design:

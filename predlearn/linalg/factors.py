@@ -8,7 +8,7 @@ from torch import Tensor
 
 from predlearn.linalg.design import Design
 from predlearn.linalg.products import cholesky, product, triangular_inverse
-from predlearn.linalg.threads import map_blocks, row_blocks, threads_for
+from predlearn.linalg.threads import threads_for
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,12 @@ class Cholesky:
             jitter = max(100 * jitter, 1e-15)
         identity = torch.eye(matrix.shape[-1], dtype=matrix.dtype, device=matrix.device)
         return cls(identity, torch.ones_like(matrix[..., :1]))
+
+    @classmethod
+    def by_qr(cls, design: Design, weight: Tensor, ridge: Tensor) -> "Cholesky":
+        """The factor of ``design.gram(weight) + diag(ridge)``, with no squared condition number."""
+        stacked = torch.cat([triangular_factor(design, weight), ridge.sqrt().diag()])
+        return cls(torch.linalg.qr(stacked, mode="r").R.T, torch.ones_like(ridge).unsqueeze(1))
 
     def solve(self, right: Tensor) -> Tensor:
         """The solution for right-hand sides (p, c)."""
@@ -72,8 +78,8 @@ class Pencil:
         root = whitener * ridge.sqrt()
         inner = product(root, root.T)
         with threads_for(len(gram)):
-            shares, turn = torch.linalg.eigh(inner)
-        return cls(product(whitener.T, turn), shares.clamp(0, 1).unsqueeze(1))
+            shares, eigenvectors = torch.linalg.eigh(inner)
+        return cls(product(whitener.T, eigenvectors), shares.clamp(0, 1).unsqueeze(1))
 
     def solve(self, right: Tensor, a: Tensor | float, b: Tensor | float) -> Tensor:
         """The solutions (p, c); ``a`` and ``b`` may hold one number for each of the c columns."""
@@ -96,10 +102,10 @@ def triangular_factor(design: Design, weight: Tensor) -> Tensor:
     """``R`` of the QR factorization of the weighted design, by row blocks."""
     root = weight.sqrt().unsqueeze(1)
 
-    def visit(rows: slice) -> Tensor:
-        return torch.linalg.qr(design.dense(rows) * root[rows], mode="r").R
+    def visit(block: Tensor, rows: slice) -> Tensor:
+        return torch.linalg.qr(block * root[rows], mode="r").R
 
-    parts = map_blocks(visit, row_blocks(design.matrix, 8 * design.width), design.matrix)
+    parts = design.map_rows(visit, 8 * design.width, copied=False)
     return torch.linalg.qr(torch.cat(parts), mode="r").R
 
 
@@ -137,14 +143,12 @@ def independent_columns(design: Design, weight: Tensor, noise: Tensor) -> Tensor
 
 def gram_rank(design: Design, weight: Tensor, gram: Tensor | None = None) -> int:
     """The design's rank as its Gram matrix shows it, which is to about six digits."""
-    if gram is not None:
-        return _pivoted_rank(gram)
-    if design.rows < design.width:
+    if gram is None and design.rows < design.width:
         dense = design.dense()
-        return _pivoted_rank(product(dense, dense.T))
-    if _pivoted_rank(_sampled_gram(design, weight)) == design.width:
+        gram = product(dense, dense.T)
+    if gram is None and _pivoted_rank(_sampled_gram(design, weight)) == design.width:
         return design.width
-    return _pivoted_rank(design.gram(weight))
+    return _pivoted_rank(design.gram(weight) if gram is None else gram)
 
 
 def _pivoted_rank(gram: Tensor) -> int:
@@ -156,4 +160,4 @@ def _pivoted_rank(gram: Tensor) -> int:
 def _sampled_gram(design: Design, weight: Tensor) -> Tensor:
     """Columns that are independent on some rows are independent on all."""
     rows = slice(None, None, max(1, design.rows // (3 * design.width + 50)))
-    return Design(design.dense(rows)).gram(weight[rows])
+    return design.take(rows).gram(weight[rows])

@@ -12,11 +12,9 @@ def product(left: Tensor, right: Tensor) -> Tensor:
     """``left @ right``. NumPy's BLAS is faster on the CPU, and halves the work of ``a.T @ a``."""
     if left.is_cuda or left.numel() < 20_000:
         return left @ right
-    if right.ndim == 2 and right.shape[1] == 1:
-        return torch.from_numpy(_times_vector(left.numpy(), right.numpy()[:, 0])[:, None])
     a, b = left.numpy(), right.numpy()
-    if b.ndim == 1:
-        return torch.from_numpy(_times_vector(a, b))
+    if b.ndim == 1 or b.shape[1] == 1:
+        return torch.from_numpy(_times_vector(a, b.reshape(-1)).reshape(len(a), *b.shape[1:]))
     if min(len(a), b.shape[1]) >= 256 and a.size * b.shape[1] >= 2**29:
         return torch.from_numpy(_in_pieces(a, b, left))
     # With few columns, the result is made column by column: later sums over them are faster.
@@ -63,9 +61,8 @@ def sums_of_squares(block: Tensor, dim: int, weight: Tensor | None = None) -> Te
             return torch.from_numpy(np.einsum("ij,ij,j->i", a, a, scale))
         parts = [np.dot(np.square(a[at : at + size]), scale) for at in range(0, len(a) or 1, size)]
         return torch.from_numpy(np.concatenate(parts))
-    return torch.from_numpy(
-        np.vecdot(a, a) if lines.stride(1) == 1 else np.einsum("ij,ij->i", a, a)
-    )
+    sums = np.vecdot(a, a) if lines.stride(1) == 1 else np.einsum("ij,ij->i", a, a)
+    return torch.from_numpy(sums)
 
 
 def cholesky(matrix: Tensor) -> Tensor | None:

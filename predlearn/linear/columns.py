@@ -9,14 +9,9 @@ from torch import Tensor
 
 from predlearn.data.features import Features
 from predlearn.hypotheses import FeatureMap, Task
+from predlearn.linalg import factors
 from predlearn.linalg.design import Design, standardized
 from predlearn.linalg.extended import Pair
-from predlearn.linalg.factors import (
-    Cholesky,
-    independent_columns,
-    is_well_conditioned,
-    triangular_factor,
-)
 from predlearn.linalg.moments import EPSILON
 from predlearn.linalg.products import product
 from predlearn.linalg.threads import threads_for
@@ -30,15 +25,13 @@ def full_problem(
     """The problem on the intercept and those columns of ``expanded`` (n, m) not yet aliased."""
     device = expanded.device
     columns = _with_intercept(~hypothesis.aliased, hypothesis.intercept, device).nonzero()[:, 0]
-    design = standardized(
-        expanded, hypothesis.center.to(device), hypothesis.scale.to(device), columns
-    )
+    center, scale = hypothesis.center.to(device), hypothesis.scale.to(device)
+    design = standardized(expanded, center, scale, columns)
     unit = _with_intercept(hypothesis.unit, 0.0, device)
     coordinates = Coordinates(len(unit), columns, unit[columns], hypothesis.intercept)
     loss = task.loss if device.type == "cpu" else copy.deepcopy(task.loss).to(device)
-    return LinearProblem(
-        design, task.y.to(device), task.weight.to(device), loss, penalty, coordinates
-    )
+    y, weight = task.y.to(device), task.weight.to(device)
+    return LinearProblem(design, y, weight, loss, penalty, coordinates)
 
 
 def _with_intercept(values: Tensor, first: float, device: torch.device) -> Tensor:
@@ -65,7 +58,7 @@ def reduced_problem(
         ones = torch.ones_like(basis[0])
         ones[: int(intercept)] = 0.0
         coordinates = Coordinates(size, columns, ones, intercept, basis)
-    elif not (conditioned := conditioned or is_well_conditioned(design.keep(free), weight)):
+    elif not (conditioned := conditioned or factors.is_well_conditioned(design.keep(free), weight)):
         kept = _identified(design, weight, free, noise)
         design, coordinates = design.keep(kept.nonzero()[:, 0]), coordinates.keep(kept)
         columns = coordinates.columns
@@ -81,7 +74,9 @@ def reduced_problem(
 
 
 def reconditioned(problem: LinearProblem) -> tuple[LinearProblem, Callable[[Tensor], Tensor]]:
-    """The problem with orthonormal unpenalized columns if it needs them, and the way back.
+    """The problem with orthonormal unpenalized columns if it needs them, and a map back.
+
+    The map takes parameters (..., p, c) to the original columns.
 
     A Hessian squares the condition number, so it would hide weak directions from a solver and
     from its certificate. On a fold, columns may also have become dependent.
@@ -91,22 +86,24 @@ def reconditioned(problem: LinearProblem) -> tuple[LinearProblem, Callable[[Tens
         return problem, lambda theta: theta
     is_free = shrinkage_of(_structure(problem.penalty), problem.coordinates).free
     free = is_free.nonzero()[:, 0]
-    if len(free) <= 1 or is_well_conditioned(design.keep(free), weight):
+    if len(free) <= 1 or factors.is_well_conditioned(design.keep(free), weight):
         return problem, lambda theta: theta
     kept = _identified(design, weight, free, torch.zeros_like(problem.coordinates.unit))
     columns, free = kept.nonzero()[:, 0], is_free[kept].nonzero()[:, 0]
     dense = design.keep(columns).dense().clone()
-    upper = triangular_factor(Design(dense[:, free]), weight)
+    upper = factors.triangular_factor(Design(dense[:, free]), weight)
     upper = upper * upper.diagonal().sign().unsqueeze(1)
     dense[:, free] = torch.linalg.solve_triangular(upper, dense[:, free], upper=True, left=False)
 
-    def back(theta: Tensor) -> Tensor:
-        own = torch.linalg.solve_triangular(upper, theta[free], upper=True)
-        whole = theta.new_zeros(design.width, theta.shape[1])
-        return whole.index_copy_(0, columns, theta.index_copy(0, free, own))
+    def to_original(theta: Tensor) -> Tensor:
+        own = torch.linalg.solve_triangular(upper, theta[..., free, :], upper=True)
+        whole = theta.new_zeros(*theta.shape[:-2], design.width, theta.shape[-1])
+        return whole.index_copy_(-2, columns, theta.index_copy(-2, free, own))
 
     coordinates = problem.coordinates.keep(kept)
-    return replace(problem.reweighted(weight), design=Design(dense), coordinates=coordinates), back
+    return replace(
+        problem.reweighted(weight), design=Design(dense), coordinates=coordinates
+    ), to_original
 
 
 def _structure(penalty: Sum) -> Form:
@@ -116,7 +113,7 @@ def _structure(penalty: Sum) -> Form:
 
 def _identified(design: Design, weight: Tensor, free: Tensor, noise: Tensor) -> Tensor:
     """A mask of all columns but those among ``free`` that depend on earlier ones."""
-    independent = independent_columns(design.keep(free), weight, noise[free])
+    independent = factors.independent_columns(design.keep(free), weight, noise[free])
     return torch.ones_like(noise, dtype=torch.bool).index_copy(0, free, independent)
 
 
@@ -135,10 +132,10 @@ def _row_space(
         basis, upper = quick or torch.linalg.qr(scaled.T)
         reduced = upper.T
         if noise is not None:
-            _, sizes, turn = torch.linalg.svd(reduced * weight.sqrt().unsqueeze(1))
-            blur = (noise[first:] / norm[first:]).abs() @ (basis @ turn.T).abs()
-            turn = turn[sizes > blur.clamp_min(design.width * EPSILON * float(sizes[0]))].T
-            basis, reduced = basis @ turn, reduced @ turn
+            _, sizes, vectors = torch.linalg.svd(reduced * weight.sqrt().unsqueeze(1))
+            error = (noise[first:] / norm[first:]).abs() @ (basis @ vectors.T).abs()
+            vectors = vectors[sizes > error.clamp_min(design.width * EPSILON * float(sizes[0]))].T
+            basis, reduced = basis @ vectors, reduced @ vectors
     whole = basis.new_zeros(first + len(basis), first + basis.shape[1])
     whole[:first, :first] = 1.0
     torch.div(basis, norm[first:, None], out=whole[first:, first:])
@@ -150,7 +147,7 @@ def _by_inner_products(rows: Tensor, weight: Tensor, centred: bool) -> tuple[Ten
     inner = product(rows, rows.T)
     # Centred rows have a weighted sum of 0, so the heaviest adds nothing to their span.
     kept = torch.arange(len(rows), device=rows.device) != (weight.argmax() if centred else -1)
-    factor = Cholesky.attempt(inner[kept][:, kept])
+    factor = factors.Cholesky.attempt(inner[kept][:, kept])
     if factor is None or not factor.smallest_eigenvalue() > 1e-3:
         return None
     mix = inner.new_zeros(len(rows) - centred, len(rows))

@@ -37,10 +37,9 @@ class LinearObjective(Objective):
         """The problem on a design matrix without dependent columns, on the device that suits it."""
         place = choose_device(device, self._expanded.numel() >= _GPU_WORTHWHILE)
         if place not in self._problems:
-            expanded = self._expanded.to(place)
-            self._problems[place] = reduced_problem(
-                self.hypothesis, expanded, self.features, self.task, self.penalty
-            )
+            expanded, features, task = self._expanded.to(place), self.features, self.task
+            problem = reduced_problem(self.hypothesis, expanded, features, task, self.penalty)
+            self._problems[place] = problem
         return self._problems[place].at(self.penalty)
 
     def full_problem(self) -> LinearProblem:

@@ -6,9 +6,8 @@ import torch
 from torch import Tensor
 
 from predlearn.limits import check_entries
-from predlearn.linalg.factors import Cholesky, gram_rank, triangular_factor
+from predlearn.linalg.factors import Cholesky, gram_rank
 from predlearn.linalg.products import product, sums_of_squares
-from predlearn.linalg.threads import map_blocks, row_blocks
 from predlearn.linear.problem import LinearProblem
 from predlearn.losses.curvature import Curvature
 
@@ -79,10 +78,8 @@ class Hessian:
     def by_qr(cls, problem: LinearProblem, curvature: Curvature) -> "Hessian":
         """For one output, by a QR factorization, which does not square the condition number."""
         ridge = 2 * problem.shrinkage.quadratic
-        upper = triangular_factor(problem.design, problem.weight * curvature.values)
-        upper = torch.linalg.qr(torch.cat([upper, ridge[:, 0].sqrt().diag()]), mode="r").R
+        factor = Cholesky.by_qr(problem.design, problem.weight * curvature.values, ridge[:, 0])
         moving = torch.ones_like(ridge, dtype=torch.bool)
-        factor = Cholesky(upper.T.contiguous(), torch.ones_like(ridge))
         return cls(problem, curvature, moving, ~moving[:, 0], factor)
 
     def solve(self, right: Tensor) -> Tensor:
@@ -90,9 +87,8 @@ class Hessian:
         flat = self._centred(right).reshape(-1, self.moving.numel())
         places = self.moving.flatten().nonzero()[:, 0]
         solved = self.factor.solve(flat[:, places].T).T
-        return self._centred(
-            torch.zeros_like(flat).index_copy_(1, places, solved).view(right.shape)
-        )
+        whole = torch.zeros_like(flat).index_copy_(1, places, solved)
+        return self._centred(whole.view(right.shape))
 
     def inverse_root(self) -> Tensor:
         """A root (p, c, r) of the inverse, in which held parameters have rows of 0."""
@@ -103,11 +99,7 @@ class Hessian:
     def leverage(self) -> Tensor:
         """The diagonal (n,) of the hat matrix, for a single output."""
         design, root = self.problem.design, self.inverse_root()[:, 0]
-
-        def squared_norms(rows: slice) -> Tensor:
-            return sums_of_squares(product(design.dense(rows), root), 1)
-
-        norms = map_blocks(squared_norms, row_blocks(design.matrix, copied=True), root)
+        norms = design.map_rows(lambda block, _: sums_of_squares(product(block, root), 1))
         return self.problem.weight * self.curvature.values * torch.cat(norms)
 
     def effective_df(self) -> float:

@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 import torch
 from torch import Tensor
 
-from predlearn.linalg.design import Design, Subsample
+from predlearn.linalg.design import Design
 from predlearn.linalg.extended import Pair
 from predlearn.linalg.moments import largest
 from predlearn.linear.shrinkage import Shrinkage
@@ -104,11 +104,11 @@ class LinearProblem:
         """Parameters (p, c) of 0."""
         return self.weight.new_zeros(self.design.width, self.loss.outputs)
 
-    def constant(self) -> Tensor:
-        """Parameters that give every row a typical score, as far as an intercept allows."""
+    def constant(self, score: float | None = None) -> Tensor:
+        """Parameters that give every row this ``score`` or a typical one, given an intercept."""
         theta = self.zeros()
         if self.coordinates.intercept:
-            theta[0] = self.loss.score_units(self.y, self.weight)[0]
+            theta[0] = self.loss.score_units(self.y, self.weight)[0] if score is None else score
         return theta
 
     def slope_size(self, point: Point) -> float:
@@ -132,12 +132,12 @@ class LinearProblem:
     def evaluate(self, theta: Tensor) -> Point:
         """The risk and its gradient, from one pass over the rows."""
 
-        def respond(score: Tensor, rows: slice) -> tuple[Tensor, Tensor]:
+        def block_loss(score: Tensor, rows: slice) -> tuple[Tensor, Tensor]:
             value, slope = self.loss.value_and_slope(score.squeeze(1), self.y[rows])
             weight = self.weight[rows]
             return value @ weight, slope.reshape(score.shape) * weight.unsqueeze(1)
 
-        risk, gradient, score = self.design.value_and_grad(theta, respond)
+        risk, gradient, score = self.design.value_and_grad(theta, block_loss)
         return Point(theta, float(risk), gradient, score.squeeze(1))
 
     def evaluate_stack(self, thetas: Tensor, weights: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -147,7 +147,7 @@ class LinearProblem:
         """
         count, _, outputs = thetas.shape
 
-        def respond(score: Tensor, rows: slice) -> tuple[Tensor, Tensor]:
+        def block_loss(score: Tensor, rows: slice) -> tuple[Tensor, Tensor]:
             in_line = score.T.unflatten(0, (count, outputs)).mT.reshape(-1, outputs).squeeze(1)
             value, slope = self.loss.value_and_slope(in_line, self.y[rows].repeat(count))
             weight = weights[:, rows]
@@ -155,7 +155,7 @@ class LinearProblem:
             return torch.linalg.vecdot(value.view(count, -1), weight), slope.flatten(0, 1).T
 
         side_by_side = thetas.transpose(0, 1).flatten(1)
-        risks, gradients, score = self.design.value_and_grad(side_by_side, respond)
+        risks, gradients, score = self.design.value_and_grad(side_by_side, block_loss)
         gradients = gradients.unflatten(1, (count, outputs)).transpose(0, 1)
         return risks, gradients, score[:, :outputs].squeeze(1)
 
@@ -198,14 +198,10 @@ class LinearProblem:
         ``weights`` (parts,) is the weight of the rows in each.
         """
         shares, origins = weights / weights.sum(), [part.origin() for part in parts]
-
-        def mean(values: list[Tensor]) -> Tensor:
-            return torch.tensordot(shares, torch.stack(values), 1)
-
-        theta, risks = origins[0].theta, shares.new_tensor([origin.risk for origin in origins])
-        gradient, score = mean([o.gradient for o in origins]), theta[:1].sum().expand_as(self.y)
-        self.gram_cache.value = mean([part.gram() for part in parts])
-        self.origin_cache.value = Point(theta, float(shares @ risks), gradient, score)
+        theta, risk = origins[0].theta, float(shares @ shares.new_tensor([o.risk for o in origins]))
+        gradient = torch.tensordot(shares, torch.stack([o.gradient for o in origins]), 1)
+        self.gram_cache.value = torch.tensordot(shares, torch.stack([p.gram() for p in parts]), 1)
+        self.origin_cache.value = Point(theta, risk, gradient, theta[:1].sum().expand_as(self.y))
 
     def relabelled(self, y: Tensor, loss: Loss) -> "LinearProblem":
         """The problem with other targets."""
@@ -217,9 +213,7 @@ class LinearProblem:
 
     def take(self, rows: Tensor, copy: bool = True) -> "LinearProblem":
         """The problem on these rows; without a ``copy``, each pass gathers them anew."""
-        design = (
-            Design(self.design.dense(rows)) if copy else Subsample(self.design, rows, torch.float64)
-        )
+        design = self.design.take(rows) if copy else self.design.subsample(rows, torch.float64)
         return replace(self.reweighted(self.weight[rows]), design=design, y=self.y[rows])
 
     def reweighted(self, weight: Tensor) -> "LinearProblem":

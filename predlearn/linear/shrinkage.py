@@ -52,11 +52,14 @@ class Shrinkage:
             total += float((self.norms @ self.group_norms(self.unit * theta)).sum())
         return total
 
+    def group_sums(self, values: Tensor) -> Tensor:
+        """The sum of each group's ``values`` (groups, c)."""
+        assert self.group is not None and self.norms is not None
+        return values.new_zeros(len(self.norms), values.shape[1]).index_add_(0, self.group, values)
+
     def group_norms(self, values: Tensor) -> Tensor:
         """The norm of each group's ``values`` (groups, c)."""
-        assert self.group is not None and self.norms is not None
-        sums = values.new_zeros(len(self.norms), values.shape[1])
-        return sums.index_add_(0, self.group, values.square()).sqrt_()
+        return self.group_sums(values.square()).sqrt_()
 
     def residual(self, theta: Tensor, gradient: Tensor) -> Tensor:
         """The objective's smallest subgradient (p, c), given the risk's ``gradient``."""
@@ -69,8 +72,8 @@ class Shrinkage:
             return total
         strength = self.norms[self.group].unsqueeze(1)
         size = self.group_norms(self.unit * theta)[self.group]
-        pull = self.group_norms(total / self.unit.masked_fill(self.unit == 0, 1.0))[self.group]
-        excess = total * (1 - strength / pull.clamp_min(1e-300)).clamp_min(0)
+        dual_norm = self.group_norms(total / self.unit.where(self.unit != 0, 1.0))[self.group]
+        excess = total * (1 - strength / dual_norm.clamp_min(1e-300)).clamp_min(0)
         return torch.where(size > 0, total + strength * self.unit**2 * theta / size, excess)
 
     def proximal(self, values: Tensor, step: Tensor) -> Tensor:

@@ -30,7 +30,7 @@ def test_multipliers_agree_with_the_interior_point(hypothesis, penalty, loss, mo
     X, y = curved(250, 5, loss == "hinge")
     model = pr.ERM(hypothesis, loss, {penalty: {"grid": [1e-1, 1e-2, 1e-3, 1e-4]}})
     with monkeypatch.context() as patch:
-        patch.delattr(interior_point.Search, "run")
+        patch.delattr(interior_point.ScreenedProblem, "run")
         value, curve = model.fit(X, y).objective_, model.path_.validation
     assert model.result_.status == "optimal"
     monkeypatch.setattr(interior_point, "_suits_multipliers", lambda problem: False)

@@ -20,7 +20,7 @@ class ActiveSet:
         self.hessian = hessian
         self._active = np.zeros(0, dtype=np.intp)
         self._upper = np.zeros((0, 0), order="F")
-        # With this on its diagonal, a dependent column makes a long step that swaps it in.
+        # Diagonal jitter lets a dependent column enter: its long step drives another one to 0.
         self._jitter = 1e-12
 
     def expand_at(self, origin: np.ndarray, gradient: np.ndarray, free: np.ndarray) -> None:
@@ -37,21 +37,21 @@ class ActiveSet:
         """Move ``theta`` to the minimum; the result is its largest violation of optimality."""
         entering, stalls = self._active[:0], 0
         for _ in range(100 + 10 * len(self.theta)):
-            self._settle(absolute)
+            self._minimize_on_active_set(absolute)
             self.gradient = self._first_gradient + self.hessian @ (self.theta - self._origin)
             excess = np.abs(self.gradient + absolute * self._sign)
             left = _largest(excess[self._active], initial=0.0)
             excess -= absolute
             excess[self._active] = 0.0
-            # Entries that all fall out again mean that rounding has taken over.
+            # If all the entries that entered have left again, rounding error is at work.
             stalls = 0 if np.count_nonzero(self.theta[entering]) else stalls + 1
             entering = (excess > tolerance).nonzero()[0]
             if stalls > 5 or (len(entering) == 0 and left <= tolerance):
                 break
-            room = 1 if stalls > 2 else max(10, len(self._active) // 2)
+            most = 1 if stalls > 2 else max(10, len(self._active) // 2)
             if len(entering) > 1:
                 gains = excess[entering] ** 2 / (self.hessian.diagonal()[entering] + 1e-300)
-                entering = entering[(-gains).argsort()[:room]]
+                entering = entering[(-gains).argsort()[:most]]
             self._sign[entering] = -np.sign(self.gradient[entering])
             self._append(entering)
         return float(max(left, _largest(excess, initial=0.0)))
@@ -60,7 +60,7 @@ class ActiveSet:
         """How far the smooth part at ``theta`` lies above its value at the origin."""
         return float((self._first_gradient + self.gradient) @ (self.theta - self._origin)) / 2
 
-    def _settle(self, absolute: np.ndarray) -> None:
+    def _minimize_on_active_set(self, absolute: np.ndarray) -> None:
         """Minimize over the active entries at their signs, dropping those that reach 0."""
         theta, sign = self.theta, self._sign
         right = (self.gradient + absolute * sign)[self._active]

@@ -27,9 +27,6 @@ from predlearn.validation import CrossValidation
 #: From best to worst.
 _STATUSES = ["optimal", "stationary", "not_converged", "separation", "diverged"]
 
-#: Parameters (k, p, c) of k models, and whether each is a minimizer (k,).
-Estimates = tuple[Tensor, Tensor]
-
 
 @dataclass(frozen=True)
 class Solution:
@@ -55,20 +52,20 @@ class ExactSolver(Solver):
 
     exact = True
     certificate_kind: str
-    #: Whether ``descend`` copes with nearly dependent columns by itself.
-    careful = False
+    #: Whether it needs no preconditioning of nearly dependent columns.
+    handles_collinearity = False
 
     def __init__(self, max_iterations: int = 1000) -> None:
         self.max_iterations = check_integer("max_iterations", max_iterations)
 
-    def mismatch(self, loss: Loss, form: Form, y: Tensor) -> str | None:
+    def _mismatch(self, loss: Loss, form: Form, y: Tensor) -> str | None:
         """Why this solver cannot take a loss and penalty of this shape, or None if it can."""
         raise NotImplementedError
 
-    def descend(
-        self, problem: LinearProblem, penalties: Sequence[Sum], start: Tensor | None, rough: bool
+    def _minimize_path(
+        self, problem: LinearProblem, penalties: Sequence[Sum], start: Tensor | None, inexact: bool
     ) -> Iterator[Solution]:
-        """The solution for each penalty in turn. ``rough`` ones need only serve for validation."""
+        """The solution for each penalty in turn; ``inexact`` ones only serve validation."""
         raise NotImplementedError
 
     def objection(self, objective: Objective) -> str | None:
@@ -78,10 +75,25 @@ class ExactSolver(Solver):
         return self.refusal(objective.loss, objective.penalty, objective.y)
 
     def refusal(self, loss: Loss, penalty: Sum, y: Tensor) -> str | None:
-        """``objection``, for a hypothesis that is linear in its parameters."""
+        """Why this solver cannot take a loss and penalty on a linear hypothesis.
+
+        Parameters
+        ----------
+        loss : Loss
+            The loss.
+        penalty : Sum
+            The penalty.
+        y : Tensor of shape (n,)
+            The encoded targets.
+
+        Returns
+        -------
+        str or None
+            The reason, or None if it can.
+        """
         if (form := penalty.structure()) is None:
             return f"the penalty {penalty} has no form that it knows"
-        return self.mismatch(loss.binary_loss, form, y[:1].double())
+        return self._mismatch(loss.binary_loss, form, y[:1].double())
 
     def solve(self, objectives: Sequence[LinearObjective], device: str) -> list[Solved]:  # type: ignore[override]
         with single_threaded():
@@ -95,7 +107,7 @@ class ExactSolver(Solver):
             problem = objective.problem(device)
             parts = FoldProblems(problem, folds.splits)
             if problem.loss.binary_loss.quadratic:
-                path, chunk = self.rough_paths(parts.problems(), penalties), 25
+                path, chunk = self._inexact_paths(parts.problems(), penalties, None), 25
             else:
                 path, chunk = self.refits(problem, penalties, parts.stacked_weights()), 2
             risks, thetas = parts.follow(path, penalties, chunk)
@@ -104,10 +116,9 @@ class ExactSolver(Solver):
     def trace(self, objective: LinearObjective, penalties: Sequence[Sum], device: str) -> Trials:  # type: ignore[override]
         problem = objective.problem(device)
         solutions = list(self.path(problem, penalties))
+        thetas = torch.stack([solution.theta for solution in solutions])
         return Trials(
-            coefficients=objective.coefficient_path(
-                problem, torch.stack([s.theta for s in solutions])
-            ),
+            coefficients=objective.coefficient_path(problem, thetas),
             objectives=np.array([solution.objective for solution in solutions]),
             certificates=np.array([solution.certificate for solution in solutions]),
             statuses=[solution.status for solution in solutions],
@@ -117,46 +128,84 @@ class ExactSolver(Solver):
         self, problem: LinearProblem, penalties: Sequence[Sum], rough: bool = False,
         start: Tensor | None = None,
     ) -> Iterator[Solution]:  # fmt: skip
-        """The solution for each penalty in turn, each starting from the one before."""
+        """Solve a problem on a design matrix for several penalties, with warm starts.
+
+        Parameters
+        ----------
+        problem : LinearProblem
+            The design, targets, weights and loss.
+        penalties : sequence of Sum
+            The penalties, best ordered from the strongest to the weakest.
+        rough : bool, default=False
+            Whether to solve only as accurately as cross-validation needs.
+        start : Tensor of shape (p, c), default=None
+            Parameters near the first solution.
+
+        Yields
+        ------
+        Solution
+            The parameters (p, c), objective, certificate and status for each penalty.
+        """
         if isinstance(problem.loss, Reduction):
             yield from self._by_binary_problems(problem, problem.loss, penalties, rough)
-            return
-        if problem.design.width == 0:
+        elif problem.design.width == 0:
             value = float(problem.risks(problem.zeros().unsqueeze(0)))
             yield from (Solution(problem.zeros(), value, 0.0, "optimal", 0) for _ in penalties)
-            return
-        if self.careful and problem.exact_rows is not None:
-            yield from self.descend(problem, penalties, None, rough)
-            return
-        inner, back = reconditioned(problem)
-        solutions = self._through_stages(
-            inner, penalties, rough, start if inner is problem else None
-        )
-        separated = None if problem.loss.can_separate and not rough else False
-        if inner is problem and separated is False:
-            yield from solutions
-            return
+        elif self.handles_collinearity and problem.exact_rows is not None:
+            yield from self._minimize_path(problem, penalties, None, rough)
+        else:
+            yield from self._preconditioned(problem, penalties, start, rough)
+
+    def _preconditioned(
+        self, problem: LinearProblem, penalties: Sequence[Sum], start: Tensor | None, inexact: bool
+    ) -> Iterator[Solution]:
+        """Solve in well-conditioned columns, and check for separation."""
+        inner, to_original = reconditioned(problem)
+        start = start if inner is problem else None
+        minimize = self._by_continuation if problem.loss.warm_up() else self._minimize_path
+        solutions = minimize(inner, penalties, start, inexact)
+        separated = None if problem.loss.can_separate and not inexact else False
         for penalty, solution in zip(penalties, solutions, strict=True):
             if separated is None:
-                # Only unpenalized columns can run away, so one check serves the whole path.
+                # Only unpenalized coefficients can diverge, so one check serves the whole path.
                 separated = is_separated(inner.at(penalty), solution.theta)
-            status = "separation" if separated else solution.status
-            yield replace(solution, theta=back(solution.theta), status=status)
+            if inner is not problem:
+                solution = replace(solution, theta=to_original(solution.theta))
+            yield replace(solution, status="separation") if separated else solution
 
-    def descend_stack(
+    def _minimize_stack(
         self, problem: LinearProblem, penalties: Sequence[Sum], weights: Tensor,
         start: Tensor | None,
-    ) -> Iterator[Estimates] | None:  # fmt: skip
-        """A rough ``descend`` for all ``weights`` (k, n) at once, or None if that gains nothing."""
+    ) -> Iterator[Tensor] | None:  # fmt: skip
+        """Inexact paths for all ``weights`` (k, n) at once, or None if that gains nothing.
+
+        It yields parameters (k, p, c) for each penalty, with NaN for a model that is not solved.
+        """
         return None
 
     def refits(
         self, problem: LinearProblem, penalties: Sequence[Sum], weights: Tensor,
         start: Tensor | None = None,
     ) -> Iterator[Tensor]:  # fmt: skip
-        """For each penalty, rough minimizers (k, p, c) under row ``weights`` (k, n) that sum to 1.
+        """Solve inexactly under many row weights, such as folds or bootstrap resamples.
 
-        Folds and resamples are such weights. What the stack leaves unsolved is solved alone.
+        The weightings are solved together where that is faster, and any that fails is redone alone.
+
+        Parameters
+        ----------
+        problem : LinearProblem
+            The design, targets and loss.
+        penalties : sequence of Sum
+            The penalties.
+        weights : Tensor of shape (k, n)
+            Row weights, each set of which sums to 1.
+        start : Tensor of shape (p, c), default=None
+            Parameters near the first solutions.
+
+        Yields
+        ------
+        Tensor of shape (k, p, c)
+            The minimizers for each penalty.
         """
         loss = problem.loss
         if isinstance(loss, Reduction) and loss.strategy == "ovr":
@@ -165,26 +214,24 @@ class ExactSolver(Solver):
             parts = zip(*(self.refits(b, penalties, weights) for b in binaries), strict=True)
             yield from (torch.cat(part, dim=2) for part in parts)
             return
-        inner, back = reconditioned(problem)
+        inner, to_original = reconditioned(problem)
         plain = loss.convex is not False and not isinstance(loss, Reduction)
         near = start if inner is problem else None
-        stack = self.descend_stack(inner, penalties, weights, near) if plain else None
+        stack = self._minimize_stack(inner, penalties, weights, near) if plain else None
         if stack is None:
-            yield from self.rough_paths([problem.reweighted(w) for w in weights], penalties, start)
+            problems = [problem.reweighted(weight) for weight in weights]
+            yield from self._inexact_paths(problems, penalties, start)
             return
-        for penalty, (thetas, reached) in zip(penalties, stack, strict=True):
-            thetas = back(thetas.transpose(0, 1).flatten(1))
-            thetas = thetas.unflatten(1, (len(weights), -1)).transpose(0, 1).clone()
-            for place in (~reached).nonzero()[:, 0]:
+        for penalty, thetas in zip(penalties, map(to_original, stack), strict=True):
+            for place in (~thetas.isfinite().flatten(1).all(1)).nonzero()[:, 0]:
                 [alone] = self.path(problem.reweighted(weights[place]), [penalty], rough=True)
                 thetas[place] = alone.theta
             yield thetas
 
-    def rough_paths(
-        self, problems: Sequence[LinearProblem], penalties: Sequence[Sum],
-        start: Tensor | None = None,
-    ) -> Iterator[Tensor]:  # fmt: skip
-        """For each penalty, a rough minimizer of each of the k ``problems`` (k, p, c)."""
+    def _inexact_paths(
+        self, problems: Sequence[LinearProblem], penalties: Sequence[Sum], start: Tensor | None
+    ) -> Iterator[Tensor]:
+        """For each penalty, an inexact minimizer of each of the k ``problems`` (k, p, c)."""
         paths = [self.path(problem, penalties, True, start) for problem in problems]
         return (torch.stack([s.theta for s in step]) for step in zip(*paths, strict=True))
 
@@ -199,37 +246,36 @@ class ExactSolver(Solver):
         )  # fmt: skip
         return Solved(hypothesis, result)
 
-    def _through_stages(
-        self, problem: LinearProblem, penalties: Sequence[Sum], rough: bool, start: Tensor | None
+    def _by_continuation(
+        self, problem: LinearProblem, penalties: Sequence[Sum], start: Tensor | None, inexact: bool
     ) -> Iterator[Solution]:
-        stages = problem.loss.warm_up()
-        if not stages:
-            yield from self.descend(problem, penalties, start, rough)
-            return
-        convex = self.descend(replace(problem, loss=stages[0]), penalties, None, True)
+        """Continuation: reach a loss that is not convex through the easier ones it names."""
+        first, *stages = [replace(problem, loss=loss) for loss in problem.loss.warm_up()]
+        convex = self._minimize_path(first, penalties, None, True)
         for penalty, solution in zip(penalties, convex, strict=True):
             steps = solution.iterations
-            for loss in [*stages[1:], problem.loss]:
-                roughly = rough or loss is not problem.loss
-                stage = replace(problem, loss=loss)
-                [solution] = self.descend(stage, [penalty], solution.theta, roughly)
+            for stage in [*stages, problem]:
+                loose = inexact or stage is not problem
+                [solution] = self._minimize_path(stage, [penalty], solution.theta, loose)
                 steps += solution.iterations
             yield replace(solution, iterations=steps)
 
     def _by_binary_problems(
-        self, problem: LinearProblem, loss: Reduction, penalties: Sequence[Sum], rough: bool
+        self, problem: LinearProblem, loss: Reduction, penalties: Sequence[Sum], inexact: bool
     ) -> Iterator[Solution]:
+        """One-versus-rest or one-versus-one: solve each binary problem, and join them."""
+
         def solve(label: Tensor) -> Iterator[Solution]:
             binary = problem.relabelled(label, loss.binary)
             rows = ((label != 0) & (problem.weight > 0)).nonzero()[:, 0]
             if len(rows) == 0:
                 return itertools.repeat(Solution(binary.zeros(), 0.0, 0.0, "optimal", 0))
             if loss.strategy == "ovr":
-                return self.path(binary, penalties, rough)
+                return self.path(binary, penalties, inexact)
             # A pair's risk is a mean over all rows, of which it holds only this share.
             share = float(problem.weight[rows].sum())
             scaled = [Sum([t.at(t.strength / share) for t in p.terms()]) for p in penalties]
-            solutions = list(self.path(binary.take(rows), scaled, rough))
+            solutions = list(self.path(binary.take(rows), scaled, inexact))
             return (
                 replace(s, objective=share * s.objective, certificate=share * s.certificate)
                 for s in solutions

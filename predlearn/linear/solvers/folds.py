@@ -19,9 +19,8 @@ class FoldProblems:
         rows = [[torch.from_numpy(part).to(weight.device) for part in split] for split in splits]
         self.problem = problem
         self.weights = [torch.zeros_like(weight).index_copy_(0, r, weight[r]) for r, _ in rows]
-        self._by_sums = (
-            problem.loss.quadratic and design.width <= design.rows and _partition(splits)
-        )
+        has_gram = problem.loss.quadratic and design.width <= design.rows
+        self._by_sums = has_gram and _partition(splits)
         self.tests = [problem.take(test, copy=not self._by_sums) for _, test in rows]
         self._test_weights = torch.stack([weight[test].sum() for _, test in rows])
 

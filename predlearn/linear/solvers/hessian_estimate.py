@@ -5,32 +5,33 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from predlearn.linalg.design import Design, Subsample
+from predlearn.linalg.design import Design
 from predlearn.linalg.factors import Cholesky, Pencil
 from predlearn.linear.problem import LinearProblem, Point
 from predlearn.losses.curvature import Curvature
 
 #: Parameters beyond which a Hessian is not formed.
 MAX_ORDER = 3000
-_ROWS_PER_COLUMN = 80
+#: The rows of a first sample: for each column, and at the least.
+_PER_COLUMN, _FEWEST = 80, 1000
 
 Inverse = Callable[[Tensor], Tensor]
 
 
 class HessianEstimate:
-    """Estimates the risk's Hessian along one descent, from more rows whenever it is told to."""
+    """Estimates the risk's Hessian during one run of a solver; ``refine`` makes it more exact."""
 
     def __init__(self, problem: LinearProblem) -> None:
         self.problem = problem
         design = problem.design
         self.order = design.width * problem.loss.outputs
         #: Whether a new Hessian costs no more than the bookkeeping of a step.
-        self.cheap = design.rows * self.order**2 <= 4e6
-        self.sample = design.rows if self.cheap else max(1000, _ROWS_PER_COLUMN * design.width)
-        self.single = not self.cheap
+        self.is_small = design.rows * self.order**2 <= 4e6
+        self.sample = design.rows if self.is_small else max(_FEWEST, _PER_COLUMN * design.width)
+        self.in_float32 = not self.is_small
         #: How much of a curvature that bounds the loss from above is added to the true one.
         self.damping = 0.0 if problem.loss.unbounded_margin or problem.loss.quadratic else 1.0
-        #: Whether the classes are so many that each is taken to bend the risk by itself.
+        #: Whether there are so many classes that a block diagonal Hessian is used.
         self.by_class = problem.loss.outputs >= 20 and design.width <= 128 and self.order > 600
         self._matrix: Tensor | None = None
         self._pencil: tuple[Tensor, Pencil] | None = None
@@ -38,7 +39,7 @@ class HessianEstimate:
     @property
     def exact(self) -> bool:
         """Whether ``estimate`` uses every row and every digit."""
-        return 2 * self.sample > self.problem.design.rows and not self.single
+        return 2 * self.sample > self.problem.design.rows and not self.in_float32
 
     def cost(self) -> float:
         """About how many passes over the rows a new estimate is worth."""
@@ -47,14 +48,14 @@ class HessianEstimate:
             return 2 + self.problem.design.width / 8
         return 0.5 + (min(self.sample, rows) + self.order) / rows * (3 + self.order / 50)
 
-    def sharpen(self) -> None:
-        """Use more rows, and in the end more digits."""
-        self.single = self.single and 2 * self.sample <= self.problem.design.rows
+    def refine(self) -> None:
+        """Triple the sample; once it holds all rows, go from float32 to float64."""
+        self.in_float32 = self.in_float32 and 2 * self.sample <= self.problem.design.rows
         self.sample *= 3
         self.by_class = self.by_class and self.order > MAX_ORDER
 
-    def after_step(self, length: float) -> None:
-        """Damp more after a step that had to be cut short, and less after a whole one."""
+    def adapt_damping(self, length: float) -> None:
+        """As in Levenberg-Marquardt: damp more after a short step, and less after a full one."""
         if length < 0.3:
             self.damping = min(1.0, max(10 * self.damping, 0.01))
         elif length >= 1:
@@ -65,30 +66,30 @@ class HessianEstimate:
         design, weight = design or self.problem.design, self.problem.weight
         curvature, rows = self._of_rows(point), None
         if 2 * self.sample <= design.rows:
-            rows, chance = draw_rows(weight * curvature.trace() * design.row_squares, self.sample)
+            rows, chance = _draw_rows(weight * curvature.trace() * design.row_squares, self.sample)
             curvature, weight = curvature.take(rows), weight[rows] / chance
-        if self.single:
-            return curvature.hessian_in_float32(Subsample(design, rows, torch.float32), weight)
-        chosen = design if rows is None else Subsample(design, rows, weight.dtype)
+        if self.in_float32:
+            return curvature.hessian_in_float32(design.subsample(rows, torch.float32), weight)
+        chosen = design if rows is None else design.subsample(rows, weight.dtype)
         return curvature.hessian(chosen, weight)
 
-    def inverse(self, point: Point, ridge: Tensor, renew: bool) -> Inverse:
-        """Solves with the Hessian plus ``diag(ridge)``; unless ``renew``, the last one."""
+    def inverse(self, point: Point, ridge: Tensor, refresh: bool) -> Inverse:
+        """Solves with the Hessian plus ``diag(ridge)``; unless ``refresh``, the last one."""
         outputs = self.problem.loss.outputs
-        if self.by_class and renew:
+        if self.by_class and refresh:
             return self._inverse_by_class(point, ridge)
-        # For many classes, a descent that is short may never need the Hessian itself.
-        if self.order > MAX_ORDER or (outputs > 1 and self._matrix is None and not renew):
-            return self._factored_inverse(point, ridge)
-        if renew or self._matrix is None:
+        # With several classes, a short run may converge on the Kronecker approximation alone.
+        if self.order > MAX_ORDER or (outputs > 1 and self._matrix is None and not refresh):
+            return self._kronecker_inverse(point, ridge)
+        if refresh or self._matrix is None:
             self._matrix = self.estimate(point)
         matrix = self._matrix.clone()
         matrix.diagonal().add_(ridge.repeat_interleave(outputs))
         if self.problem.loss.curvature_type.shift_invariant:
-            # Moving all classes together changes nothing, so it is given a curvature.
+            # Shifting all classes together is a null direction, so give it an average curvature.
             own = matrix.view(len(ridge), outputs, len(ridge), outputs).diagonal(dim1=0, dim2=2)
             own += own.diagonal().mean(1) / outputs
-        factor = Cholesky.nearest(matrix, 1e-7 if self.single else 0.0)
+        factor = Cholesky.nearest(matrix, 1e-7 if self.in_float32 else 0.0)
         return lambda right: factor.solve(right.reshape(-1, self.order).T).T.reshape(right.shape)
 
     def _of_rows(self, point: Point, rows: slice = slice(None)) -> Curvature:
@@ -97,9 +98,9 @@ class HessianEstimate:
         return problem.loss.damped_curvature(point.score[rows], problem.y[rows], self.damping)
 
     def _inverse_by_class(self, point: Point, ridge: Tensor) -> Inverse:
-        """Without the terms between classes, except that moving all together changes no risk."""
+        """Block diagonal approximation, one block a class, with the common shift solved apart."""
         problem, by_class = self.problem, self._of_rows(point).diagonal().T
-        sample = Subsample(problem.design, None, torch.float32).dense()
+        sample = problem.design.subsample(None, torch.float32).dense()
         blocks = Design(sample).grams((by_class * problem.weight).float()).double()
         factor = Cholesky.nearest(blocks + ridge.diag(), 1e-5)
         together = (1 / ridge).masked_fill(ridge == 0, 0.0).unsqueeze(1)
@@ -112,28 +113,34 @@ class HessianEstimate:
 
         return inverse
 
-    def _factored_inverse(self, point: Point, ridge: Tensor) -> Inverse:
-        """As if all rows had the mean curvature; with too many columns, its diagonal alone."""
+    def _kronecker_inverse(self, point: Point, ridge: Tensor) -> Inverse:
+        """The Gram matrix (its diagonal, if it is too large) times the rows' mean curvature."""
         problem, rows = self.problem, slice(None, None, 1 + self.problem.design.rows // 3000)
         curvature, weight = self._of_rows(point, rows), problem.weight[rows] + 1e-300
         mean = curvature.mean(weight / weight.sum())
         if curvature.shift_invariant:
             mean += mean.trace() / len(mean) ** 2
-        sizes, turn = torch.linalg.eigh(mean)
-        sizes = sizes.clamp_min(1e-6 * float(sizes[-1]) + 1e-300)
+        values, vectors = torch.linalg.eigh(mean)
+        values = values.clamp_min(1e-6 * float(values[-1]) + 1e-300)
         if problem.design.width > MAX_ORDER:
             squares = problem.design.column_squares(problem.weight).clamp_min(1e-12)
-            diagonal = squares.unsqueeze(1) * sizes + ridge.unsqueeze(1)
-            return lambda right: (right @ turn / diagonal) @ turn.T
+            diagonal = squares.unsqueeze(1) * values + ridge.unsqueeze(1)
+            return lambda right: (right @ vectors / diagonal) @ vectors.T
         if self._pencil is None:
             self._pencil = ridge, Pencil.of(problem.gram(), ridge)
         first, pencil = self._pencil
         ratio = float(ridge.sum() / first.sum()) if first.any() else 1.0
-        return lambda right: pencil.solve(right @ turn, sizes, ratio) @ turn.T
+        return lambda right: pencil.solve(right @ vectors, values, ratio) @ vectors.T
 
 
-def draw_rows(importance: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """About ``count`` rows, evenly spaced in cumulative importance, and the chance of each."""
+def sampled(problem: LinearProblem, count: int) -> LinearProblem:
+    """The problem on about ``count`` rows, weighted so that its risk estimates the whole one."""
+    rows, chance = _draw_rows(problem.weight, count)
+    return problem.take(rows).reweighted(problem.weight[rows] / chance)
+
+
+def _draw_rows(importance: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """Systematic importance sampling: about ``count`` rows, and the chance of each."""
     chance = importance.clamp_min(0) + 1e-300
     for _ in range(2):
         chance = chance.mul_(count / chance.sum()).clamp_max_(1)

@@ -8,15 +8,15 @@ from torch import Tensor
 
 from predlearn.linalg.threads import map_blocks, slices
 from predlearn.linear.problem import LinearProblem
-from predlearn.linear.solvers.exact import Estimates, ExactSolver, Solution
+from predlearn.linear.solvers.exact import ExactSolver, Solution
 from predlearn.linear.solvers.multipliers import BandSystem, multipliers
 from predlearn.linear.solvers.piecewise import Piecewise, interior_point
-from predlearn.linear.solvers.screening import Search, rows_in_doubt
+from predlearn.linear.solvers.screening import ScreenedProblem, working_set_size
 from predlearn.losses import Loss
 from predlearn.penalties import Form, Sum
 
-#: The relative gap of a rough solution.
-_ROUGH = 1e-5
+#: Duality gaps to aim at, relative to the objective. An inexact solution only ranks penalties.
+_GAP, _INEXACT_GAP = 1e-10, 1e-5
 #: Entries of one per-row array of a stack, at which Python's share of a step is small.
 _STACK = 2**17
 #: Steps after which the method of multipliers gives way.
@@ -24,31 +24,50 @@ _MULTIPLIER_STEPS = 150
 
 
 class InteriorPoint(ExactSolver):
-    """Solves any loss that declares two ``slopes``; the certificate is a duality gap.
+    """Mehrotra's primal-dual interior point method, for ``hinge``, ``absolute`` and ``quantile``.
 
-    With many rows, a smoothed loss first tells which of them are clearly on one side of the
-    kink. Those are merged into one term, and the gap, taken over all rows, shows any mistake.
-    With fewer rows and a ridge, the method of multipliers goes first, under the same certificate.
+    It takes any loss ``max(low * r, high * r)`` of the residual that declares these ``slopes``,
+    with ridge, roughness and lasso. With many rows, those clearly on one side of the kink are
+    merged into one term, and checked at the end. With fewer rows and a ridge or roughness, the
+    method of multipliers goes first, as its Newton steps involve only the rows near the kink.
+
+    The certificate, ``duality_gap``, comes from all rows and is in the objective's units. The
+    solver aims at 1e-10 of the objective.
+
+    Parameters
+    ----------
+    max_iterations : int, default=1000
+        The most steps. A fit that needs more ends ``not_converged``.
+
+    Examples
+    --------
+    >>> import predlearn as pr
+    >>> X, y = pr.datasets.concrete()
+    >>> model = pr.ERM("linear", "absolute", None, solver=pr.solvers.InteriorPoint())
+    >>> result = model.fit(X, y).result_
+    >>> result.status, result.certificate_kind
+    ('optimal', 'duality_gap')
     """
 
     name = "interior_point"
     certificate_kind = "duality_gap"
 
-    def mismatch(self, loss: Loss, form: Form, y: Tensor) -> str | None:
+    def _mismatch(self, loss: Loss, form: Form, y: Tensor) -> str | None:
         if loss.slopes(y) is None:
             return f"it needs a piecewise linear loss, not {loss}"
         return None if form.group is None else "it takes no group lasso"
 
-    def descend(
-        self, problem: LinearProblem, penalties: Sequence[Sum], start: Tensor | None, rough: bool
+    def _minimize_path(
+        self, problem: LinearProblem, penalties: Sequence[Sum], start: Tensor | None, inexact: bool
     ) -> Iterator[Solution]:
-        return _along(problem, penalties, start, _ROUGH if rough else 1e-10, self.max_iterations)
+        goal = _INEXACT_GAP if inexact else _GAP
+        return _solve_path(problem, penalties, start, goal, self.max_iterations)
 
-    def descend_stack(
+    def _minimize_stack(
         self, problem: LinearProblem, penalties: Sequence[Sum], weights: Tensor,
         start: Tensor | None,
-    ) -> Iterator[Estimates] | None:  # fmt: skip
-        if problem.design.rows > 3 * rows_in_doubt(problem):
+    ) -> Iterator[Tensor] | None:  # fmt: skip
+        if problem.design.rows > 3 * working_set_size(problem):
             return None
         # On few columns, a stack's shared steps cost less than following the path.
         narrow = problem.design.width <= 32 and problem.design.has_cheap_grams()
@@ -56,50 +75,44 @@ class InteriorPoint(ExactSolver):
             return _by_multipliers(problem, penalties, weights, start)
         size = max(1, min(_stack_size(problem) // len(weights), 8))
         chunks = (penalties[at : at + size] for at in range(0, len(penalties), size))
-        return (pair for chunk in chunks for pair in _side_by_side(problem, chunk, weights, start))
+        return (thetas for chunk in chunks for thetas in _stacked(problem, chunk, weights, start))
 
 
 def _suits_multipliers(problem: LinearProblem) -> bool:
-    shrinkage, few_rows = problem.shrinkage, problem.design.rows <= 3 * rows_in_doubt(problem)
+    shrinkage, few_rows = problem.shrinkage, problem.design.rows <= 3 * working_set_size(problem)
     return few_rows and shrinkage.smooth and not (shrinkage.absent or problem.weight.is_cuda)
 
 
 def _by_multipliers(
     problem: LinearProblem, penalties: Sequence[Sum], weights: Tensor, start: Tensor | None
-) -> Iterator[Estimates]:
+) -> Iterator[Tensor]:
     """Every weighting follows the path by itself, on one system."""
     shared = BandSystem(problem.design, problem.at(penalties[0]).shrinkage.quadratic[:, 0].numpy())
-    paths = [
-        _along(problem.reweighted(weight), penalties, start, _ROUGH, 1000, shared)
-        for weight in weights
-    ]
-    for solutions in zip(*paths, strict=True):
-        thetas = torch.stack([solution.theta for solution in solutions])
-        yield thetas, thetas.isfinite().all(1)[:, 0]
+    problems = map(problem.reweighted, weights)
+    paths = [_solve_path(own, penalties, start, _INEXACT_GAP, 1000, shared) for own in problems]
+    return (torch.stack([s.theta for s in step]) for step in zip(*paths, strict=True))
 
 
-def _along(
+def _solve_path(
     problem: LinearProblem, penalties: Sequence[Sum], start: Tensor | None, goal: float,
     max_iterations: int, system: BandSystem | None = None,
 ) -> Iterator[Solution]:  # fmt: skip
     """The solution for each penalty. A fit by multipliers counts only if its gap meets the goal."""
     dual = None
     for penalty in penalties:
-        search, solution = Search(problem.at(penalty), goal), None
-        if _suits_multipliers(search.problem):
-            ridge = search.whole.ridge[0].numpy()
-            if system is None or not system.serves(ridge):
-                system = BandSystem(problem.design, ridge)
-            first = (search.origin if start is None else start)[:, 0].numpy()
+        screened, solution = ScreenedProblem(problem.at(penalty), goal), None
+        if _suits_multipliers(screened.problem):
+            whole, scales = screened.whole, screened.scales
+            if system is None or not system.serves(whole.ridge[0].numpy()):
+                system = BandSystem(problem.design, whole.ridge[0].numpy())
+            first = (screened.origin if start is None else start)[:, 0].numpy()
             budget = min(max_iterations, _MULTIPLIER_STEPS)
-            theta, dual, steps = multipliers(
-                search.whole, system, first, dual, search.scales, goal, budget
-            )
+            theta, dual, steps = multipliers(whole, system, first, dual, scales, goal, budget)
             duals = torch.from_numpy(dual)
-            solution = search.certified(torch.from_numpy(theta)[:, None], duals, duals[:0])[0]
+            solution = screened.certified(torch.from_numpy(theta)[:, None], duals, duals[:0])[0]
             solution = replace(solution, iterations=steps)
-        if solution is None or solution.status != "optimal" or not search.is_done(solution):
-            solution, dual = search.run(start, max_iterations), None
+        if solution is None or solution.status != "optimal" or not screened.is_done(solution):
+            solution, dual = screened.run(start, max_iterations), None
         start = solution.theta
         yield solution
 
@@ -109,11 +122,11 @@ def _stack_size(problem: LinearProblem) -> int:
     return max(1, _STACK * (256 if problem.weight.is_cuda else 1) // entries)
 
 
-def _side_by_side(
+def _stacked(
     problem: LinearProblem, penalties: Sequence[Sum], weights: Tensor, start: Tensor | None
-) -> Iterator[Estimates]:
-    """Every penalty with every weighting, as a leading axis of one search."""
-    search = Search(problem.at(penalties[0]), _ROUGH)
+) -> Iterator[Tensor]:
+    """Every penalty with every weighting, as a leading axis of one interior point run."""
+    screened = ScreenedProblem(problem.at(penalties[0]), _INEXACT_GAP)
     shrinkages = [problem.at(penalty).shrinkage for penalty in penalties]
     ridge = torch.cat([s.quadratic.T.expand(len(weights), -1) for s in shrinkages])
     absolute = torch.cat([s.absolute.T.expand(len(weights), -1) for s in shrinkages])
@@ -121,21 +134,18 @@ def _side_by_side(
     # the weakest penalty to notice.
     weights = weights.clamp_min(1e-30 / weights.shape[1]).repeat(len(penalties), 1)
     low, high = problem.loss.slopes(problem.y)  # type: ignore[misc]
-    first = search.origin if start is None else start
-    barrier = search.barrier(search.residual(first), search.high - search.low)
-    # Near the solution, the search may begin further down the central path.
+    first, scales = screened.origin if start is None else start, screened.scales
+    barrier = screened.barrier(screened.residual(first), screened.high - screened.low)
+    # Near the solution, the method may begin further down the central path.
     barrier /= 1 if start is None else 10
 
-    def solve(models: slice) -> Estimates:
+    def solve(models: slice) -> Tensor:
         weight = weights[models]
         sums = Piecewise(problem.design, problem.y, low * weight, high * weight, ridge[models])
-        sums = sums.with_lasso(search.lasso, search.bounded(absolute[models]))
+        sums = sums.with_lasso(screened.lasso, screened.bounded(absolute[models]))
         theta = first.T.expand(len(weight), -1)
-        found = interior_point(sums, theta, barrier, search.scales, _ROUGH, 60)
-        return found[0].unsqueeze(2), found[2]
+        theta, _, solved, _ = interior_point(sums, theta, barrier, scales, _INEXACT_GAP, 60)
+        return theta.where(solved.unsqueeze(1), torch.nan).unsqueeze(2)
 
-    size = _stack_size(problem)
-    blocks = slices(len(weights), size)
-    parts = zip(*map_blocks(solve, blocks, weights), strict=True)
-    thetas, reached = (torch.cat(part).chunk(len(penalties)) for part in parts)
-    return zip(thetas, reached, strict=True)
+    blocks = slices(len(weights), _stack_size(problem))
+    yield from torch.cat(map_blocks(solve, blocks, weights)).chunk(len(penalties))

@@ -8,83 +8,99 @@ from torch import Tensor
 
 from predlearn.linalg import extended
 from predlearn.linalg.extended import Pair
-from predlearn.linalg.factors import Cholesky, Pencil, triangular_factor
+from predlearn.linalg.factors import Cholesky, Pencil
 from predlearn.linalg.moments import largest
 from predlearn.linalg.threads import map_blocks, slices
 from predlearn.linear.problem import LinearProblem, Point
-from predlearn.linear.solvers.exact import Estimates, ExactSolver, Solution, status_of
+from predlearn.linear.solvers.exact import ExactSolver, Solution, status_of
 from predlearn.losses import Loss
 from predlearn.penalties import Form, Sum
 
 #: Entries of a design up to which extended precision costs next to nothing.
 _SMALL = 20_000
+#: Least eigenvalues of the scaled Gram matrix, below which QR replaces Cholesky, and an unpenalized
+#: fit is refined in extended precision.
+_NEEDS_QR, _NEEDS_DIGITS = 1e-9, 1e-5
+#: The decrement, as a share of a constant's risk, that is rounding error, and that still certifies.
+_ROUNDING, _TOLERANCE = 1e-26, 1e-12
 
 
 class LeastSquares(ExactSolver):
-    """Cholesky on the Gram matrix, refined against the rows.
+    """Least squares in closed form, for ``squared`` or ``squared_margin`` with ridge or roughness.
 
-    Where that matrix has lost digits, a QR factorization takes over, and the refinement runs in
-    extended precision. The certificate is the gradient's largest entry.
+    It solves the normal equations ``(Z.T @ W @ Z + ridge) @ theta = Z.T @ W @ y`` by Cholesky, with
+    iterative refinement against the rows. Where the Gram matrix has lost digits, a QR factorization
+    takes over, and the refinement runs in extended precision. The certificate, ``gradient_norm``,
+    is the gradient's largest entry in standardized coordinates.
+
+    Parameters
+    ----------
+    max_iterations : int, default=1000
+        The most steps. A fit that needs more ends ``not_converged``.
+
+    Examples
+    --------
+    >>> import predlearn as pr
+    >>> X, y = pr.datasets.concrete()
+    >>> model = pr.ERM("linear", "squared", None, solver=pr.solvers.LeastSquares())
+    >>> result = model.fit(X, y).result_
+    >>> result.status, result.certificate_kind
+    ('optimal', 'gradient_norm')
     """
 
     name = "least_squares"
     certificate_kind = "gradient_norm"
-    careful = True
+    handles_collinearity = True
 
-    def mismatch(self, loss: Loss, form: Form, y: Tensor) -> str | None:
+    def _mismatch(self, loss: Loss, form: Form, y: Tensor) -> str | None:
         if not loss.quadratic:
             return f"it needs a squared loss, not {loss}"
         return "lasso penalties have no closed form" if form.kinked else None
 
-    def descend(
-        self, problem: LinearProblem, penalties: Sequence[Sum], start: Tensor | None, rough: bool
+    def _minimize_path(
+        self, problem: LinearProblem, penalties: Sequence[Sum], start: Tensor | None, inexact: bool
     ) -> Iterator[Solution]:
-        origin = problem.origin()
-        if rough:
-            yield from _without_refinement(problem, penalties, origin)
-        else:
-            yield from (self._refined(problem.at(penalty), origin) for penalty in penalties)
+        if inexact:
+            return _without_refinement(problem, penalties)
+        return (self._refined(problem.at(penalty)) for penalty in penalties)
 
-    def descend_stack(
+    def _minimize_stack(
         self, problem: LinearProblem, penalties: Sequence[Sum], weights: Tensor,
         start: Tensor | None,
-    ) -> Iterator[Estimates]:  # fmt: skip
+    ) -> Iterator[Tensor]:  # fmt: skip
         theta = problem.constant() if start is None else start
         residual = problem.y - problem.design.matvec(theta)[:, 0]
-        grams, pulls = (
-            problem.design.grams(weights),
-            problem.design.rmatvec((weights * residual).T),
-        )
+        grams = problem.design.grams(weights)
+        moments = problem.design.rmatvec((weights * residual).T)
         for penalty in penalties:
             ridge = problem.at(penalty).shrinkage.quadratic
             factor = Cholesky.nearest(grams + ridge[:, 0].diag())
-            thetas = theta + factor.solve((pulls - ridge * theta).T.unsqueeze(2))
-            yield thetas, thetas.isfinite().all(1)[:, 0]
+            yield theta + factor.solve((moments - ridge * theta).T.unsqueeze(2))
 
-    def _refined(self, problem: LinearProblem, point: Point) -> Solution:
-        ridge = problem.shrinkage.quadratic[:, 0]
+    def _refined(self, problem: LinearProblem) -> Solution:
+        """Iterative refinement: Newton steps with one factor, until they stop shrinking."""
+        point, ridge = problem.origin(), problem.shrinkage.quadratic[:, 0]
         factor = Cholesky.attempt(problem.gram() + ridge.diag())
         smallest = 0.0 if factor is None else factor.smallest_eigenvalue()
         # A penalized problem is not sensitive to the last digits of its data.
-        fragile = smallest < (1e-9 if problem.penalty.terms() else 1e-5)
-        if factor is None or smallest < 1e-9:
-            upper = torch.cat(
-                [triangular_factor(problem.design, problem.weight), ridge.sqrt().diag()]
-            )
-            factor = Cholesky(torch.linalg.qr(upper, mode="r").R.T, torch.ones_like(ridge)[:, None])
+        ill_conditioned = smallest < (_NEEDS_QR if problem.penalty.terms() else _NEEDS_DIGITS)
+        if factor is None or smallest < _NEEDS_QR:
+            factor = Cholesky.by_qr(problem.design, problem.weight, ridge)
         small = problem.design.rows * problem.design.width <= _SMALL and not ridge.any()
-        precise = problem.exact_rows is not None and (fragile or small)
-        spread, low = point.risk, torch.zeros_like(point.theta)
-        gradient, before, iteration = problem.residual(point), torch.inf, 0
+        precise = problem.exact_rows is not None and (ill_conditioned or small)
+        null_risk, low = point.risk, torch.zeros_like(point.theta)
+        gradient, last_decrement, iteration = problem.residual(point), torch.inf, 0
         while True:
             step = -factor.solve(gradient) / 2
             decrement = abs(float((step * gradient).sum()))
-            settled = decrement <= 1e-26 * spread and not precise
-            if settled or not 0 < decrement < before / 4 or iteration == self.max_iterations:
+            converged = decrement <= _ROUNDING * null_risk and not precise
+            improving = 0 < decrement < last_decrement / 4
+            if converged or not improving or iteration == self.max_iterations:
                 break
-            before, iteration = decrement, iteration + 1
+            last_decrement, iteration = decrement, iteration + 1
             if precise:
                 theta, low = extended.add((point.theta, low), (step, torch.zeros_like(step)))
+                # A step leaves about 1e-13 / smallest of the error; 22 digits are enough.
                 if iteration > 1 and largest(step) * 1e-13 <= smallest * 1e-22 * largest(theta):
                     point = replace(point, theta=theta)
                     break
@@ -93,7 +109,8 @@ class LeastSquares(ExactSolver):
                 point = problem.evaluate(point.theta + step)
                 gradient = problem.residual(point)
         value, offset = problem.value(point), largest(problem.y) ** 2
-        status = status_of(decrement <= 1e-12 * spread + 1e-26 * offset, problem.loss, value)
+        converged = decrement <= _TOLERANCE * null_risk + _ROUNDING * offset
+        status = status_of(converged, problem.loss, value)
         return Solution(point.theta, value, largest(gradient), status, iteration, low)
 
 
@@ -112,19 +129,16 @@ def _in_extended_precision(problem: LinearProblem, theta: Pair) -> tuple[Point, 
         return torch.stack([*sums, (high @ error[0]).expand_as(sums[0])])
 
     size = max(16, 2**16 // max(1, design.width)) * (256 if problem.y.is_cuda else 1)
-    blocks = slices(design.rows, size)
-    parts = torch.stack(map_blocks(visit, blocks, problem.y))
+    parts = torch.stack(map_blocks(visit, slices(design.rows, size), problem.y))
     high, low = extended.total((parts[:, 0, :, None], parts[:, 1, :, None]), dim=0)
     ridge = problem.shrinkage.quadratic
     total = extended.add((high, low), extended.multiply(theta, (ridge, torch.zeros_like(ridge))))
     return Point(theta[0], float(parts[:, 2, 0].sum()), 2 * high), 2 * total[0]
 
 
-def _without_refinement(
-    problem: LinearProblem, penalties: Sequence[Sum], origin: Point
-) -> Iterator[Solution]:
+def _without_refinement(problem: LinearProblem, penalties: Sequence[Sum]) -> Iterator[Solution]:
     """Many strengths of one penalty share one eigendecomposition."""
-    middle = penalties[len(penalties) // 2]
+    origin, middle = problem.origin(), penalties[len(penalties) // 2]
     pencil = None
     if len(penalties) > 12 and len(middle.terms()) == 1:
         pencil = Pencil.of(problem.gram(), problem.at(middle).shrinkage.quadratic[:, 0])

@@ -1,10 +1,17 @@
-"""Backtracking along a direction of descent."""
+"""Backtracking line search with the Armijo condition."""
 
 import math
 
 from torch import Tensor
 
 from predlearn.linear.problem import LinearProblem, Point
+
+#: The Armijo condition asks for this share of the first-order decrease.
+ARMIJO = 1e-4
+#: Tolerances follow a convex objective down to this share of its first value, and no further.
+RESOLUTION = 1e-8
+#: Shares of the objective: changes that may be rounding error, and those that cannot show at all.
+_ROUNDING, _INVISIBLE = 1e-13, 1e-17
 
 
 def backtrack(
@@ -19,13 +26,13 @@ def backtrack(
     for _ in range(40):
         trial = problem.evaluate(point.theta + length * step)
         change = problem.value(trial) - value
-        hidden = max(decrease, change) <= 1e-13 * scale
-        if (change <= -1e-4 * length * decrease or hidden) and math.isfinite(trial.gradient.sum()):
+        noise = max(decrease, change) <= _ROUNDING * scale
+        if (change <= -ARMIJO * length * decrease or noise) and math.isfinite(trial.gradient.sum()):
             return trial, length
-        # The minimum of the parabola through what is known.
-        bend = change + length * decrease
-        best = length * decrease / (2 * bend) if math.isfinite(bend) and bend > 0 else 0.1
+        # Quadratic interpolation, safeguarded to between a tenth and half of the last length.
+        excess = change + length * decrease
+        best = length * decrease / (2 * excess) if math.isfinite(excess) and excess > 0 else 0.1
         length *= min(0.5, max(0.1, best))
-        if length * decrease <= 1e-17 * scale:
+        if length * decrease <= _INVISIBLE * scale:
             break
     return point, 0.0

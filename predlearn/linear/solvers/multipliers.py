@@ -1,7 +1,7 @@
-"""The method of multipliers for a two-sloped loss with a ridge.
+"""The augmented Lagrangian method (of multipliers) for a two-sloped loss with a ridge.
 
-Its Newton steps involve only the rows near the kink, and it gains from a start near the solution.
-An interior point does neither. The steps are many and short, so this runs in NumPy.
+Its semismooth Newton steps involve only the rows near the kink, and it gains from a warm start.
+An interior point method does neither. The steps are many and short, so this runs in NumPy.
 """
 
 from functools import cached_property
@@ -12,7 +12,7 @@ from scipy.linalg.lapack import dpotrf, dpotrs
 
 from predlearn.linalg.design import Design
 from predlearn.linalg.products import product
-from predlearn.linear.solvers.piecewise import Piecewise, Scales, imbalance_cost
+from predlearn.linear.solvers.piecewise import Piecewise, Scales, dual_error_cost
 
 #: The width of the rounded kink, in typical residuals: from cold, from warm, and at the least.
 _COLD, _WARM, _NARROWEST = 1.0, 0.3, 1e-6
@@ -23,9 +23,10 @@ _COPIED = 2**23
 
 
 class BandSystem:
-    """Solves ``diag(bend) + Z.T @ diag(stiffness) @ Z`` for a band of the rows of ``Z``.
+    """Solves ``diag(diagonal) + Z.T @ diag(rho) @ Z`` for a band of the rows of ``Z``.
 
-    It serves every ``bend`` that is a multiple of ``ridge`` (p,).
+    ``rho`` is each row's penalty parameter in the augmented Lagrangian. The system serves every
+    ``diagonal`` that is a multiple of ``ridge`` (p,).
     """
 
     def __init__(self, design: Design, ridge: np.ndarray) -> None:
@@ -33,29 +34,29 @@ class BandSystem:
         self.ridge, self.free = ridge, np.flatnonzero(ridge == 0)
         self._variance = np.divide(1, ridge, out=np.zeros_like(ridge), where=ridge > 0)
 
-    def serves(self, bend: np.ndarray) -> bool:
-        """Whether ``bend`` is a multiple of ``ridge``."""
-        return np.allclose(bend / bend.max(), self.ridge / self.ridge.max(), 1e-12, 0)
+    def serves(self, diagonal: np.ndarray) -> bool:
+        """Whether ``diagonal`` is a multiple of ``ridge``."""
+        return np.allclose(diagonal / diagonal.max(), self.ridge / self.ridge.max(), 1e-12, 0)
 
     def solve(
-        self, bend: np.ndarray, band: np.ndarray, stiffness: np.ndarray, right: np.ndarray,
+        self, diagonal: np.ndarray, band: np.ndarray, rho: np.ndarray, right: np.ndarray,
         damping: float,
     ) -> np.ndarray:  # fmt: skip
-        """The solution (p,). ``damping`` stands in for the ``bend`` of unpenalized columns."""
+        """The solution (p,). ``damping`` stands in for the ``diagonal`` of unpenalized columns."""
         rows, free = self.design.dense(torch.from_numpy(band)).numpy(), self.free
         if not 0 < len(band) < 0.9 * self.design.width:
-            rows *= np.sqrt(stiffness)[:, None]
-            return _solved(rows.T @ rows, np.where(bend > 0, bend, damping), right)
+            rows *= np.sqrt(rho)[:, None]
+            return _solved(rows.T @ rows, np.where(diagonal > 0, diagonal, damping), right)
         # Woodbury's identity leaves a system with one equation for each row of the band.
-        ratio = bend.max() / self.ridge.max()
+        ratio = diagonal.max() / self.ridge.max()
         alone, border = right * self._variance, rows[:, free]
         sides = np.column_stack([rows @ alone, ratio * border])
-        forces = _solved(self._inner_products(band, rows), ratio / stiffness, sides)
-        force, own = forces[:, 0], right[free]
+        duals = _solved(self._inner_products(band, rows), ratio / rho, sides)
+        dual, own = duals[:, 0], right[free]
         if len(free):
-            own = _solved(border.T @ forces[:, 1:], damping, own - force @ border)
-            force = force + forces[:, 1:] @ own
-        step = (alone - force @ rows * self._variance) / ratio
+            own = _solved(border.T @ duals[:, 1:], damping, own - dual @ border)
+            dual = dual + duals[:, 1:] @ own
+        step = (alone - dual @ rows * self._variance) / ratio
         step[free] = own
         return step
 
@@ -88,7 +89,7 @@ def multipliers(
     The kink is rounded, and shifted by the duals. Once Newton steps have nearly minimized that
     smooth problem, its slopes become the duals, and the rounding narrows.
     """
-    design, y, bend = system.design, problem.y.numpy(), 2 * problem.ridge[0].numpy()
+    design, y, diagonal = system.design, problem.y.numpy(), 2 * problem.ridge[0].numpy()
     low, high = problem.low[0].numpy(), problem.high[0].numpy()
 
     def scores(values: np.ndarray) -> np.ndarray:
@@ -96,51 +97,53 @@ def multipliers(
 
     width = _COLD if dual is None else _WARM
     dual = np.zeros_like(y) if dual is None else dual
-    residual, stiffness = y - scores(theta), (high - low) / (width * scales.spread)
+    residual, rho = y - scores(theta), (high - low) / (width * scales.spread)
     steps, round_start, decrement = 0, 0, np.inf
     while True:
-        pull = dual + stiffness * residual
-        slope = pull.clip(low, high)
+        trial = dual + rho * residual
+        slope = trial.clip(low, high)
         risk = np.maximum(low * residual, high * residual).sum()
-        allowed = goal * max(risk + bend @ theta**2 / 2, scales.floor)
+        allowed = goal * max(risk + diagonal @ theta**2 / 2, scales.floor)
         gap, change = risk - slope @ residual, slope - dual
-        if gap > allowed / 2 and decrement <= 0.3 * change @ (change / (stiffness + 1e-300)):
+        # Multiplier update, once the inner problem is solved well enough.
+        if gap > allowed / 2 and decrement <= 0.3 * change @ (change / (rho + 1e-300)):
             width = max(_NARROWEST, width * _NARROWING ** (1 / (steps - round_start)))
-            dual, stiffness = slope, (high - low) / (width * scales.spread)
+            dual, rho = slope, (high - low) / (width * scales.spread)
             round_start, decrement = steps, np.inf
             continue
-        imbalance = design.rmatvec(torch.from_numpy(slope[:, None])).numpy()[:, 0] - bend * theta
+        descent = design.rmatvec(torch.from_numpy(slope[:, None])).numpy()[:, 0] - diagonal * theta
         if gap <= allowed:
-            reach = torch.from_numpy(np.abs(theta - scales.origin.numpy()[:, 0]) + scales.spread)
-            gap += float(imbalance_cost(torch.from_numpy(imbalance), problem.ridge[0], reach))
+            radius = torch.from_numpy(np.abs(theta - scales.origin.numpy()[:, 0]) + scales.spread)
+            gap += float(dual_error_cost(torch.from_numpy(descent), problem.ridge[0], radius))
         if gap <= allowed or steps >= max_iterations:
             return theta, slope, steps
-        band = np.flatnonzero((low < pull) & (pull < high))
-        step = system.solve(bend, band, stiffness[band], imbalance, 1e-9 * stiffness.max())
-        shift, decrement = scores(step), imbalance @ step
+        # Semismooth Newton step: only rows whose trial dual is inside its bounds have curvature.
+        band = np.flatnonzero((low < trial) & (trial < high))
+        step = system.solve(diagonal, band, rho[band], descent, 1e-9 * rho.max())
+        shift, decrement = scores(step), descent @ step
         if not 0 <= decrement < np.inf:
             return theta, slope, steps
-        length = _best_length(pull, stiffness * shift, low, high, shift, decrement, bend @ step**2)
+        length = _line_minimum(trial, rho * shift, low, high, shift, decrement, diagonal @ step**2)
         theta, residual, steps = theta + length * step, residual - length * shift, steps + 1
         # A whole step that meets no kink ends at the minimum.
         decrement *= abs(1 - length) > 1e-9
 
 
-def _best_length(
-    pull: np.ndarray, rate: np.ndarray, low: np.ndarray, high: np.ndarray, shift: np.ndarray,
-    decrement: float, bend: float,
+def _line_minimum(
+    trial: np.ndarray, rate: np.ndarray, low: np.ndarray, high: np.ndarray, shift: np.ndarray,
+    decrement: float, curvature: float,
 ) -> float:  # fmt: skip
     """The exact minimum along a step, up to twice its length.
 
-    The derivative starts at ``-decrement``. It rises by ``bend``, and by ``rate * shift`` for each
-    row while its ``pull - length * rate`` lies between ``low`` and ``high``.
+    The derivative starts at ``-decrement``. It rises by ``curvature``, and by ``rate * shift`` for
+    each row while its ``trial - length * rate`` lies between ``low`` and ``high``.
     """
-    rows = np.flatnonzero(pull.clip(low, high) != (pull - 2 * rate).clip(low, high))
-    pull, rate = pull[rows], rate[rows]
-    first, second = (pull - high[rows]) / rate, (pull - low[rows]) / rate
+    rows = np.flatnonzero(trial.clip(low, high) != (trial - 2 * rate).clip(low, high))
+    trial, rate = trial[rows], rate[rows]
+    first, second = (trial - high[rows]) / rate, (trial - low[rows]) / rate
     times = np.concatenate([[0.0, 2.0], np.minimum(first, second), np.maximum(first, second)])
     rises = rate * shift[rows]
     order = times.clip(0, 2, out=times).argsort()
-    times, changes = times[order], np.concatenate([[bend, 0.0], rises, -rises])[order]
+    times, changes = times[order], np.concatenate([[curvature, 0.0], rises, -rises])[order]
     gains = (changes.cumsum()[:-1] * (times[1:] - times[:-1])).cumsum()
     return float(np.interp(decrement, np.concatenate([[0.0], gains]), times))

@@ -1,167 +1,191 @@
 """Newton's method for smooth losses with quadratic penalties."""
 
 import math
-from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-import torch
 from torch import Tensor
 
 from predlearn.linalg.moments import largest
 from predlearn.linear.problem import LinearProblem, Point
-from predlearn.linear.solvers.exact import Estimates, ExactSolver, Solution, status_of
-from predlearn.linear.solvers.hessian_estimate import MAX_ORDER, HessianEstimate, draw_rows
-from predlearn.linear.solvers.line_search import backtrack
-from predlearn.linear.solvers.newton_stack import descend_together, quasi_newton
+from predlearn.linear.solvers.exact import ExactSolver, Solution, status_of
+from predlearn.linear.solvers.hessian_estimate import MAX_ORDER, HessianEstimate, sampled
+from predlearn.linear.solvers.line_search import RESOLUTION, backtrack
+from predlearn.linear.solvers.newton_stack import LEAST_SCALE, minimize_together
+from predlearn.linear.solvers.quasi_newton import QuasiNewton
 from predlearn.losses import ClassLoss, Loss
 from predlearn.penalties import Form, Sum
 
-#: The predicted gain, relative to the objective, at which a rough solution stops.
-_ROUGH = 1e-6
-#: What a step with a new, sampled Hessian typically leaves of the decrement.
-_FRESH_RATE = 0.02
+#: Tolerances for the Newton decrement, relative to the objective. A design of more than ``_LARGE``
+#: entries stops a little earlier, because each step is a long pass over the rows. An inexact
+#: solution only has to rank penalties.
+_TOLERANCE, _LARGE_TOLERANCE, _INEXACT_TOLERANCE, _LARGE = 1e-13, 1e-11, 1e-6, 1e6
+#: A step that gains less than ``_STALLED`` of the objective is lost in rounding. After several in
+#: a row the solver stops, and has converged if it meets the looser tolerance.
+_STALLED, _STALLED_TOLERANCE = 1e-15, 1e-9
 
 
 class Newton(ExactSolver):
-    """Damped Newton steps; the certificate is the gradient's largest entry.
+    """Newton's method with a line search, for a smooth loss with ridge or roughness.
 
-    The gradient always comes from every row. On large problems the Hessian comes from a sample
-    of them, or is never formed, and quasi-Newton updates make up the difference.
+    Each step is ``theta -= length * solve(hessian, gradient)``, and the gradient always comes from
+    every row. On large problems the Hessian comes from a sample of rows, with L-BFGS updates. With
+    20 classes or more it is first taken class by class, and beyond 3,000 parameters it is never
+    formed.
+
+    The solver stops when the gradient is small and the predicted gain is below 1e-13 of the
+    objective, or 1e-11 once the design has more than a million entries. The certificate,
+    ``gradient_norm``, is the gradient's largest entry in standardized coordinates.
+
+    Parameters
+    ----------
+    max_iterations : int, default=1000
+        The most Newton steps. A fit that needs more ends ``not_converged``.
+
+    Examples
+    --------
+    >>> import predlearn as pr
+    >>> X, y = [[0.0], [1.0], [2.0], [3.0]], [0, 1, 0, 1]
+    >>> result = pr.ERM("linear", "logistic", solver=pr.solvers.Newton()).fit(X, y).result_
+    >>> result.status, result.certificate_kind
+    ('optimal', 'gradient_norm')
     """
 
     name = "newton"
     certificate_kind = "gradient_norm"
 
-    def mismatch(self, loss: Loss, form: Form, y: Tensor) -> str | None:
+    def _mismatch(self, loss: Loss, form: Form, y: Tensor) -> str | None:
         if loss.smooth is False:
             return f"it needs curvature, and {loss} has a kink"
         return "it needs a smooth penalty, and lasso has a kink" if form.kinked else None
 
-    def descend(
-        self, problem: LinearProblem, penalties: Sequence[Sum], start: Tensor | None, rough: bool
+    def _minimize_path(
+        self, problem: LinearProblem, penalties: Sequence[Sum], start: Tensor | None, inexact: bool
     ) -> Iterator[Solution]:
-        large = problem.design.rows * problem.design.width * problem.loss.outputs > 1e6
-        return self.run(problem, penalties, start, _ROUGH if rough else 1e-11 if large else 1e-13)
+        large = problem.design.rows * problem.design.width * problem.loss.outputs > _LARGE
+        tolerance = _INEXACT_TOLERANCE if inexact else _LARGE_TOLERANCE if large else _TOLERANCE
+        return newton_path(problem, penalties, start, tolerance, self.max_iterations)
 
-    def descend_stack(
+    def _minimize_stack(
         self, problem: LinearProblem, penalties: Sequence[Sum], weights: Tensor,
         start: Tensor | None,
-    ) -> Iterator[Estimates] | None:  # fmt: skip
+    ) -> Iterator[Tensor] | None:  # fmt: skip
         if problem.design.width * problem.loss.outputs > MAX_ORDER or not problem.loss.smooth:
             return None
         if start is None:
-            start = next(self.descend(problem, penalties[:1], None, rough=True)).theta
-        # One more step follows, but the weightings themselves differ by only parameters / rows.
-        tolerance = min(10 * _ROUGH, 0.003 * start.numel() / problem.design.rows)
-        return descend_together(problem, penalties, weights, start, tolerance)
+            start = next(self._minimize_path(problem, penalties[:1], None, inexact=True)).theta
+        # The tolerance may be looser, as one more step follows. It must stay well below the
+        # differences between the weightings, which are of the order of parameters / rows.
+        tolerance = min(10 * _INEXACT_TOLERANCE, 0.003 * start.numel() / problem.design.rows)
+        return minimize_together(problem, penalties, weights, start, tolerance)
 
-    def run(
-        self,
-        problem: LinearProblem,
-        penalties: Sequence[Sum],
-        start: Tensor | None,
-        tolerance: float,
-    ) -> Iterator[Solution]:
-        """``descend``, until the predicted gain is ``tolerance`` times the objective."""
-        curvature = HessianEstimate(problem)
-        if start is None:
-            start = self._start(problem.at(penalties[0]), curvature)
-        point = problem.evaluate(start)
-        for penalty in penalties:
-            current, steps, earlier = problem.at(penalty), 0, None
-            while True:
-                first = abs(current.value(point))
-                point, solution = self._minimize(current, point, curvature, tolerance)
-                steps += solution.iterations
-                if earlier is not None and solution.status == "not_converged":
-                    # Short of the step limit, only the rounding of a perfect fit stops it here.
-                    stalled = solution.iterations < self.max_iterations
-                    solution = replace(solution, status=earlier) if stalled else solution
-                    break
-                # Tolerances come from the start, where a steep loss such as exp(residual) can be
-                # so large that they mean nothing at the end.
-                far = abs(solution.objective) < 1e-3 * first * _floor(problem.loss)
-                settled = solution.status in ("optimal", "stationary")
-                if isinstance(problem.loss, ClassLoss) or not (far and settled):
-                    break
-                earlier = solution.status
-            yield replace(solution, iterations=steps)
 
-    def _start(self, problem: LinearProblem, curvature: HessianEstimate) -> Tensor:
-        """The early steps, which no row count makes exact, are taken on a sample."""
-        if 8 * curvature.sample > problem.design.rows or curvature.order > MAX_ORDER:
-            return problem.constant()
-        rows, chance = draw_rows(problem.weight, curvature.sample)
-        sample = problem.take(rows).reweighted(problem.weight[rows] / chance)
-        [solution] = Newton(max_iterations=6).run(sample, [problem.penalty], None, 3e-3)
-        curvature.damping /= 100
-        return solution.theta if solution.theta.isfinite().all() else problem.constant()
-
-    def _minimize(
-        self, problem: LinearProblem, point: Point, curvature: HessianEstimate, tolerance: float
-    ) -> tuple[Point, Solution]:
-        loss, shrinkage = problem.loss, problem.shrinkage
-        ridge = 2 * shrinkage.quadratic[:, 0]
-        gradient, value = problem.residual(point), problem.value(point)
-        first_value, slope_size = abs(value), problem.slope_size(point)
-        saturates = loss.convex is False and isinstance(loss, ClassLoss)
-        slope_size = max(slope_size, 1.0) if loss.unbounded_margin or saturates else slope_size
-        flat = slope_size * (10 * tolerance**0.5 if loss.smooth else 0.1 * tolerance**0.5)
-        # A fit under a weak ridge is still held to its own, tiny objective.
-        may_vanish = loss.unbounded_margin and shrinkage.absent
-        history: deque[tuple[Tensor, Tensor, Tensor]] = deque(maxlen=20)
-        inverse = curvature.inverse(point, ridge, curvature.cheap)
-        age, before, iteration, stalls, converged = 0, torch.inf, 0, 0, False
-        while iteration < self.max_iterations and math.isfinite(gradient.sum()):
-            step = -quasi_newton(inverse, history, gradient)
-            decrement = -float((gradient * step).sum())
-            scale = max(abs(value), first_value * _floor(loss))
-            scale = max(scale, 0.1) if may_vanish else scale
-            converged = decrement <= tolerance * scale and largest(gradient) <= flat
-            # Where steps are cheap, one more brings the coefficients to full precision.
-            if converged and not (curvature.cheap and tolerance < 1e-10):
+def newton_path(
+    problem: LinearProblem, penalties: Sequence[Sum], start: Tensor | None, tolerance: float,
+    max_iterations: int,
+) -> Iterator[Solution]:  # fmt: skip
+    """The solution for each penalty in turn, each starting from the one before."""
+    hessian = HessianEstimate(problem)
+    if start is None:
+        start = _warm_start(problem.at(penalties[0]), hessian)
+    point = problem.evaluate(start)
+    for penalty in penalties:
+        current = problem.at(penalty)
+        stopping = _StoppingRule(current, point, tolerance)
+        point, solution = _minimize(current, point, hessian, stopping, max_iterations)
+        while stopping.needs_restart(solution):
+            stopping = _StoppingRule(current, point, tolerance)
+            point, again = _minimize(current, point, hessian, stopping, max_iterations)
+            total = solution.iterations + again.iterations
+            # Short of the step limit, only the rounding error of a perfect fit stops a restart.
+            if again.status == "not_converged" and again.iterations < max_iterations:
+                solution = replace(again, status=solution.status, iterations=total)
                 break
-            moved, length = backtrack(problem, point, step, decrement, scale)
-            new_gradient = problem.residual(moved)
-            if converged and largest(new_gradient) > largest(gradient):
-                break
-            shift, change = moved.theta - point.theta, new_gradient - gradient
-            point, gradient, gain = moved, new_gradient, value - problem.value(moved)
-            value, iteration, age = value - gain, iteration + 1, age + 1
-            stalls = stalls + 1 if gain <= 1e-15 * scale else 0
-            if converged or stalls >= (4 if curvature.exact else 10):
-                converged = converged or (decrement <= 1e-9 * scale and largest(gradient) <= flat)
-                break
-            curvature.after_step(length)
-            saved = _steps_saved(decrement / (before or math.inf), tolerance * scale, decrement)
-            slow = length < 1 or saved > curvature.cost() or decrement > 0.2 * scale
-            due = slow and age >= curvature.cost() and decrement > 100 * tolerance * scale
-            if length == 0 or curvature.cheap or due or stalls:
-                stuck = decrement > 0.3 * before and decrement < 1e-3 * scale
-                if length < 0.1 or stuck:
-                    curvature.sharpen()
-                inverse, age = curvature.inverse(point, ridge, True), 0
-                if length == 0 or (loss.convex and curvature.order <= MAX_ORDER):
-                    history.clear()
-            keeps_history = age > 0 or not loss.convex or curvature.order > MAX_ORDER
-            if keeps_history and (bend := (shift * change).sum()) > 1e-8 * length * decrement > 0:
-                history.append((shift, change, 1 / bend))
-            before = decrement
-        # A bounded loss can be flat to the last digit, where the decrement says nothing.
-        converged = converged or (saturates and largest(gradient) <= 1e-9 * slope_size)
-        value = problem.value(point)
-        status = status_of(converged, loss, value)
-        return point, Solution(point.theta, value, largest(gradient), status, iteration)
+            solution = replace(again, iterations=total)
+        yield solution
 
 
-def _floor(loss: Loss) -> float:
-    """The share of its first value below which an objective is not resolved any further."""
-    return 1e-8 if loss.convex else 1.0
+def _minimize(
+    problem: LinearProblem, point: Point, hessian: HessianEstimate, stopping: "_StoppingRule",
+    max_iterations: int,
+) -> tuple[Point, Solution]:  # fmt: skip
+    """Newton's iteration from ``point``: direction, stopping test, line search, update."""
+    model = QuasiNewton(problem, point, hessian, stopping.tolerance)
+    value, gradient = stopping.first_value, problem.residual(point)
+    iterations, stalls, converged = 0, 0, False
+    while iterations < max_iterations and math.isfinite(gradient.sum()):
+        # Direction. The Newton decrement is twice the gain that the quadratic model predicts.
+        direction = model.direction(gradient)
+        decrement, scale = -float((gradient * direction).sum()), stopping.scale(value)
+
+        # Stopping test. On a small problem, one more step gives the coefficients all their digits.
+        converged = stopping.is_met(gradient, decrement, stopping.tolerance * scale)
+        if converged and not (hessian.is_small and stopping.tolerance <= _LARGE_TOLERANCE):
+            break
+
+        # Line search. That last step is kept only if it does not increase the gradient.
+        new_point, length = backtrack(problem, point, direction, decrement, scale)
+        new_value, new_gradient = problem.value(new_point), problem.residual(new_point)
+        if converged and largest(new_gradient) > largest(gradient):
+            break
+
+        # Update the point, and then the model of the Hessian. An approximate Hessian is allowed
+        # more stalled steps, because each of them refines it.
+        step, change = new_point.theta - point.theta, new_gradient - gradient
+        stalls = stalls + 1 if value - new_value <= _STALLED * scale else 0
+        point, value, gradient, iterations = new_point, new_value, new_gradient, iterations + 1
+        if converged or stalls >= (4 if hessian.exact else 10):
+            converged |= stopping.is_met(gradient, decrement, _STALLED_TOLERANCE * scale)
+            break
+        model.update(point, step, change, length, decrement, scale, stalled=stalls > 0)
+    status = status_of(converged or stopping.is_flat(gradient), problem.loss, value)
+    return point, Solution(point.theta, value, largest(gradient), status, iterations)
 
 
-def _steps_saved(rate: float, goal: float, decrement: float) -> float:
-    """About how many steps a new Hessian saves, where each now cuts the decrement by ``rate``."""
-    if not 0 < goal < decrement or not rate > _FRESH_RATE:
-        return 0.0
-    return math.log(goal / decrement) * (1 / math.log(min(rate, 0.99)) - 1 / math.log(_FRESH_RATE))
+class _StoppingRule:
+    """When the Newton decrement and the gradient are small, in units that are set at the start."""
+
+    def __init__(self, problem: LinearProblem, start: Point, tolerance: float) -> None:
+        loss, slope = problem.loss, problem.slope_size(start)
+        self.tolerance, self.first_value = tolerance, problem.value(start)
+        self.classifies = isinstance(loss, ClassLoss)
+        self.saturates = self.classifies and loss.convex is False
+        # The slopes of a margin loss have the unit 1, however small they are at a warm start.
+        self.slope = max(slope, 1.0) if loss.unbounded_margin or self.saturates else slope
+        # The decrement is quadratic in the gradient, hence the root. A loss that may have a kink
+        # has no reliable decrement, so its gradient must be smaller.
+        self.gradient_bound = self.slope * (tolerance**0.5 * (10 if loss.smooth else 0.1))
+        self.floor = abs(self.first_value) * (RESOLUTION if loss.convex else 1.0)
+        # Under even a weak ridge, the tolerance stays relative to the objective, however tiny.
+        self.least_scale = LEAST_SCALE * (loss.unbounded_margin and problem.shrinkage.absent)
+
+    def scale(self, value: float) -> float:
+        """The size of the objective, to which tolerances are relative."""
+        return max(abs(value), self.floor, self.least_scale)
+
+    def is_met(self, gradient: Tensor, decrement: float, allowed: float) -> bool:
+        """Whether the decrement is at most ``allowed``, and the gradient is small too."""
+        return decrement <= allowed and largest(gradient) <= self.gradient_bound
+
+    def is_flat(self, gradient: Tensor) -> bool:
+        """Whether a bounded loss is flat to the last digit, where the decrement means nothing."""
+        return self.saturates and largest(gradient) <= _STALLED_TOLERANCE * self.slope
+
+    def needs_restart(self, solution: Solution) -> bool:
+        """Whether the objective fell so far that the units of the start certify nothing.
+
+        That happens to a steep regression loss, such as ``exp(residual)``.
+        """
+        converged = solution.status in ("optimal", "stationary")
+        return converged and not self.classifies and abs(solution.objective) < 1e-3 * self.floor
+
+
+def _warm_start(problem: LinearProblem, hessian: HessianEstimate) -> Tensor:
+    """A few Newton steps on a row sample, if that is at most an eighth of the rows."""
+    if 8 * hessian.sample > problem.design.rows or hessian.order > MAX_ORDER:
+        return problem.constant()
+    sample = sampled(problem, hessian.sample)
+    [solution] = newton_path(sample, [problem.penalty], None, tolerance=3e-3, max_iterations=6)
+    # Near the solution, the steps need less damping.
+    hessian.damping /= 100
+    return solution.theta if solution.theta.isfinite().all() else problem.constant()

@@ -10,8 +10,12 @@ from torch.linalg import vecdot
 from predlearn.linalg.design import Design
 from predlearn.linalg.factors import Cholesky
 
-#: Parameters are held to about this many times the size of a typical residual.
-_REACH = 100
+#: The proximal term holds parameters to about this many times the size of a typical residual.
+_RADIUS = 100
+#: The fraction-to-boundary rule: a step goes this share of the way to the nearest bound.
+_TO_BOUNDARY = 0.995
+#: A gap within this factor of the goal still certifies, if rounding error stops the progress.
+_ALLOWANCE = 1000
 
 
 @dataclass(frozen=True)
@@ -51,8 +55,7 @@ class Piecewise:
 
     def with_lasso(self, columns: Tensor, strength: Tensor) -> "Piecewise":
         """The sums plus ``strength * abs(theta)`` (k, m) for these ``columns`` (m,)."""
-        picks = strength.new_zeros(len(columns), self.design.width)
-        picks.scatter_(1, columns.unsqueeze(1), 1.0)
+        picks = torch.nn.functional.one_hot(columns, self.design.width).to(strength)
         return self.with_rows(picks, torch.zeros_like(strength[0]), -strength, strength)
 
 
@@ -68,14 +71,14 @@ class Scales:
     floor: float
 
 
-def imbalance_cost(imbalance: Tensor, ridge: Tensor, reach: Tensor) -> Tensor:
-    """What each objective could still gain because the dual equations are off by ``imbalance``.
+def dual_error_cost(dual_error: Tensor, ridge: Tensor, radius: Tensor) -> Tensor:
+    """What each objective could still gain because the dual equations are off by ``dual_error``.
 
-    A ridge bounds that gain. Elsewhere the imbalance is rounding error, and is charged for a
-    move of ``reach``.
+    A ridge bounds that gain. Elsewhere the dual_error is rounding error, and is charged for a
+    move of ``radius``.
     """
-    bounded = imbalance.square() / (4 * ridge).clamp_min(1e-300)
-    return torch.minimum(bounded, imbalance.abs() * reach).sum(-1)
+    bounded = dual_error.square() / (4 * ridge).clamp_min(1e-300)
+    return torch.minimum(bounded, dual_error.abs() * radius).sum(-1)
 
 
 def interior_point(
@@ -88,53 +91,57 @@ def interior_point(
     duality gap is ``goal`` times the objective.
 
     Where the minimizers are unbounded, as for the hinge and a rare level, a barrier alone would
-    push the parameters to infinity. A pull towards the origin, fading with it, holds them.
+    push the parameters to infinity. A proximal term that fades with the barrier prevents that.
     """
     origin, spread, floor = scales.origin.T, scales.spread, scales.floor
     ridge, width = problem.ridge, problem.high - problem.low
     residual = problem.y - problem.scores(theta)
+    # Start on the central path.
     # slack holds the distances to high and to low, and excess the parts of r above and below 0.
-    tilt = residual * width / barrier
-    near = 2 / (2 + tilt.abs() + torch.hypot(tilt, torch.full_like(tilt, 2.0)))
-    slack = torch.stack([near.where(tilt > 0, 1 - near), near.where(tilt <= 0, 1 - near)]) * width
+    ratio = residual * width / barrier
+    near = 2 / (2 + ratio.abs() + torch.hypot(ratio, torch.full_like(ratio, 2.0)))
+    slack = torch.stack([near.where(ratio > 0, 1 - near), near.where(ratio <= 0, 1 - near)]) * width
     excess = barrier / slack
     best_gap, best_theta, best_dual = torch.full_like(theta[:, 0], torch.inf), theta, width
-    stalls, twice = torch.zeros_like(best_gap), 2 * ridge
+    stalls, ridge_hessian = torch.zeros_like(best_gap), 2 * ridge
     # A column that only rows of little weight use is large once it is standardized.
     sizes = problem.design.column_squares(torch.full_like(problem.y, 1 / len(problem.y)))
     typical = (problem.terms(residual).sum(1) / width.sum(1)).clamp_min(spread)
-    tether = sizes.clamp_min(1) / (_REACH * typical).square().unsqueeze(1)
+    proximal = sizes.clamp_min(1) / (_RADIUS * typical).square().unsqueeze(1)
     for iteration in itertools.count():
+        # The duality gap.
         dual = torch.where(slack[0] < slack[1], problem.high - slack[0], problem.low + slack[1])
-        imbalance = torch.addcmul(problem.rmatvec(dual), twice, theta, value=-1)
+        dual_error = torch.addcmul(problem.rmatvec(dual), ridge_hessian, theta, value=-1)
         risk = problem.terms(residual).sum(1)
         value = risk + vecdot(ridge, theta.square())
-        reach = (theta - origin).abs() + spread
-        gap = risk - vecdot(dual, residual) + imbalance_cost(imbalance, ridge, reach)
+        radius = (theta - origin).abs() + spread
+        gap = risk - vecdot(dual, residual) + dual_error_cost(dual_error, ridge, radius)
         gap, scale = gap.minimum(value), value.clamp_min(floor)
+        # Stopping test. Once the gap is small, a step that cuts it by less than 10% has stalled.
         stalls = (stalls + 1) * ~((gap < 0.9 * best_gap) | (gap > 1e-6 * scale) | (gap == value))
         better = (gap < best_gap).unsqueeze(1)
         best_theta, best_dual = theta.where(better, best_theta), dual.where(better, best_dual)
         best_gap = best_gap.fmin(gap)
         reached = best_gap <= goal * scale
-        moving = ~reached & (stalls <= torch.where(best_gap <= 1000 * goal * scale, 3, 20))
+        moving = ~reached & (stalls <= torch.where(best_gap <= _ALLOWANCE * goal * scale, 3, 20))
         if iteration == max_iterations or not moving.any():
             break
-        mean_gap = vecdot(slack, excess).sum(0).unsqueeze(1) / (2 * slack.shape[2])
-        system = _NewtonSystem(problem, slack, excess, residual, twice + mean_gap * tether)
-        guess = system.step(torch.zeros_like(slack), imbalance)
-        ahead = slack.addcmul(guess.lengths[0], guess.slack)
-        left = vecdot(ahead, excess.addcmul(guess.lengths[1], guess.excess)).sum(0).unsqueeze(1)
-        target = (left / (2 * slack.shape[2]) / mean_gap).pow(3) * mean_gap
-        aim = torch.addcmul(target, guess.slack, guess.excess, value=-1)
-        imbalance = torch.addcmul(imbalance, target * tether, theta - origin, value=-1)
-        step = system.step(aim, imbalance)
+        # Predictor: the affine scaling step, which aims at complementarity 0.
+        mu = vecdot(slack, excess).sum(0).unsqueeze(1) / (2 * slack.shape[2])
+        system = _NewtonSystem(problem, slack, excess, residual, ridge_hessian + mu * proximal)
+        affine = system.step(torch.zeros_like(slack), dual_error)
+        ahead = slack.addcmul(affine.lengths[0], affine.slack)
+        left = vecdot(ahead, excess.addcmul(affine.lengths[1], affine.excess)).sum(0).unsqueeze(1)
+        # Corrector: Mehrotra's centring parameter, and the second-order term.
+        target = (left / (2 * slack.shape[2]) / mu).pow(3) * mu
+        aim = torch.addcmul(target, affine.slack, affine.excess, value=-1)
+        dual_error = torch.addcmul(dual_error, target * proximal, theta - origin, value=-1)
+        step = system.step(aim, dual_error)
+        # Update the sums that are still moving.
         first, second = (length * moving.unsqueeze(1) for length in step.lengths)
         slack, excess = slack.addcmul_(first, step.slack), excess.addcmul_(second, step.excess)
-        theta, residual = (
-            theta.addcmul(second, step.theta),
-            residual.addcmul(second, step.shift, value=-1),
-        )
+        theta = theta.addcmul(second, step.theta)
+        residual = residual.addcmul(second, step.shift, value=-1)
     return best_theta, best_dual, reached, iteration
 
 
@@ -157,26 +164,27 @@ class _NewtonSystem:
     ) -> None:
         self.problem, self.slack, self.excess, self.residual = problem, slack, excess, residual
         self.ratio = excess / slack
-        self.stiffness = 1 / (self.ratio[0] + self.ratio[1])
-        self.factor = Cholesky.nearest(problem.design.grams(self.stiffness) + diagonal.diag_embed())
-        self.side, self.linear = (
-            slack.new_tensor([-1.0, 1.0]).view(2, 1, 1),
-            not problem.ridge.any(),
-        )
+        self.weight = 1 / (self.ratio[0] + self.ratio[1])
+        self.factor = Cholesky.nearest(problem.design.grams(self.weight) + diagonal.diag_embed())
+        self.side = slack.new_tensor([-1.0, 1.0]).view(2, 1, 1)
+        #: A linear program may take primal and dual steps of different lengths.
+        self.linear = not problem.ridge.any()
 
-    def step(self, products: Tensor, imbalance: Tensor) -> _Step:
-        """The step that aims at these ``slack * excess``, and removes this imbalance."""
+    def step(self, products: Tensor, dual_error: Tensor) -> _Step:
+        """The step that aims at these ``slack * excess``, and removes this dual error."""
         aim = products / self.slack
-        pull = self.stiffness * (self.residual - aim[0] + aim[1])
-        theta = self.factor.solve((imbalance + self.problem.rmatvec(pull)).unsqueeze(2))[..., 0]
+        weighted = self.weight * (self.residual - aim[0] + aim[1])
+        theta = self.factor.solve((dual_error + self.problem.rmatvec(weighted)).unsqueeze(2))[
+            ..., 0
+        ]
         shift = self.problem.scores(theta)
-        slack = self.side * torch.addcmul(pull, self.stiffness, shift, value=-1)
+        slack = self.side * torch.addcmul(weighted, self.weight, shift, value=-1)
         excess = aim.sub_(self.excess).addcmul_(self.ratio, slack, value=-1)
-        lengths = _room(self.slack, slack), _room(self.excess, excess)
+        lengths = _step_length(self.slack, slack), _step_length(self.excess, excess)
         shorter = torch.minimum(*lengths)
         return _Step(theta, shift, slack, excess, lengths if self.linear else (shorter, shorter))
 
 
-def _room(values: Tensor, step: Tensor) -> Tensor:
+def _step_length(values: Tensor, step: Tensor) -> Tensor:
     """The step lengths (k, 1), up to 1, that stay just short of making any value 0."""
-    return -0.995 / (step / values).amin(2, keepdim=True).amin(0).clamp_max_(-0.995)
+    return -_TO_BOUNDARY / (step / values).amin(2, keepdim=True).amin(0).clamp_max_(-_TO_BOUNDARY)

@@ -7,24 +7,27 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from predlearn.linalg.design import Design
 from predlearn.linalg.moments import largest
 from predlearn.linear.problem import LinearProblem
 from predlearn.linear.solvers.exact import Solution, status_of
-from predlearn.linear.solvers.hessian_estimate import draw_rows
-from predlearn.linear.solvers.newton import Newton
-from predlearn.linear.solvers.piecewise import Piecewise, Scales, imbalance_cost, interior_point
-from predlearn.linear.solvers.proximal import Proximal
+from predlearn.linear.solvers.hessian_estimate import sampled
+from predlearn.linear.solvers.newton import newton_path
+from predlearn.linear.solvers.piecewise import Piecewise, Scales, dual_error_cost, interior_point
+from predlearn.linear.solvers.proximal import proximal_path
 from predlearn.losses import Loss
 
 
-def rows_in_doubt(problem: LinearProblem) -> int:
+def working_set_size(problem: LinearProblem) -> int:
     """How many rows are first taken to lie near the kink."""
     return 600 + 30 * problem.design.width
 
 
-class Search:
-    """One problem, and the rows that are still in doubt."""
+class ScreenedProblem:
+    """A piecewise linear problem, solved on a working set of rows.
+
+    A smoothed fit tells which rows lie clearly on one side of the kink. Those are merged into one
+    term. The duality gap is then taken over all rows, and any that changed side join the set.
+    """
 
     def __init__(self, problem: LinearProblem, goal: float) -> None:
         self.problem, self.goal, self.shrinkage = problem, goal, problem.shrinkage
@@ -37,9 +40,7 @@ class Search:
         self._some_rows = self.present.nonzero()[:: 1 + len(low) // 2000, 0]
         y, weight = problem.y[self._some_rows], problem.weight[self._some_rows]
         self.center, self.spread = problem.loss.score_units(y, weight / weight.sum())
-        self.origin = problem.zeros()
-        if problem.coordinates.intercept:
-            self.origin[0] = self.center
+        self.origin = problem.constant(self.center)
         self.size = self.spread * float((high - low).sum())
         # Where the risk can vanish, a weak penalty is all of the objective.
         self.floor = self.size * (1e-3 if self.shrinkage.absent else 1e-15 / goal)
@@ -53,9 +54,9 @@ class Search:
         """The best solution that these many steps find."""
         best = self._screened(start, max_iterations)
         # Under a weak penalty the duals are tiny beside their bounds, and lose their digits. Bounds
-        # that they do not reach can be drawn in without moving the solution.
-        for room in (1.0, 30.0, 1000.0):
-            cap, budget = room * best.objective / self.spread, max_iterations - best.iterations
+        # that they do not reach can be tightened without moving the solution.
+        for factor in (1.0, 30.0, 1000.0):
+            cap, budget = factor * best.objective / self.spread, max_iterations - best.iterations
             if self.is_done(best) or budget <= 0 or not cap < largest(self.high - self.low):
                 break
             residual = self.residual(self.origin)
@@ -67,38 +68,37 @@ class Search:
         return best
 
     def _screened(self, start: Tensor | None, max_iterations: int) -> Solution:
-        rows, count = int(self.present.sum()), rows_in_doubt(self.problem)
-        doubtful, iterations, best = self.present, 0, None
+        rows, count = int(self.present.sum()), working_set_size(self.problem)
+        working, iterations, best = self.present, 0, None
         if 3 * count < rows:
             theta = self._smoothed(start, count)
-            residual, doubtful = self.residual(theta), torch.zeros_like(self.present)
+            residual, working = self.residual(theta), torch.zeros_like(self.present)
         while True:
-            if doubtful.equal(self.present):
-                # The last resort owes nothing to the estimates that failed.
+            if working.equal(self.present):
+                # With all rows, start afresh: the earlier estimates may be what failed.
                 theta, residual = self.origin, self.residual(self.origin)
             else:
-                doubtful = self.present & (doubtful | self._nearest(residual, count))
-            all_rows = doubtful.equal(self.present)
+                working = self.present & (working | self._nearest(residual, count))
+            all_rows = working.equal(self.present)
             side = torch.where(residual > 0, self.high, self.low)
             budget = min(900 if all_rows else 50, max_iterations - iterations)
-            found, dual, pulls, steps = self._solve(doubtful, side, theta, residual, budget)
-            solution, new_residual = self.certified(found, dual, pulls)
+            found, dual, lasso_dual, steps = self._solve(working, side, theta, residual, budget)
+            solution, new_residual = self.certified(found, dual, lasso_dual)
             iterations += steps
-            crossed = self.present & ~doubtful & (new_residual * residual < 0)
+            crossed = self.present & ~working & (new_residual * residual < 0)
             finished = self.is_done(solution)
             if finished or best is None or solution.objective < best.objective:
                 best = solution
             if finished or all_rows or iterations >= max_iterations:
-                return replace(
-                    solution if solution.status == "optimal" else best, iterations=iterations
-                )
+                final = solution if solution.status == "optimal" else best
+                return replace(final, iterations=iterations)
             if steps == budget:
-                doubtful = self.present
+                working = self.present
             elif 0 < int(crossed.sum()) <= count // 2:
-                theta, residual, doubtful = found, new_residual, doubtful | crossed
+                theta, residual, working = found, new_residual, working | crossed
             else:
                 count *= 3
-                doubtful = doubtful if 2 * count < rows else self.present
+                working = working if 2 * count < rows else self.present
 
     def is_done(self, solution: Solution) -> bool:
         """Whether the gap meets the goal."""
@@ -131,17 +131,14 @@ class Search:
         return distance <= _low_quantile(distance, count / len(distance))
 
     def _smoothed(self, start: Tensor | None, count: int) -> Tensor:
-        """Nearly the solution, from kinks that are rounded less and less.
+        """A warm start by continuation: the kink is smoothed less and less.
 
         The first stages run on a sample. The last is sharp enough to tell which ``count`` rows
         may end on the kink.
         """
         problem, rows = self.problem, int(self.present.sum())
         if start is None:
-            sample = problem
-            if rows > 6 * count:
-                drawn, chance = draw_rows(problem.weight, 2 * count)
-                sample = problem.take(drawn).reweighted(problem.weight[drawn] / chance)
+            sample = sampled(problem, 2 * count) if rows > 6 * count else problem
             start = self._stage(sample, self.origin, self.spread / 2, 1e-2)
             start = self._stage(sample, start, self._width(start, 0.25), 3e-3)
         share = min(0.25, 4 * count / rows)
@@ -159,59 +156,60 @@ class Search:
     def _stage(self, problem: LinearProblem, start: Tensor, width: float, goal: float) -> Tensor:
         # A rounded hinge never reaches 0, so without a trace of ridge a rare level would run away.
         extra_ridge = 1e-9 * self.size * width / self.spread**3
-        stage = replace(problem, loss=_Rounded(problem.loss, width), extra_ridge=extra_ridge)
+        stage = replace(problem, loss=_Smoothed(problem.loss, width), extra_ridge=extra_ridge)
         if self.shrinkage.smooth:
-            [solution] = Newton(30).run(stage, [problem.penalty], start, goal)
+            [solution] = newton_path(stage, [problem.penalty], start, goal, max_iterations=30)
         else:
-            [solution] = Proximal(30).run(stage, [problem.penalty], start, goal**0.5 / 5)
+            [solution] = proximal_path(
+                stage, [problem.penalty], start, (goal**0.5 / 5, math.inf), 30
+            )
         return solution.theta if solution.theta.isfinite().all() else start
 
     def _solve(
-        self, doubtful: Tensor, side: Tensor, theta: Tensor, residual: Tensor, budget: int,
+        self, working: Tensor, side: Tensor, theta: Tensor, residual: Tensor, budget: int,
         cap: float = math.inf,
     ) -> tuple[Tensor, Tensor, Tensor, int]:  # fmt: skip
         """Parameters, the duals of all rows and of the lasso's terms, and the number of steps.
 
         No row's dual exceeds ``cap`` in size.
         """
-        whole, rows = self.whole, doubtful.nonzero()[:, 0]
-        design = whole.design if len(rows) == len(doubtful) else Design(whole.design.dense(rows))
+        whole, rows = self.whole, working.nonzero()[:, 0]
+        design = whole.design if len(rows) == len(working) else whole.design.take(rows)
         low, high = whole.low[:, rows].clamp_min(-cap), whole.high[:, rows].clamp_max(cap)
         part = Piecewise(design, whole.y[rows], low, high, whole.ridge)
         # The gap is certified under the true bounds, where residuals cost that much more.
         goal = self.goal * min(1.0, cap / largest(self.high - self.low))
         barrier = self.barrier(residual[rows], part.high - part.low)
-        if len(rows) > 3 * rows_in_doubt(self.problem) and theta is self.origin:
+        if len(rows) > 3 * working_set_size(self.problem) and theta is self.origin:
             # Screening fails on hard problems, which go better from higher up the central path.
             barrier *= 30
         part = part.with_lasso(self.lasso, self.bounded(self.shrinkage.absolute.T))
-        settled = side.masked_fill(doubtful, 0.0)
+        settled = side.masked_fill(working, 0.0)
         merged = bool(settled.any())
         if merged:
             total, one = whole.rmatvec(settled[None]), side.new_ones(1, 1)
             part = part.with_rows(total, (settled @ whole.y).view(1), 0 * one, one)
         found, [dual], _, steps = interior_point(part, theta.T, barrier, self.scales, goal, budget)
-        own, pulls = dual[: len(rows)], dual[len(rows) : len(rows) + len(self.lasso)]
+        own, lasso_dual = dual[: len(rows)], dual[len(rows) : len(rows) + len(self.lasso)]
         everywhere = (settled * dual[-1] if merged else settled).index_copy(0, rows, own)
-        return found.T, everywhere, pulls, steps
+        return found.T, everywhere, lasso_dual, steps
 
-    def certified(self, theta: Tensor, dual: Tensor, pulls: Tensor) -> tuple[Solution, Tensor]:
+    def certified(self, theta: Tensor, dual: Tensor, lasso_dual: Tensor) -> tuple[Solution, Tensor]:
         """The solution with its gap on the whole problem, and its residuals."""
         whole, strength = self.whole, self.shrinkage.absolute[self.lasso, 0]
-        balance = whole.design.rmatvec(dual.unsqueeze(1))
-        balance = balance.index_add_(0, self.lasso, pulls.unsqueeze(1))
+        products = whole.design.rmatvec(dual.unsqueeze(1))
+        products = products.index_add_(0, self.lasso, lasso_dual.unsqueeze(1))
         # A weight whose dual is further from its bound than the weight is from 0 belongs at 0.
-        idle = self.lasso[1 - pulls.abs() / strength > theta[self.lasso, 0].abs() / self.spread]
-        for candidate in [theta.index_fill(0, idle, 0.0), theta][: 1 + bool(len(idle))]:
-            residual, weights = self.residual(candidate), candidate[self.lasso, 0]
+        slack = 1 - lasso_dual.abs() / strength
+        inactive = self.lasso[slack > theta[self.lasso, 0].abs() / self.spread]
+        for candidate in [theta.index_fill(0, inactive, 0.0), theta][: 1 + bool(len(inactive))]:
+            residual, own = self.residual(candidate), candidate[self.lasso, 0]
             terms = whole.terms(residual)[0]
             value = float(terms.sum()) + self.shrinkage.value(candidate)
-            gap = float(
-                (terms - dual * residual).sum() + strength @ weights.abs() + pulls @ weights
-            )
-            imbalance = balance.T - 2 * whole.ridge * candidate.T
-            reach = (candidate - self.origin).abs().T + self.spread
-            gap += float(imbalance_cost(imbalance, whole.ridge, reach))
+            gap = float((terms - dual * residual).sum() + strength @ own.abs() + lasso_dual @ own)
+            dual_error = products.T - 2 * whole.ridge * candidate.T
+            radius = (candidate - self.origin).abs().T + self.spread
+            gap += float(dual_error_cost(dual_error, whole.ridge, radius))
             gap = max(0.0, min(gap, value))
             if converged := gap <= 1000 * self.goal * value + self.negligible:
                 break
@@ -224,7 +222,7 @@ def _low_quantile(values: Tensor, share: float) -> float:
     return float(some.kthvalue(min(len(some), 1 + int(share * len(some)))).values)
 
 
-class _Rounded(Loss):
+class _Smoothed(Loss):
     """A two-sloped loss whose kink is replaced by a hyperbola of this ``width``."""
 
     convex = smooth = True
