@@ -13,7 +13,7 @@ from predlearn.linear.solvers.hessian_estimate import MAX_ORDER, HessianEstimate
 from predlearn.linear.solvers.line_search import RESOLUTION, backtrack
 from predlearn.linear.solvers.newton_stack import LEAST_SCALE, minimize_together
 from predlearn.linear.solvers.quasi_newton import QuasiNewton
-from predlearn.losses import ClassLoss, Loss
+from predlearn.losses import Loss
 from predlearn.penalties import Form, Sum
 
 #: Tolerances for the Newton decrement, relative to the objective. A design of more than ``_LARGE``
@@ -148,7 +148,7 @@ class _StoppingRule:
     def __init__(self, problem: LinearProblem, start: Point, tolerance: float) -> None:
         loss, slope = problem.loss, problem.slope_size(start)
         self.tolerance, self.first_value = tolerance, problem.value(start)
-        self.classifies = isinstance(loss, ClassLoss)
+        self.classifies = loss.classifies
         self.saturates = self.classifies and loss.convex is False
         # The slopes of a margin loss have the unit 1, however small they are at a warm start.
         self.slope = max(slope, 1.0) if loss.unbounded_margin or self.saturates else slope
