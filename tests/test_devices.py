@@ -71,10 +71,7 @@ def test_a_named_device_is_taken_without_a_trial(gpu):
             choose_device(name)
 
 
-LOW = pytest.mark.xfail(strict=True, reason="the trainer finds a GPU worthwhile for 40 rows")
-
-
-@pytest.mark.parametrize("hypothesis", ["linear", "kernel", pytest.param("resnet", marks=LOW)])
+@pytest.mark.parametrize("hypothesis", ["linear", "kernel", "resnet"])
 def test_a_tiny_fit_asks_nothing_of_cuda(gpu, hypothesis):
     solver = {"lightning": {"epochs": 1}} if hypothesis == "resnet" else "auto"
     pr.ERM(hypothesis, penalty={"ridge": 0.1}, solver=solver).fit(X, X[:, 0])

@@ -3,6 +3,7 @@
 import doctest
 import importlib
 import re
+from operator import attrgetter
 from pathlib import Path
 
 import pytest
@@ -36,6 +37,15 @@ def test_docstring_examples_hold(source, tmp_path, monkeypatch):
     name = ".".join(source.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
     outcome = doctest.testmod(importlib.import_module(name))
     assert outcome.attempted and not outcome.failed
+
+
+def test_the_walks_through_the_code_name_what_exists():
+    page = (ROOT / "docs/architecture.md").read_text("utf-8")
+    steps = re.findall(r"\| \d+ \| `(.+?)` \| `(.+?)` \|", page)
+    assert len(steps) > 20
+    for name, file in steps:
+        module = importlib.import_module("predlearn." + file[:-3].replace("/", "."))
+        assert attrgetter(name)(module).__module__ == module.__name__
 
 
 def test_links_lead_to_files():

@@ -61,8 +61,11 @@ class Waiting(Ridge):
 def test_each_study_hears_its_own_warnings_and_no_other_threads(monkeypatch):
     monkeypatch.setattr(Waiting, "barrier", barrier := threading.Barrier(5))
 
+    # Imported before the state is taken, as a dependency adds filters for its own warnings.
+    compare = pr.compare
+
     def study(alpha):
-        return pr.compare({"m": Waiting(alpha), "ols": pr.OLS()}, X, Y, folds=2)
+        return compare({"m": Waiting(alpha), "ols": pr.OLS()}, X, Y, folds=2)
 
     before = process_state()
     with ThreadPoolExecutor(4) as pool:

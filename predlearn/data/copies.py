@@ -95,7 +95,7 @@ def are_training_rows(training: np.ndarray, new: np.ndarray, most_chance: float 
     return bool(special.bdtrc(np.isin(new, training).sum() - 1, len(new), chance) < _FALSE_ALARM)
 
 
-class Marks:
+class RowHashes:
     """A hash of every training row, by which a fitted model recognizes it later.
 
     Hashing a large table would slow its fit, so that waits until the hashes are needed or stored.
@@ -115,18 +115,18 @@ class Marks:
     def __getstate__(self) -> dict[str, Tensor | None]:
         return {"_hashes": self.hashes(), "rows": None}
 
-    def __deepcopy__(self, memo: dict) -> "Marks":
+    def __deepcopy__(self, memo: dict) -> "RowHashes":
         return self
 
 
-def training_marks(x: Tensor, y: Tensor) -> Marks:
+def hash_training_rows(x: Tensor, y: Tensor) -> RowHashes:
     """What recognizes these rows later."""
-    return Marks((x, y), _stored_hashes(x, y) if x.numel() <= _BLOCK_ENTRIES else None)
+    return RowHashes((x, y), _stored_hashes(x, y) if x.numel() <= _BLOCK_ENTRIES else None)
 
 
-def refuse_training_rows(marks: Marks, x: Tensor, y: Tensor, purpose: str) -> None:
+def refuse_training_rows(row_hashes: RowHashes, x: Tensor, y: Tensor, purpose: str) -> None:
     """Raise if these encoded rows include rows that the model was fitted to."""
-    training, new = marks.hashes().numpy(), _stored_hashes(x, y).numpy()
+    training, new = row_hashes.hashes().numpy(), _stored_hashes(x, y).numpy()
     if not (matches := np.isin(new, training).sum()):
         return
     # A file of format 1 has only a sample of the hashes, all of which a whole table holds.

@@ -13,21 +13,48 @@ from predlearn.linalg.moments import EPSILON, column_moments
 class Feature:
     """One encoded column.
 
-    It comes from the input column ``source``, and is a number, a 0/1 ``indicator``, or the code
-    of one of ``levels`` levels.
+    Attributes
+    ----------
+    name : str
+        Its name, as in ``terms_``.
+    source : str
+        The input column that it comes from.
+    indicator : bool
+        Whether it is 0 or 1, as a level's dummy is.
+    levels : int
+        The number of levels if it holds their codes, and otherwise 0.
+    reference : bool
+        Whether it is the dummy of a level that the user made the reference.
     """
 
     name: str
     source: str
     indicator: bool = False
     levels: int = 0
-    #: Whether it is the dummy of a level that the user made the reference.
     reference: bool = False
 
 
 @dataclass(frozen=True)
 class Features:
-    """The rows of one fit: ``x`` (n, d) in the user's units, and ``weight`` (n,) summing to 1."""
+    """The encoded rows of one fit, on which a hypothesis is built.
+
+    Attributes
+    ----------
+    x : Tensor of shape (n, d)
+        The features, in the user's units.
+    weight : Tensor of shape (n,)
+        The rows' weights, which sum to 1.
+    columns : list of Feature
+        What each column is.
+    mean, deviation : Tensor of shape (d,)
+        Each column's weighted mean and standard deviation.
+    standardize : bool
+        Whether penalties act on standardized features.
+    precision : float
+        The relative rounding error of the values as they were given.
+    imputed : tuple of str
+        The input columns that had gaps.
+    """
 
     x: Tensor
     weight: Tensor
@@ -36,12 +63,30 @@ class Features:
     deviation: Tensor
     standardize: bool = True
     precision: float = EPSILON
-    #: The input columns that had gaps.
     imputed: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, x: Tensor, weight: Tensor | None = None) -> "Features":
-        """Numeric features named ``x0``, ``x1``, ...; further axes of ``x`` count as columns."""
+        """Numeric features named ``x0``, ``x1``, ...
+
+        Parameters
+        ----------
+        x : Tensor of shape (n, ...)
+            The rows. Further axes count as columns.
+        weight : Tensor of shape (n,), default=None
+            The rows' relative weights.
+
+        Returns
+        -------
+        Features
+            The rows with their moments.
+
+        Examples
+        --------
+        >>> import torch
+        >>> Features.of(torch.tensor([[1.0], [3.0]])).mean.tolist()
+        [2.0]
+        """
         flat = x.reshape(len(x), -1).double()
         weight = torch.ones_like(flat[:, 0]) if weight is None else weight.double()
         weight = weight / weight.sum()

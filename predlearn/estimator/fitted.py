@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from predlearn import losses
-from predlearn.data.copies import Marks
+from predlearn.data.copies import RowHashes
 from predlearn.data.encoding import Encoder
 from predlearn.data.rows import Rows
 from predlearn.errors import InputError
@@ -34,7 +34,7 @@ class Fitted:
     encoder: Encoder
     classes: np.ndarray | None
     result: Result
-    marks: Marks
+    row_hashes: RowHashes
     path: Path | None = None
     rank: int | None = None
     edf: float | None = None
@@ -47,13 +47,13 @@ class Fitted:
     probes: dict[str, Tensor] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        if (rows := self.marks.rows) is None or self.probes:
+        if (rows := self.row_hashes.rows) is None or self.probes:
             return
         roles = own_roles(self.hypothesis, self.loss, self.penalty)
         self.probes.update(made_up_inputs(roles, self.loss, *rows) if roles else {})
         if self.inference is None:
             # Only a model with inference has a reason to keep its training rows alive.
-            self.marks.hashes()
+            self.row_hashes.hashes()
 
     @property
     def linear_model(self) -> FeatureMap | None:

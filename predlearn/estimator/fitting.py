@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 import torch
 
-from predlearn.data.copies import training_marks
+from predlearn.data.copies import hash_training_rows
 from predlearn.data.dependence import Dependence
 from predlearn.data.rows import Rows
 from predlearn.errors import DivergenceError, FitWarning
@@ -157,7 +157,7 @@ def _store(job: _Job, solved: Solved) -> None:
         inference = InferenceCache(hypothesis, objective.loss, objective.penalty, training)
     job.model._fitted = Fitted(
         hypothesis, objective.loss, objective.penalty, encoded.encoder, encoded.classes, result,
-        training_marks(objective.features.x, objective.y), job.path, rank, edf, inference,
+        hash_training_rows(objective.features.x, objective.y), job.path, rank, edf, inference,
     )  # fmt: skip
     if result.status in _SHORTFALLS:
         warnings.warn(_shortfall(result.status, encoded), FitWarning, stacklevel=5)

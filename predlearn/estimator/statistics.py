@@ -110,7 +110,7 @@ class InferenceMixin:
         """
         fitted, rows = self._regressor("calibrate"), Rows.of(X, y, sample_weight)
         x, target = self._encoded(rows.table), fitted.targets(rows)
-        refuse_training_rows(fitted.marks, x, target, "Calibration")
+        refuse_training_rows(fitted.row_hashes, x, target, "Calibration")
         residual = target - fitted.loss.inverse_link(fitted.hypothesis.scores(x))
         sizes = residual.abs() * (rows.weight * rows.weight_total).sqrt()
         typical = rows.weight_total / len(sizes)

@@ -18,7 +18,7 @@ from torch import Tensor, nn
 import predlearn
 from predlearn import hypotheses, losses, penalties, solvers
 from predlearn.components import Family
-from predlearn.data.copies import Marks
+from predlearn.data.copies import RowHashes
 from predlearn.data.encoding import column_named
 from predlearn.data.pixels import encoder_from_json
 from predlearn.errors import InputError
@@ -54,7 +54,7 @@ def save(
     given = probes.outputs(fitted.probes, fitted.hypothesis, fitted.loss, fitted.penalty)
     for prefix, part in {"root": roots, "probe": fitted.probes, "output": given}.items():
         tensors |= {f"{prefix}.{name}": tensor for name, tensor in part.items()}
-    tensors["marks"] = fitted.marks.hashes()
+    tensors["marks"] = fitted.row_hashes.hashes()
     if fitted.calibration is not None:
         tensors["calibration"] = fitted.calibration
     document = {
@@ -192,8 +192,8 @@ def _rebuilt(
         info, roots = stored["facts"] and FitInfo(**stored["facts"]), _under("root.", tensors)
         inference = InferenceCache(hypothesis, loss, penalty, None, stored["selected"], info, roots)
     fitted = Fitted(
-        hypothesis, loss, penalty, encoder, classes, result, Marks(None, tensors["marks"]), path,
-        document["rank"], document["edf"], inference, tensors.get("calibration"),
+        hypothesis, loss, penalty, encoder, classes, result, RowHashes(None, tensors["marks"]),
+        path, document["rank"], document["edf"], inference, tensors.get("calibration"),
         document["calibration_weight"], inputs,
     )  # fmt: skip
     return kinds[document["estimator"]](**arguments), fitted

@@ -10,7 +10,7 @@ from predlearn.data.splits import RowStructure
 from predlearn.errors import InputError, check_flag, check_integer, check_number
 from predlearn.hypotheses.base import Task, seeded
 from predlearn.hypotheses.invariance import InvarianceCheck
-from predlearn.hypotheses.recipe import Pace, Recipe
+from predlearn.hypotheses.recipe import Budget, Recipe
 from predlearn.hypotheses.trained import Trained, input_moments
 from predlearn.limits import check_entries
 
@@ -149,9 +149,9 @@ class ConvResNet(Trained):
         self.center, self.scale = input_moments(features)
         self.offset, self.amplitude = torch.tensor(task.units, dtype=torch.float64).unbind()
 
-    def pace(self, rows: int) -> Pace:
+    def budget(self, rows: int) -> Budget:
         steps = max(200, _EPOCHS * -(-rows // _BATCH))
-        return Pace(steps, min(_BATCH, max(16, rows // 8)), 0.01, "muon")
+        return Budget(steps, min(_BATCH, max(16, rows // 8)), 0.01, "muon")
 
     def choose_augmentation(self, features: Features, task: Task, rows: RowStructure) -> None:
         if self.flip is not None and self.shift is not None:

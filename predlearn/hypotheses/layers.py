@@ -125,7 +125,7 @@ class Layers(Stack):
     def decayed(self) -> list[nn.Parameter]:
         return [p for name, p in self.named_parameters() if name.endswith(("weight", "table"))]
 
-    def hastened(self) -> list[nn.Parameter]:
+    def at_double_rate(self) -> list[nn.Parameter]:
         return [] if self.first.gate is None else [self.first.gate]
 
     def regularizer(self) -> Tensor | None:

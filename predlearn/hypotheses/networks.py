@@ -14,7 +14,7 @@ from predlearn.hypotheses.base import Task
 from predlearn.hypotheses.far_values import Bulk
 from predlearn.hypotheses.layers import ACTIVATIONS, Blueprint, Layers, ResidualLayers, Unit
 from predlearn.hypotheses.linear import blocks_by_source
-from predlearn.hypotheses.recipe import Pace, Recipe, resolve_recipe
+from predlearn.hypotheses.recipe import Budget, Recipe, resolve_recipe
 from predlearn.hypotheses.table_inputs import TableInputs
 from predlearn.hypotheses.trained import Trained, mixed_seed
 from predlearn.limits import check_entries
@@ -104,7 +104,7 @@ class Network(Trained):
         others = self.layers.penalized().shape[1] - len(block)
         return Layout(names, torch.nn.functional.pad(block, (0, others), value=-1))
 
-    def settle(self) -> None:
+    def finalize(self) -> None:
         """After training: give unseen levels the average embedding, and predict in float64."""
         self.layers.set_precision(torch.float64)
         if self.layers.first.table is not None:
@@ -158,8 +158,8 @@ class Perceptron(Network):
             rows = slice(None, None, max(1, features.x.numel() // 2**22))
             self.layers.negate(_target_curvature(self.inputs(features.x[rows]), task, rows) < 0)
 
-    def pace(self, rows: int) -> Pace:
-        return Pace(steps=max(1000, rows // 100), batch_size=2048, lr=0.1)
+    def budget(self, rows: int) -> Budget:
+        return Budget(steps=max(1000, rows // 100), batch_size=2048, lr=0.1)
 
 
 def _target_curvature(inputs: Tensor, task: Task, rows: slice) -> Tensor:
@@ -259,12 +259,12 @@ class MLP(Network):
         check_entries(f"{type(self).__name__} would have weights", rows, width)
         return super()._generators(seed)
 
-    def pace(self, rows: int) -> Pace:
-        # In coarse steps, so that the folds of one table get the same pace and can be stacked.
+    def budget(self, rows: int) -> Budget:
+        # In coarse steps, so that the folds of one table get the same budget and can be stacked.
         root = 2 ** (round(2 * math.log2(rows)) / 4)
         batch_size = min(1024, max(64, 2 ** math.floor(math.log2(root))))
         lr = _size_for(rows).lr * min(1.0, 48 / (self.width or 1)) ** 0.5
-        return Pace(max(320, round(12 * root)), batch_size, lr)
+        return Budget(max(320, round(12 * root)), batch_size, lr)
 
 
 class ResNet(MLP):

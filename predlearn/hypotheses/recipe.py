@@ -86,7 +86,7 @@ def resolve_recipe(spec: Any) -> Recipe:
 
 
 @dataclass(frozen=True)
-class Pace:
+class Budget:
     """How long and how fast a hypothesis asks to be trained."""
 
     steps: int

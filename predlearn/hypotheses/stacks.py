@@ -35,7 +35,7 @@ class Stack(nn.Module):
         """The parameters that a recipe's weight decay shrinks."""
         return []
 
-    def hastened(self) -> list[nn.Parameter]:
+    def at_double_rate(self) -> list[nn.Parameter]:
         """The parameters that learn at twice the rate."""
         return []
 

@@ -11,8 +11,8 @@ from predlearn.hypotheses.base import Task, seeded
 from predlearn.hypotheses.far_values import Bulk
 from predlearn.hypotheses.output_layers import output_layers
 from predlearn.hypotheses.parameters import mark_normalizations, weights_in
-from predlearn.hypotheses.recipe import Pace, Recipe
-from predlearn.hypotheses.trained import Trained, default_pace, input_moments
+from predlearn.hypotheses.recipe import Budget, Recipe
+from predlearn.hypotheses.trained import Trained, default_budget, input_moments
 
 _PROBE_ROWS = 256
 _ADVICE = ". A text column becomes one feature for each level; nn.LazyLinear learns the number."
@@ -145,9 +145,9 @@ class Supplied(Trained):
         ]
         return torch.cat([self.amplitude.new_zeros(0), *weights])
 
-    def pace(self, rows: int) -> Pace:
-        pace = default_pace(rows)
-        return pace if self.settings.validation else Pace(pace.steps, 2048, 0.2)
+    def budget(self, rows: int) -> Budget:
+        budget = default_budget(rows)
+        return budget if self.settings.validation else Budget(budget.steps, 2048, 0.2)
 
     def __repr__(self) -> str:
         return repr(self.module)

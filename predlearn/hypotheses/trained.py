@@ -6,16 +6,16 @@ from torch import Tensor
 from predlearn.data.features import Features
 from predlearn.data.splits import RowStructure
 from predlearn.hypotheses.base import Hypothesis, Task
-from predlearn.hypotheses.recipe import Pace, Recipe
+from predlearn.hypotheses.recipe import Budget, Recipe
 
 
 class Trained(Hypothesis):
-    """A hypothesis with its own ``settings`` and ``pace`` for gradient descent."""
+    """A hypothesis with its own ``settings`` and ``budget`` for gradient descent."""
 
     settings = Recipe()
     converts_input = True
 
-    def pace(self, rows: int) -> Pace:
+    def budget(self, rows: int) -> Budget:
         """The default budget of training.
 
         Parameters
@@ -25,10 +25,10 @@ class Trained(Hypothesis):
 
         Returns
         -------
-        Pace
+        Budget
             The steps, batch size, learning rate and optimizer.
         """
-        return default_pace(rows)
+        return default_budget(rows)
 
     def choose_augmentation(self, features: Features, task: Task, rows: RowStructure) -> None:
         """After ``build``, decide on held-out rows what ``augment`` does.
@@ -59,9 +59,9 @@ class Trained(Hypothesis):
         return x
 
 
-def default_pace(rows: int) -> Pace:
+def default_budget(rows: int) -> Budget:
     """A budget for a module of which nothing is known."""
-    return Pace(steps=max(1500, rows // 8), batch_size=256, lr=0.01)
+    return Budget(steps=max(1500, rows // 8), batch_size=256, lr=0.01)
 
 
 def input_moments(features: Features) -> tuple[Tensor, Tensor]:

@@ -8,7 +8,6 @@ import torch
 from scipy import fft
 from torch import Tensor
 
-from predlearn.linalg.threads import row_blocks
 from predlearn.linear.problem import LinearProblem
 
 #: Fewer cosines than this would leave a covariance too noisy to be of use.
@@ -60,7 +59,7 @@ def gradient_sums(problem: LinearProblem, slope: Tensor, codes: Tensor) -> Tenso
     """The risk's gradient (units, p * c) within each unit, for the loss's slopes (n, c)."""
     design, weighted = problem.design, slope * problem.weight.unsqueeze(1)
     sums = slope.new_zeros(int(codes.max()) + 1, design.width * slope.shape[1])
-    for rows in row_blocks(design.matrix, copied=True):
+    for rows in design.row_blocks():
         block = design.dense(rows).unsqueeze(2) * weighted[rows].unsqueeze(1)
         sums.index_add_(0, codes[rows], block.flatten(1))
     return sums

@@ -9,7 +9,7 @@ from torch import Tensor
 from predlearn.errors import InputError
 from predlearn.inference.clustering import Clustering, cosine_covariance, gradient_sums
 from predlearn.linalg.products import product
-from predlearn.linalg.threads import row_blocks, sum_blocks
+from predlearn.linalg.threads import sum_blocks
 from predlearn.linear.optimum import Hessian
 from predlearn.linear.problem import LinearProblem
 from predlearn.losses import MarginLoss
@@ -60,7 +60,7 @@ def sandwich_root(
 
     def by_unit(codes: Tensor | None) -> Tensor:
         if codes is None:
-            blocks = row_blocks(design.matrix, 2 * len(flat), copied=True)
+            blocks = design.row_blocks(2 * len(flat))
             return flat.T @ sum_blocks(squares, blocks, slope) @ flat
         sums = product(gradient_sums(problem, slope, codes), flat)
         return product(sums.T, sums)

@@ -17,7 +17,6 @@ from predlearn.inference.clustering import Clustering, captured_share, gradient_
 from predlearn.inference.covariance import LEVERAGE_TOL, square_root
 from predlearn.inference.fit_info import has_kink
 from predlearn.linalg.products import is_even, product
-from predlearn.linalg.threads import row_blocks
 from predlearn.linear.optimum import Hessian
 from predlearn.linear.problem import LinearProblem
 from predlearn.losses import ClassLoss, ResidualLoss
@@ -168,7 +167,7 @@ class WorkingModel:
         sums, directions = contrasts.new_zeros(3, contrasts.shape[1]), self.whitener @ contrasts
         # A prior's part of the variance is known, and so adds no noise.
         sums[:2] = self.ridge @ directions.square() * self.variance.mean()
-        for rows in row_blocks(self.problem.design.matrix, copied=True):
+        for rows in self.problem.design.row_blocks():
             variance = self._variances(rows, directions)
             squares = (left[rows].square() / self.counts[rows]) @ variance.square()
             sums += torch.stack([variance.sum(0), left[rows] @ variance, squares])
@@ -178,7 +177,7 @@ class WorkingModel:
         """The same over groups or periods."""
         design, leverage = self.problem.design, self.unit_leverage(codes)
         variance = leverage.new_zeros(len(leverage), contrasts.shape[1])
-        for rows in row_blocks(design.matrix, copied=True):
+        for rows in design.row_blocks():
             variance.index_add_(0, codes[rows], self._variances(rows, self.whitener @ contrasts))
         absorbed = leverage.unsqueeze(1).repeat(1, contrasts.shape[1])
         members = codes.argsort().split(codes.bincount().tolist())

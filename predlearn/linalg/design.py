@@ -24,7 +24,7 @@ class Design:
     - Gram matrices: ``gram``, ``grams`` (with ``has_cheap_grams``) and ``normal_equations``;
     - norms: ``column_squares`` and ``row_squares``;
     - parts, as designs: ``keep`` for columns, ``take`` and ``subsample`` for rows;
-    - entries: ``dense`` for chosen rows, and ``map_rows`` for all of them, a block at a time.
+    - entries: ``dense`` for chosen rows; ``row_blocks`` and ``map_rows`` for a block at a time.
 
     This class holds ``Z`` as a dense ``matrix``, and takes its products in blocks of rows.
     """
@@ -56,11 +56,15 @@ class Design:
         """The design with these rows (or all) in ``dtype``, gathered anew in each pass."""
         return _Subsample(self, rows, dtype)
 
+    def row_blocks(self, least: int = 64, copied: bool = True) -> list[slice]:
+        """Consecutive blocks of about ``least`` rows or more, small enough to make dense."""
+        return row_blocks(self.matrix, least, copied)
+
     def map_rows(
         self, visit: Callable[[Tensor, slice], Tensor], least: int = 64, copied: bool = True
     ) -> list[Tensor]:
-        """``visit(dense(rows), rows)`` for consecutive blocks of about ``least`` rows or more."""
-        blocks = row_blocks(self.matrix, least, copied)
+        """``visit(dense(rows), rows)`` for each of the ``row_blocks``."""
+        blocks = self.row_blocks(least, copied)
         return map_blocks(lambda rows: visit(self.dense(rows), rows), blocks, self.matrix)
 
     def matvec(self, theta: Tensor) -> Tensor:

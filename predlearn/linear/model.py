@@ -19,6 +19,8 @@ from predlearn.penalties import Sum
 
 #: Entries of a design below which the copy to a GPU costs more than it saves.
 _GPU_WORTHWHILE = 10_000_000
+#: The memory that a solver needs on a GPU, in designs.
+_GPU_COPIES = 3
 #: How far a recomputed objective may be from the fit's: as a share of it, and of a constant's risk.
 _SAME_OBJECTIVE, _SAME_RISK = 1e-6, 1e-9
 
@@ -31,20 +33,17 @@ class LinearObjective(Objective):
     def _build(self) -> None:
         self._expanded = self.hypothesis.expand_training_rows(self.features, self.task)
         #: Shared with the copies that ``at`` makes, so that tuning and solving form one design.
-        self._problems: dict[torch.device, LinearProblem] = {}
+        self._problems: dict[str, LinearProblem] = {}
 
     def problem(self, device: str) -> LinearProblem:
         """The problem on a design matrix without dependent columns, on the device that suits it."""
-        place = choose_device(device, self._expanded.numel() >= _GPU_WORTHWHILE)
-        if place not in self._problems:
+        if device not in self._problems:
+            worthwhile = self._expanded.numel() >= _GPU_WORTHWHILE
+            place = choose_device(device, worthwhile, _GPU_COPIES * self._expanded.nbytes)
             expanded, features, task = self._expanded.to(place), self.features, self.task
             problem = reduced_problem(self.hypothesis, expanded, features, task, self.penalty)
-            self._problems[place] = problem
-        return self._problems[place].at(self.penalty)
-
-    def full_problem(self) -> LinearProblem:
-        """The problem in all columns that are not constant, on the CPU."""
-        return full_problem(self.hypothesis, self._expanded, self.task, self.penalty)
+            self._problems[device] = problem
+        return self._problems[device].at(self.penalty)
 
     def hypothesis_at(
         self, problem: LinearProblem, theta: Tensor, low: Tensor | None = None

@@ -17,7 +17,8 @@ from predlearn.losses.links import linked_units
 _CHECKED_ROWS = 500
 _CLAIMS = [
     "convex", "smooth", "quadratic", "likelihood", "trainable", "unbounded_margin", "slopes",
-    "value_and_slope", "derivatives", "warm_up", "log_probability", "multiclass", "for_classes",
+    "value_and_slope", "derivatives", "easier_losses", "log_probability", "multiclass",
+    "for_classes",
 ]  # fmt: skip
 
 
@@ -36,7 +37,7 @@ class Loss(Component, nn.Module):
     - ``slopes``, if the loss is piecewise linear. With ``smooth = False`` it then gets the interior
       point solver.
     - ``value_and_slope`` and ``derivatives``, which are faster than autograd.
-    - ``warm_up``, if it is not convex and easier losses lead towards its minimum.
+    - ``easier_losses``, if it is not convex and easier losses lead towards its minimum.
 
     **All else is for solvers**, and follows from the above: ``curvature``, ``damped_curvature``,
     ``binary_loss``, ``output_targets``, ``free_outputs``, ``identified``, ``score_units``,
@@ -276,7 +277,7 @@ class Loss(Component, nn.Module):
         """
         return None
 
-    def warm_up(self) -> list[Any]:
+    def easier_losses(self) -> list[Any]:
         """Easier losses whose minimizers lead, one after the other, towards this one's.
 
         Returns

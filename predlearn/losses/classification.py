@@ -219,7 +219,7 @@ class SmoothZeroOne(MarginLoss):
         # Its scores grow to scales of their own, which votes ignore and an argmax does not.
         return super().for_classes(classes, "ovo" if strategy == "auto" else strategy)
 
-    def warm_up(self) -> list[MarginLoss]:
+    def easier_losses(self) -> list[MarginLoss]:
         warmer = [self.temperature**fraction for fraction in (0.0, 0.5)]
         return [Logistic(), *(SmoothZeroOne(t) for t in warmer if t > self.temperature)]
 

@@ -226,7 +226,7 @@ class MarginLoss(ClassLoss):
             raise InputError(
                 f"multiclass='softmax' needs the logistic loss; {self} takes 'ovr' or 'ovo'."
             )
-        return Reduction(self, classes, "ovo" if strategy == "ovo" else "ovr")
+        return BinaryReduction(self, classes, "ovo" if strategy == "ovo" else "ovr")
 
     def targets(self, index: Tensor) -> Tensor:
         return 2 * index.double() - 1
@@ -238,7 +238,7 @@ class MarginLoss(ClassLoss):
         return self.log_probability(torch.stack([-score, score], dim=-1))
 
 
-class Reduction(ClassLoss):
+class BinaryReduction(ClassLoss):
     """The sum of a margin loss over binary problems: each class against the rest, or each pair.
 
     ``code`` (classes, outputs) is each class's label in each problem, and 0 where it sits out.
@@ -280,8 +280,9 @@ class Reduction(ClassLoss):
             return classes
         return [f"{classes[int(c.argmax())]} vs {classes[int(c.argmin())]}" for c in self.code.T]
 
-    def warm_up(self) -> list[Loss]:
-        return [Reduction(loss, self.classes, self.strategy) for loss in self.binary.warm_up()]
+    def easier_losses(self) -> list[Loss]:
+        stages = self.binary.easier_losses()
+        return [BinaryReduction(loss, self.classes, self.strategy) for loss in stages]
 
     def class_scores(self, score: Tensor) -> Tensor:
         if self.strategy == "ovr":

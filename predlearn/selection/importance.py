@@ -55,7 +55,7 @@ def permutation_importance(
     if rows.table.ndim != 2:
         raise InputError("permutation_importance needs a table with columns, not images.")
     x, target = model.transform_features(rows.table), fitted.targets(rows)
-    refuse_training_rows(fitted.marks, x, target, "Permutation importance")
+    refuse_training_rows(fitted.row_hashes, x, target, "Permutation importance")
     names, sources = fitted.encoder.names, [f.source for f in fitted.encoder.features()]
     random = np.random.default_rng(random_state)
     orders = [random.permutation(len(x)) for _ in range(check_integer("repeats", repeats, 2))]

@@ -210,7 +210,7 @@ def _first_to_enter(candidates: Candidates, rows: np.ndarray, size: int) -> torc
     penalties = [Sum([half.penalty.terms()[0].at(top * 0.8**step)]) for step in range(1, 32)]
     least = _NOTHING * candidates.objective.task.units[1]
     entered = torch.zeros(len(candidates.names)).double()
-    for solution in candidates.solver.path(half, penalties, rough=True):
+    for solution in candidates.solver.path(half, penalties, inexact=True):
         sizes = candidates.sizes(solution.theta)
         # Those that entered earlier go first, and the largest of the newcomers next.
         entered = torch.where(entered > 0, torch.inf, sizes * (sizes > least))

@@ -23,7 +23,8 @@ _BATCH_ENTRIES = {"cpu": 2**20, "cuda": 2**26}
 _DATA_ENTRIES = 2**28
 #: Below this many products in a job's step, further threads only get in each other's way.
 _THREADED_WORK = 2**26
-_GPU_WORK = 2**20
+#: Below this many products in all, starting CUDA takes longer than the CPU's whole fit.
+_GPU_WORK = 2**33
 
 
 def train(objectives: Sequence[Objective], settings: Settings, device: str) -> list[Solved]:
@@ -33,7 +34,8 @@ def train(objectives: Sequence[Objective], settings: Settings, device: str) -> l
     # Lightning takes a count of any devices, but indices such as [0], and -1, of GPUs alone.
     devices = str(settings.trainer_arguments.get("devices", "auto"))
     names_gpus = not (devices == "auto" or devices.isdecimal())
-    place = choose_device(device, names_gpus or sum(map(_work, jobs)) >= _GPU_WORK)
+    work = sum(_work(job) * job.plan.epochs * job.plan.steps for job in jobs)
+    place = choose_device(device, names_gpus or work >= _GPU_WORK)
     results: dict[Job, Solved] = {}
     for stack in _stacks(jobs, place, not settings.watched):
         with nullcontext() if _work(stack[0]) >= _THREADED_WORK else single_threaded():

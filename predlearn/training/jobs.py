@@ -10,9 +10,9 @@ from torch import Tensor
 from predlearn.data.splits import RowStructure, Split
 from predlearn.hypotheses import FeatureMap, Hypothesis, Supplied, Task
 from predlearn.hypotheses.networks import Network
-from predlearn.hypotheses.recipe import Pace, Recipe
+from predlearn.hypotheses.recipe import Budget, Recipe
 from predlearn.hypotheses.stacks import Stack
-from predlearn.hypotheses.trained import Trained, default_pace, mixed_seed
+from predlearn.hypotheses.trained import Trained, default_budget, mixed_seed
 from predlearn.linear.model import LinearObjective
 from predlearn.losses.base import SuppliedLoss
 from predlearn.objective import Objective, risk
@@ -64,7 +64,7 @@ class Job:
         self.width = objective.features.x.shape[1:].numel()
         self.prepare()
         self.splits = _member_splits(objective.rows, recipe, objective.task.seed)
-        self.plan = _plan(self.pace(), recipe, self.splits, settings)
+        self.plan = _plan(self.budget(), recipe, self.splits, settings)
 
     def prepare(self) -> None:
         """Set ``stack``, and what else differs from the defaults."""
@@ -74,9 +74,9 @@ class Job:
         self.stack = SingleMember(hypothesis)
         self.augment = getattr(hypothesis, "augment", None)
 
-    def pace(self) -> Pace:
+    def budget(self) -> Budget:
         """The default budget."""
-        return pace_of(self.objective.hypothesis, len(self.objective.y))
+        return budget_of(self.objective.hypothesis, len(self.objective.y))
 
     def inputs(self, dtype: torch.dtype) -> Tensor:
         """The rows from which batches are drawn."""
@@ -120,7 +120,7 @@ class NetworkJob(Job):
         return torch.cat([self.network.inputs(block).to(dtype) for block in blocks])
 
     def finish(self) -> Hypothesis:
-        self.network.cpu().settle()
+        self.network.cpu().finalize()
         return self.network
 
 
@@ -136,10 +136,10 @@ class LinearJob(Job):
         self.stack = Whitened(objective.hypothesis, self.problem, objective.task.units, self.null)
         self.width = self.problem.design.width
 
-    def pace(self) -> Pace:
+    def budget(self) -> Budget:
         rows = len(self.objective.y)
         batch_size = max(1024, _FULL_BATCH_ENTRIES // max(8, self.width))
-        return Pace(max(1600, 40 * rows // batch_size), batch_size, 0.6)
+        return Budget(max(1600, 40 * rows // batch_size), batch_size, 0.6)
 
     def inputs(self, dtype: torch.dtype) -> Tensor:
         return self.problem.design.dense() @ self.stack.basis[0]
@@ -162,9 +162,9 @@ def recipe_of(hypothesis: Hypothesis) -> Recipe:
     return Recipe(schedule="cubic" if hypothesis.linear_in_parameters else "linear")
 
 
-def pace_of(hypothesis: Hypothesis, rows: int) -> Pace:
+def budget_of(hypothesis: Hypothesis, rows: int) -> Budget:
     """The budget that ``hypothesis`` asks for."""
-    return hypothesis.pace(rows) if isinstance(hypothesis, Trained) else default_pace(rows)
+    return hypothesis.budget(rows) if isinstance(hypothesis, Trained) else default_budget(rows)
 
 
 def is_built_in(module: torch.nn.Module) -> bool:
@@ -205,19 +205,19 @@ def _member_splits(rows: RowStructure, recipe: Recipe, seed: int) -> list[Split]
     return splits
 
 
-def _plan(pace: Pace, recipe: Recipe, splits: list[Split], settings: Settings) -> Plan:
+def _plan(budget: Budget, recipe: Recipe, splits: list[Split], settings: Settings) -> Plan:
     rows = max(len(train) for train, _ in splits)
     searches = settings.optimizer == "lbfgs"
-    batch_size = min(rows, settings.batch_size or (rows if searches else pace.batch_size))
+    batch_size = min(rows, settings.batch_size or (rows if searches else budget.batch_size))
     steps = -(-rows // batch_size)
     epochs = patience = settings.counted_epochs or (_EPOCHS if searches else 0)
     if not epochs:
-        steps = max(steps, -(-pace.steps // _EPOCHS))
-        epochs = -(-pace.steps // steps)
+        steps = max(steps, -(-budget.steps // _EPOCHS))
+        epochs = -(-budget.steps // steps)
         patience = max(4, epochs // 2)
     # Smaller batches than the default's are noisier, and need shorter steps.
-    shortened = min(1.0, max(0.25, (batch_size / min(rows, pace.batch_size)) ** 0.5))
-    lr = settings.lr or (1.0 if searches else pace.lr * shortened)
+    shortened = min(1.0, max(0.25, (batch_size / min(rows, budget.batch_size)) ** 0.5))
+    lr = settings.lr or (1.0 if searches else budget.lr * shortened)
     return Plan(
-        epochs, steps, batch_size, lr, pace.optimizer, patience, len(splits[0][1]) > 0, recipe
+        epochs, steps, batch_size, lr, budget.optimizer, patience, len(splits[0][1]) > 0, recipe
     )

@@ -23,7 +23,7 @@ from predlearn.hypotheses.trained import Trained
 from predlearn.training import loaders
 from predlearn.training.adapters import SingleMember
 from predlearn.training.batches import Batch
-from predlearn.training.jobs import null_risk, pace_of, recipe_of
+from predlearn.training.jobs import budget_of, null_risk, recipe_of
 from predlearn.training.metrics import LEAST_WEIGHT, Scoreboard, log_figures
 from predlearn.training.objective import loss_at, penalize_each, training_objective
 from predlearn.training.optimizers import OptimizerSpec, check_optimizer, make_optimizer, set_rate
@@ -150,7 +150,7 @@ class ERMModule(LightningModule):
             labelled = isinstance(self.loss, losses.ClassLoss)
             classes = task.y.long().clamp_min(0).numpy() if labelled else None
             self.hypothesis.choose_augmentation(features, task, RowStructure(len(x), classes))
-        lr, unit = pace_of(self.hypothesis, len(x)).lr, null_risk(task)
+        lr, unit = budget_of(self.hypothesis, len(x)).lr, null_risk(task)
         if isinstance(self.hypothesis, hypotheses.FeatureMap):
             self.hypothesis.theta.data[0] = task.units[0] * self.hypothesis.intercept
             # Its parameters are in the target's units, so its steps must be too.
@@ -171,7 +171,7 @@ class ERMModule(LightningModule):
         self.learned = learned
         if self.penalty.terms():
             self.penalty.bind(self.hypothesis.layout())
-        self.easier = nn.ModuleList(self.loss.warm_up())
+        self.easier = nn.ModuleList(self.loss.easier_losses())
         self.train_board, self.val_board, self.test_board = map(Scoreboard, [self.loss] * 3)
 
     def _targets(self, y: Tensor) -> Tensor:
@@ -209,7 +209,7 @@ class ERMModule(LightningModule):
         stack = hypothesis.layers if isinstance(hypothesis, Network) else SingleMember(hypothesis)
         # Not a submodule, or its parameters would be in the state twice.
         vars(self)["_stack"] = stack
-        spec, lr = self.optimizer or pace_of(hypothesis, 1).optimizer, self.lr or learned["lr"]
+        spec, lr = self.optimizer or budget_of(hypothesis, 1).optimizer, self.lr or learned["lr"]
         decay = recipe_of(hypothesis).decay
         optimizer = make_optimizer(spec, stack, self.trainer, lr, decay, learned["unit"])
         steps = self.trainer.estimated_stepping_batches

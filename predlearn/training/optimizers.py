@@ -65,13 +65,13 @@ def make_optimizer(
 def _groups(
     stack: Stack, trained: list[nn.Parameter], lr: float, decay: float, muon: bool
 ) -> list[dict[str, Any]]:
-    decayed, hastened = set(stack.decayed()), set(stack.hastened())
+    decayed, at_double_rate = set(stack.decayed()), set(stack.at_double_rate())
     groups: dict[tuple[bool, bool, bool], list[nn.Parameter]] = {}
     for parameter in trained:
         # Muon suits layers between many units, not a head with a few outputs.
         sides = parameter.shape[-2:] if parameter.ndim < 4 else [len(parameter)]
         matrix = muon and parameter in decayed and min(sides) >= _SMALLEST_MATRIX
-        role = (parameter in decayed, parameter in hastened, matrix)
+        role = (parameter in decayed, parameter in at_double_rate, matrix)
         groups.setdefault(role, []).append(parameter)
     return [
         {"params": own, "weight_decay": decay * shrinks, "lr": lr * (1 + fast), "matrices": matrix}

@@ -54,7 +54,7 @@ class StackedERM(LightningModule):
         self.register_buffer("null", null)
         penalties = [job.objective.penalty for job in members]
         self.penalties = MemberPenalties(penalties) if objective.task.penalized else None
-        self.easier = nn.ModuleList(self.loss.warm_up())
+        self.easier = nn.ModuleList(self.loss.easier_losses())
         self.board = Scoreboard(self.loss, len(members))
         # Not a submodule: DDP would send its copies of the weights along with every step.
         vars(self)["tracker"] = Tracker(self.hypothesis, self.plan)

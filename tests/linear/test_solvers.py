@@ -285,6 +285,20 @@ class Exponential(pr.losses.MarginLoss):
         return torch.exp(-margin)
 
 
+class SquaredHinge(pr.losses.MarginLoss):
+    convex = smooth = True
+
+    def of_margin(self, margin):
+        return (1 - margin).relu().square()
+
+
+def test_separated_classes_leave_a_minimum_to_a_loss_that_becomes_flat():
+    x, y = [[0], [1], [2], [5], [6]], [0, 0, 0, 1, 1]
+    assert pr.ERM(loss=SquaredHinge()).fit(x, y).result_.status == "optimal"
+    with pytest.warns(pr.FitWarning, match="separation"):
+        pr.ERM(loss=Exponential()).fit(x, y)
+
+
 def test_own_smooth_losses_get_newton():
     X, y, weight = problem("plain", 11, True)
     counts = np.random.default_rng(0).poisson(np.exp(5 + X[:, 0] / 2))

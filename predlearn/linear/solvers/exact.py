@@ -18,7 +18,7 @@ from predlearn.linear.problem import LinearProblem
 from predlearn.linear.solvers.folds import FoldProblems
 from predlearn.linear.solvers.separation import is_separated
 from predlearn.losses import Loss
-from predlearn.losses.margin import Reduction
+from predlearn.losses.margin import BinaryReduction
 from predlearn.objective import Objective
 from predlearn.penalties import Form, Sum
 from predlearn.solving import Result, Solved, Solver, Trials
@@ -125,7 +125,7 @@ class ExactSolver(Solver):
         )
 
     def path(
-        self, problem: LinearProblem, penalties: Sequence[Sum], rough: bool = False,
+        self, problem: LinearProblem, penalties: Sequence[Sum], inexact: bool = False,
         start: Tensor | None = None,
     ) -> Iterator[Solution]:  # fmt: skip
         """Solve a problem on a design matrix for several penalties, with warm starts.
@@ -136,7 +136,7 @@ class ExactSolver(Solver):
             The design, targets, weights and loss.
         penalties : sequence of Sum
             The penalties, best ordered from the strongest to the weakest.
-        rough : bool, default=False
+        inexact : bool, default=False
             Whether to solve only as accurately as cross-validation needs.
         start : Tensor of shape (p, c), default=None
             Parameters near the first solution.
@@ -146,15 +146,15 @@ class ExactSolver(Solver):
         Solution
             The parameters (p, c), objective, certificate and status for each penalty.
         """
-        if isinstance(problem.loss, Reduction):
-            yield from self._by_binary_problems(problem, problem.loss, penalties, rough)
+        if isinstance(problem.loss, BinaryReduction):
+            yield from self._by_binary_problems(problem, problem.loss, penalties, inexact)
         elif problem.design.width == 0:
             value = float(problem.risks(problem.zeros().unsqueeze(0)))
             yield from (Solution(problem.zeros(), value, 0.0, "optimal", 0) for _ in penalties)
         elif self.handles_collinearity and problem.exact_rows is not None:
-            yield from self._minimize_path(problem, penalties, None, rough)
+            yield from self._minimize_path(problem, penalties, None, inexact)
         else:
-            yield from self._preconditioned(problem, penalties, start, rough)
+            yield from self._preconditioned(problem, penalties, start, inexact)
 
     def _preconditioned(
         self, problem: LinearProblem, penalties: Sequence[Sum], start: Tensor | None, inexact: bool
@@ -162,7 +162,7 @@ class ExactSolver(Solver):
         """Solve in well-conditioned columns, and check for separation."""
         inner, to_original = reconditioned(problem)
         start = start if inner is problem else None
-        minimize = self._by_continuation if problem.loss.warm_up() else self._minimize_path
+        minimize = self._by_continuation if problem.loss.easier_losses() else self._minimize_path
         solutions = minimize(inner, penalties, start, inexact)
         separated = None if problem.loss.can_separate and not inexact else False
         for penalty, solution in zip(penalties, solutions, strict=True):
@@ -208,14 +208,14 @@ class ExactSolver(Solver):
             The minimizers for each penalty.
         """
         loss = problem.loss
-        if isinstance(loss, Reduction) and loss.strategy == "ovr":
+        if isinstance(loss, BinaryReduction) and loss.strategy == "ovr":
             labels = loss.code.to(weights).T[:, problem.y]
             binaries = [problem.relabelled(label, loss.binary) for label in labels]
             parts = zip(*(self.refits(b, penalties, weights) for b in binaries), strict=True)
             yield from (torch.cat(part, dim=2) for part in parts)
             return
         inner, to_original = reconditioned(problem)
-        plain = loss.convex is not False and not isinstance(loss, Reduction)
+        plain = loss.convex is not False and not isinstance(loss, BinaryReduction)
         near = start if inner is problem else None
         stack = self._minimize_stack(inner, penalties, weights, near) if plain else None
         if stack is None:
@@ -224,7 +224,7 @@ class ExactSolver(Solver):
             return
         for penalty, thetas in zip(penalties, map(to_original, stack), strict=True):
             for place in (~thetas.isfinite().flatten(1).all(1)).nonzero()[:, 0]:
-                [alone] = self.path(problem.reweighted(weights[place]), [penalty], rough=True)
+                [alone] = self.path(problem.reweighted(weights[place]), [penalty], inexact=True)
                 thetas[place] = alone.theta
             yield thetas
 
@@ -250,7 +250,7 @@ class ExactSolver(Solver):
         self, problem: LinearProblem, penalties: Sequence[Sum], start: Tensor | None, inexact: bool
     ) -> Iterator[Solution]:
         """Continuation: reach a loss that is not convex through the easier ones it names."""
-        first, *stages = [replace(problem, loss=loss) for loss in problem.loss.warm_up()]
+        first, *stages = [replace(problem, loss=loss) for loss in problem.loss.easier_losses()]
         convex = self._minimize_path(first, penalties, None, True)
         for penalty, solution in zip(penalties, convex, strict=True):
             steps = solution.iterations
@@ -261,7 +261,7 @@ class ExactSolver(Solver):
             yield replace(solution, iterations=steps)
 
     def _by_binary_problems(
-        self, problem: LinearProblem, loss: Reduction, penalties: Sequence[Sum], inexact: bool
+        self, problem: LinearProblem, loss: BinaryReduction, penalties: Sequence[Sum], inexact: bool
     ) -> Iterator[Solution]:
         """One-versus-rest or one-versus-one: solve each binary problem, and join them."""
 

@@ -35,6 +35,11 @@ def is_separated(problem: LinearProblem, theta: Tensor) -> bool:
         active = slope > _SATURATED
     if active[present].all():
         return False
+    if not (is_softmax or problem.loss.has_link):
+        # A loss that is flat just beyond the fitted margins, as a squared hinge is, has a minimum.
+        beyond = problem.loss.value_and_slope(score + y, y)[1]
+        if not beyond[present & ~active].any():
+            return False
     design = problem.design.keep(free)
     if (margins(design.matvec(theta[free]).squeeze(1), y)[present] > 0).all():
         return True
