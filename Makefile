@@ -1,8 +1,8 @@
-PYTHON ?= python3
+# The package also runs on Python 3.15, but OSQP, which the tests get with CVXPY, has no build for it.
+PYTHON ?= $(or $(shell command -v python$$(cat .python-version)),python3)
 VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
-CPU_TORCH ?= torch==2.13.0
 SIZE ?= large
 
 .PHONY: bench demo docs experiments gpu test lint
@@ -35,15 +35,14 @@ lint: $(VENV)/installed-test
 	$(BIN)/ruff check .
 	$(BIN)/mypy
 
-# On Linux, pip's usual torch brings several GB of CUDA libraries. Without an NVIDIA GPU, look
-# for a CPU build: first where pip is set up to look, then in PyTorch's own index.
+# On Linux, pip's usual torch brings several GB of CUDA libraries. Without an NVIDIA GPU, take
+# a CPU build from PyTorch's own index.
 $(VENV)/has-torch:
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.11")'
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 14) and "Python 3.14 or newer is needed: make PYTHON=python3.14")'
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	@if [ "$$(uname)" = Linux ] && ! nvidia-smi -L >/dev/null 2>&1 && ! $(BIN)/python -m pip show --quiet torch 2>/dev/null; then \
 		echo "No NVIDIA GPU: installing a CPU build of torch."; \
-		$(PIP) '$(CPU_TORCH)+cpu' 2>/dev/null \
-		|| $(PIP) --retries 1 --no-deps --index-url https://download.pytorch.org/whl/cpu '$(CPU_TORCH)' \
+		$(PIP) --retries 1 --no-deps --index-url https://download.pytorch.org/whl/cpu torch 2>/dev/null \
 		|| echo "Found no CPU build, so pip will take its usual torch, which is several GB."; \
 	fi
 	@touch $@

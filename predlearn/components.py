@@ -4,11 +4,9 @@ import functools
 import inspect
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from predlearn.errors import InputError, check_keys, unknown
-
-T = TypeVar("T")
 
 
 def signature_of(component: Any) -> Mapping[str, inspect.Parameter]:
@@ -66,7 +64,7 @@ def drop_inherited_claims(cls: type, formulas: Sequence[str], claims: Sequence[s
 
 
 @dataclass(frozen=True)
-class Family(Generic[T]):
+class Family[T]:
     """The components of one kind, by name."""
 
     kind: str

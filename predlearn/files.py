@@ -9,11 +9,9 @@ import threading
 import uuid
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from predlearn.errors import InputError
-
-T = TypeVar("T")
 
 #: Files there belong to the system or to a package, and not to a study.
 _NOT_DATA = ("/proc/", "/sys/", "/etc/", "site-packages", "dist-packages", "__pycache__")
@@ -60,7 +58,7 @@ def is_installed_module(name: str, file: str | None = None) -> bool:
     return package == "predlearn" or "site-packages" in file or "dist-packages" in file
 
 
-def with_files_read(work: Callable[[], T]) -> tuple[T, dict[str, str | None]]:
+def with_files_read[T](work: Callable[[], T]) -> tuple[T, dict[str, str | None]]:
     """The result of ``work``, and the hash of each file that the user's code only read in it."""
     _listen()
     read: set[str] = set()

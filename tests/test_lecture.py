@@ -91,7 +91,7 @@ def test_a_spline_on_the_logistic_loss_finds_curved_log_odds():
 
 def test_the_page_names_only_tests_and_features_that_exist():
     page = (ROOT / "docs" / "lecture.md").read_text("utf-8")
-    sources = "".join(path.read_text("utf-8") for path in (ROOT / "tests").glob("test_*.py"))
+    sources = "".join(path.read_text("utf-8") for path in (ROOT / "tests").rglob("test_*.py"))
     tests, names = re.findall(r"`(test_\w+)`", page), re.findall(r"`pr\.([\w.]+)", page)
     assert tests and [test for test in tests if f"def {test}(" not in sources] == []
     assert names and all(functools.reduce(getattr, name.split("."), pr) for name in names)

@@ -2,7 +2,6 @@
 
 from functools import partial
 
-import numpy as np
 import statsmodels.api as sm
 from peers.loops import least_squares, refits
 from races import Race, case, difference
@@ -37,7 +36,7 @@ def summary(loss, random, n, d):
 
 
 def logistic(solver):
-    return lambda Z, y: LogisticRegression(C=np.inf, solver=solver).fit(Z[:, 1:], y)
+    return lambda Z, y: LogisticRegression(alpha=0, solver=solver).fit(Z[:, 1:], y)
 
 
 LOOPS = {

@@ -92,7 +92,7 @@ def are_training_rows(training: np.ndarray, new: np.ndarray, most_chance: float 
     chance = _repeated_share(training)
     chance += 3 * math.sqrt(2 * chance * (1 - chance) / len(training)) + 3 / len(training)
     chance = min(1.0, min(chance, most_chance) + _STRAYS)
-    return bool(special.bdtrc(np.isin(new, training).sum() - 1, len(new), chance) < _FALSE_ALARM)
+    return bool(special.bdtrc(_among(new, training).sum() - 1, len(new), chance) < _FALSE_ALARM)
 
 
 class RowHashes:
@@ -127,10 +127,10 @@ def hash_training_rows(x: Tensor, y: Tensor) -> RowHashes:
 def refuse_training_rows(row_hashes: RowHashes, x: Tensor, y: Tensor, purpose: str) -> None:
     """Raise if these encoded rows include rows that the model was fitted to."""
     training, new = row_hashes.hashes().numpy(), _stored_hashes(x, y).numpy()
-    if not (matches := np.isin(new, training).sum()):
+    if not (matches := _among(new, training).sum()):
         return
     # A file of format 1 has only a sample of the hashes, all of which a whole table holds.
-    whole = len(training) >= 8 and np.isin(training, new).mean() > _repeated_share(new) + 0.5
+    whole = len(training) >= 8 and _among(training, new).mean() > _repeated_share(new) + 0.5
     copied = are_training_rows(training, new, _COPIES) and _never_meet_by_chance(training, x, y)
     if whole or copied or are_training_rows(training, new):
         raise InputError(
@@ -143,8 +143,13 @@ def refuse_training_rows(row_hashes: RowHashes, x: Tensor, y: Tensor, purpose: s
 def _never_meet_by_chance(training: np.ndarray, x: Tensor, y: Tensor) -> bool:
     """Whether rows with each other's targets match no training row, so that repeats are copies."""
     other = y[torch.randperm(len(y), generator=torch.Generator().manual_seed(0))]
-    decoys = np.isin(_stored_hashes(x, other)[other != y].numpy(), training)
+    decoys = _among(_stored_hashes(x, other)[other != y].numpy(), training)
     return len(y.unique()) >= max(10, len(y) / 10) and bool(decoys.mean() < _STRAYS)
+
+
+def _among(values: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """``np.isin`` by a hash table, which is several times as fast as sorting."""
+    return pd.Index(values).isin(others)
 
 
 def _repeated_share(hashes: np.ndarray) -> float:

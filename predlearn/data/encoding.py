@@ -169,7 +169,7 @@ class Encoder:
     def _kept(self, values: Tensor) -> Tensor:
         if not self.dropped:
             return values
-        return values[..., np.delete(np.arange(values.shape[-1]), self.dropped)]
+        return values[..., np.delete(np.arange(values.shape[-1]), self.dropped).tolist()]
 
     def _by_column(self, frame: pd.DataFrame) -> Tensor:
         starts, columns = self._starts, self.columns

@@ -2,7 +2,7 @@
 
 import os
 from types import SimpleNamespace
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,7 @@ from predlearn.data.dates import as_dates
 from predlearn.data.images import as_images, is_image_list, stack_images
 from predlearn.errors import InputError, InputTypeError
 
-Table: TypeAlias = pd.DataFrame | np.ndarray
+type Table = pd.DataFrame | np.ndarray
 
 
 def _plain(values: Any) -> Any:

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable
-from typing import Any, Self, TypeVar, cast
+from typing import Any, Self, cast
 
 import numpy as np
 import torch
@@ -27,10 +27,8 @@ from predlearn.estimator.statistics import InferenceMixin
 from predlearn.solvers import Result
 from predlearn.tuning import Path
 
-T = TypeVar("T")
 
-
-def _learned(read: Callable[[Fitted], T | None], needs: str = "") -> T:
+def _learned[T](read: Callable[[Fitted], T | None], needs: str = "") -> T:
     """A read-only attribute of fitted models, which is absent where ``read`` gives None."""
 
     def get(model: "ERM") -> T:

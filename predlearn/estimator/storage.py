@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, fields
 from pathlib import Path as FilePath
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import safetensors.torch
@@ -37,8 +37,6 @@ from predlearn.tuning import Path
 FORMAT = 2
 _KEY = "predlearn"
 _FAMILIES: list[Family] = [hypotheses.FAMILY, losses.FAMILY, penalties.FAMILY, solvers.FAMILY]
-
-T = TypeVar("T")
 
 
 def save(
@@ -95,7 +93,7 @@ def _checksum(text: str, tensors: dict[str, Tensor]) -> str:
     return f"{total:08x}"
 
 
-def load(
+def load[T](
     path: str | os.PathLike[str], kinds: Mapping[str, Callable[..., T]], supplied: dict[str, Any]
 ) -> tuple[T, Fitted]:
     """The unfitted estimator and what it learned; ``supplied`` holds the user's own modules."""
@@ -147,7 +145,7 @@ def _from_format_1(document: dict[str, Any], tensors: dict[str, Tensor]) -> None
         tensors["root.information"] = tensors.pop("root.expected") * info["rows"] ** 0.5
 
 
-def _rebuilt(
+def _rebuilt[T](
     document: dict[str, Any],
     tensors: dict[str, Tensor],
     kinds: Mapping[str, Callable[..., T]],

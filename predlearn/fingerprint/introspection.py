@@ -87,7 +87,7 @@ def definition(thing: Any) -> Any:
     if is_installed(thing):
         return _closure(thing)
     steps = _instructions(thing.__code__)
-    read, used = _variables_read(thing, steps), _operands(steps, "LOAD_ATTR", "LOAD_METHOD")
+    read, used = _variables_read(thing, steps), _operands(steps, "LOAD_ATTR")
     for name, value in read.items():
         if isinstance(value, ModuleType) and not is_installed(value):
             read[name] = {k: _settled(vars(value)[k]) for k in sorted(used & set(vars(value)))}

@@ -11,6 +11,7 @@ import sys
 import threading
 from _thread import LockType
 from collections.abc import Iterable, Iterator, Mapping
+from pathlib import PurePath
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
@@ -166,7 +167,9 @@ class _StateWalk(_Walk):
         if isinstance(value, _CODE):
             return introspection.beyond_definition(value)
         keys = list(map(steady_text, value)) if isinstance(value, Mapping) and self.ordered else []
-        if type(value).__module__ == "builtins" or isinstance(value, nn.Module | Component):
+        # A path's fields are caches, which depend on how it was put together.
+        described = isinstance(value, nn.Module | Component | PurePath)
+        if described or type(value).__module__ == "builtins":
             return " ".join(keys)
         return [type(value), fields_of(value), getattr(value, "default_factory", None), keys]
 

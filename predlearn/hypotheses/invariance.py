@@ -40,9 +40,9 @@ class InvarianceCheck:
         seed: int,
     ) -> None:
         chosen = np.sort(np.random.default_rng(seed).permutation(len(x))[:_MOST_ROWS])
-        self.x, self.standardize, self.seed = x[chosen], standardize, seed
+        self.x, self.standardize, self.seed = x[chosen.tolist()], standardize, seed
         self.rows = rows.take(chosen)
-        self.target = _targets(y[chosen], self.rows.classes)
+        self.target = _targets(y[chosen.tolist()], self.rows.classes)
 
     def possible(self) -> bool:
         """Whether there are enough independent rows to show anything."""

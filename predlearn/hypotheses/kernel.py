@@ -100,7 +100,8 @@ class Kernel(FeatureMap):
         rows = len(x)
         check_entries("The kernel needs a matrix", rows, min(rows, self.landmarks))
         if rows > self.landmarks:
-            x = x[np.random.default_rng(task.seed).choice(rows, self.landmarks, replace=False)]
+            drawn = np.random.default_rng(task.seed).choice(rows, self.landmarks, replace=False)
+            x = x[torch.from_numpy(drawn)]
             self._note(
                 f"The kernel is a low-rank approximation on {self.landmarks:,} of {rows:,} rows; "
                 "the certificate is for that approximation."

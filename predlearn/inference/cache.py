@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -23,8 +23,6 @@ from predlearn.penalties import Sum
 DRAWS = 1000
 #: Parameters up to which a saved model holds its default covariance, and every other closed form.
 _SAVE_DEFAULT, _SAVE_ALL = 2000, 200
-
-T = TypeVar("T")
 
 
 @dataclass
@@ -148,7 +146,7 @@ class Covariances:
             self.cache.roots[key] = self._compute(f"The {kind} covariance", compute)
         return self.cache.roots[key]
 
-    def _compute(self, purpose: str, compute: Callable[[TrainingProblem], T]) -> T:
+    def _compute[T](self, purpose: str, compute: Callable[[TrainingProblem], T]) -> T:
         data, hypothesis, penalty = self.cache.training, self.hypothesis, self.cache.penalty
         if data is None:
             raise InputError(

@@ -13,13 +13,10 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from typing import TypeVar
 
 import torch
 from threadpoolctl import ThreadpoolController
 from torch import Tensor
-
-T = TypeVar("T")
 
 _CPU_BLOCK = 2**19
 _CUDA_BLOCK = 2**26
@@ -125,7 +122,7 @@ def slices(count: int, size: int) -> list[slice]:
     return [slice(start, start + size) for start in range(0, count, size)]
 
 
-def map_blocks(visit: Callable[[slice], T], blocks: Sequence[slice], like: Tensor) -> list[T]:
+def map_blocks[T](visit: Callable[[slice], T], blocks: Sequence[slice], like: Tensor) -> list[T]:
     """``visit`` of each block, in order; side by side where ``like`` is on the CPU."""
     if len(blocks) == 1 or like.is_cuda:
         return list(map(visit, blocks))

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Generic, TypeVar
 
 import torch
 from torch import Tensor
@@ -15,11 +14,9 @@ from predlearn.linear.shrinkage import Shrinkage
 from predlearn.losses import Loss
 from predlearn.penalties import Form, Sum
 
-T = TypeVar("T")
-
 
 @dataclass
-class Cache(Generic[T]):
+class Cache[T]:
     """A value that is computed on first use, and shared by the problems that hold this cache."""
 
     value: T | None = None

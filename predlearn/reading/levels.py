@@ -33,7 +33,7 @@ def as_levels(
     groups: dict[str, dict[str, int]] = {}
     for text, count in zip(spelled, np.bincount(found.codes, minlength=len(spelled)), strict=True):
         group = groups.setdefault(level_key(text), {})
-        group[text] = group.get(text, 0) + count
+        group[text] = group.get(text, 0) + int(count)
     advice = f"For two levels or for one, set {setting('case', 'keep', 'merge')}."
     meant = {} if known is None else _as_known(spelled, known, case)
     for group in groups.values() if known is None and case != "keep" else ():

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 
 from predlearn.data.copies import refuse_training_rows
 from predlearn.data.rows import Rows
@@ -68,7 +69,7 @@ def permutation_importance(
         places = [place for place, source in enumerate(sources) if source == name]
         own = x[:, places]
         for repeat, order in enumerate(orders):
-            x[:, places] = own[order]
+            x[:, places] = own[torch.from_numpy(order)]
             rises[column, repeat] = risk() - plain
         x[:, places] = own
     table = pd.DataFrame({"importance": rises.mean(1), "sd": rises.std(1, ddof=1)}, names)

@@ -36,6 +36,15 @@ def quick_step(optimizer: Optimizer) -> None:
             )  # fmt: skip
 
 
+def keep_off_the_gpu(optimizer: Optimizer) -> None:
+    """Adam asks at each step whether a CUDA graph is being captured, and that starts CUDA.
+
+    A fit on the CPU would then take a GPU's memory, or fail where another process holds it all.
+    """
+    if all(p.is_cpu for group in optimizer.param_groups for p in group["params"]):
+        vars(optimizer)["_accelerator_graph_capture_health_check"] = lambda: None
+
+
 def lerp_all(starts: list[Tensor], ends: list[Any], weight: float) -> None:
     """Move each of ``starts`` this share of the way to its end, in place and in one kernel."""
     if _HAS_KERNELS:

@@ -9,6 +9,7 @@ from torch.optim import Optimizer
 
 from predlearn.errors import InputError, check_choice
 from predlearn.hypotheses.stacks import Stack
+from predlearn.training.internals import keep_off_the_gpu
 from predlearn.training.muon import Muon
 
 if TYPE_CHECKING:
@@ -59,6 +60,7 @@ def make_optimizer(
         raise InputError("L-BFGS cannot run on several devices: each would search its own line.")
     for group in optimizer.param_groups:
         group["peak_lr"] = group["lr"]
+    keep_off_the_gpu(optimizer)
     return optimizer
 
 

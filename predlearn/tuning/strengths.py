@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -15,8 +14,6 @@ from predlearn.penalties import Sum
 from predlearn.solving import Solver, Trials
 from predlearn.tuning.grids import penalty_grid
 from predlearn.validation import CrossValidation
-
-T = TypeVar("T", bound=Objective)
 
 
 @dataclass(frozen=True)
@@ -67,7 +64,7 @@ class Path:
     best: int | None = None
 
 
-def tune_strengths(objective: T, solver: Solver, device: str) -> tuple[T, Path]:
+def tune_strengths[T: Objective](objective: T, solver: Solver, device: str) -> tuple[T, Path]:
     """The objective at the strengths of least held-out risk, and the path that led to them."""
     with single_threaded():
         options = penalty_grid(objective, solver, device)

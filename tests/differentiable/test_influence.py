@@ -53,7 +53,7 @@ def test_logistic_risk_is_within_a_hundredth_of_refitting(shared, name, step, ri
     X, y = table.iloc[:, :-1], table.iloc[:, -1]
     sign = np.where(y == max(y), 1, -1)
     options = {"solver": "newton-cholesky", "tol": 1e-9, "warm_start": True}
-    peer = LogisticRegression(C=1 / (2 * ridge * len(y)) if ridge else np.inf, **options)
+    peer = LogisticRegression(alpha=2 * ridge * len(y), **options)
     fits = refits(peer, standardized(X)[0], sign, np.ones(len(y)))
     scores = np.array([m.decision_function(row)[0] for row, m in fits])
     expected = np.logaddexp(0, -sign * scores).mean()
@@ -64,7 +64,7 @@ def test_logistic_risk_is_within_a_hundredth_of_refitting(shared, name, step, ri
 
 def test_refit_gives_the_exact_scores():
     X, y = pr.simulators.HalfSpace().sample(30)
-    peer = LogisticRegression(C=1 / (2 * 0.01 * 30), solver="newton-cholesky", tol=1e-11)
+    peer = LogisticRegression(alpha=2 * 0.01 * 30, solver="newton-cholesky", tol=1e-11)
     fits = refits(peer, standardized(X)[0], y.to_numpy(), np.ones(30))
     expected = np.array([m.decision_function(row)[0] for row, m in fits])
     model = pr.ERM("linear", "logistic", {"ridge": 0.01})

@@ -298,10 +298,8 @@ def test_samples_follow_the_fitted_distribution():
     X, y = rows()
     model = pr.OLS().fit(X, y)
     drawn = model.sample(X[:1], 5000, 0, sample_weight=4)[:, 0]
-    assert (
-        stats.kstest(drawn, "norm", (model.predict(X[:1]), model.summary().residual_sd / 2)).pvalue
-        > 0.01
-    )
+    expected = stats.norm(model.predict(X[:1])[0], model.summary().residual_sd / 2)
+    assert stats.kstest(drawn, expected.cdf).pvalue > 0.01
     for loss, labels in [("probit", y > 0), ("logistic", pd.cut(y, 3, labels=list("abc")))]:
         model = pr.ERM(loss=loss).fit(X, labels)
         shares = (model.sample(X[:4], 20_000, 0)[..., None] == model.classes_).mean(0)

@@ -84,7 +84,7 @@ def test_merging_settled_rows_keeps_the_optimum(loss, name, kind):
 def test_sampled_hessians_keep_the_optimum(kind):
     X, y, weight = problem(kind, 2, True, rows=200_000)
     model = pr.ERM(loss="logistic").fit(X, y, weight)
-    peer = LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-12)
+    peer = LogisticRegression(alpha=0, solver="newton-cholesky", tol=1e-12)
     peer.fit(X, y, weight * len(y))
     assert model.result_.status == "optimal"
     np.testing.assert_allclose(model.coef_, peer.coef_[0], atol=2e-4)

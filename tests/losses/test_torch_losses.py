@@ -26,7 +26,7 @@ SERVED = [
 
 @pytest.mark.parametrize(("loss", "y"), SERVED)
 def test_they_are_logistic_regression_also_after_loading(loss, y, tmp_path):
-    peer = LogisticRegression(C=np.inf, solver="newton-cg", tol=1e-12).fit(X, y)
+    peer = LogisticRegression(alpha=0, solver="newton-cg", tol=1e-12).fit(X, y)
     model = pr.ERM(loss=loss)
     assert is_classifier(model)
     model.fit(X, y).save(tmp_path / "model")

@@ -116,7 +116,9 @@ def test_calibration_matches_scikit_learn(rows):
 
     study = pr.compare({"m": pr.ERM(loss="logistic")}, rows[0], rows[1] == NAMES[0], folds=2)
     own = study.predictions.query("model == 'm'")
-    observed, predicted = calibration_curve(own["target"], own["probability_True"], n_bins=10)
+    observed, predicted = calibration_curve(
+        own["target"], own["probability_True"], n_bins=10, strategy="uniform"
+    )
     line = pr.plots.calibration(study, "m", ax=new_axes()).lines[1]
     np.testing.assert_allclose(line.get_xydata(), np.c_[predicted, observed])
 

@@ -41,7 +41,8 @@ def test_quantities_and_repeated_codes_are_no_identifiers():
 def test_a_text_pipeline_gets_its_texts(form):
     y = np.random.default_rng(0).integers(2, size=60)
     texts = [f"{['dull', 'fine'][label]} film number{row}" for row, label in enumerate(y)]
-    models = {"words": make_pipeline(CountVectorizer(), LogisticRegression(C=pr.tune([1, 9])))}
+    tuned = LogisticRegression(alpha=pr.tune([1, 0.1]))
+    models = {"words": make_pipeline(CountVectorizer(), tuned)}
     assert pr.compare(models, form(texts), y).table.loc["words", "error"] == 0
     test = (form(texts[40:]), y[40:])
     assert pr.compare(models, form(texts[:40]), y[:40], test=test).best == "words"

@@ -1,5 +1,7 @@
 """Training on a GPU must agree with training on the CPU. Without one, the stand-in serves."""
 
+import subprocess
+import sys
 from contextlib import nullcontext
 from functools import cache
 from unittest import mock
@@ -51,6 +53,20 @@ def test_a_fit_on_another_gpu_leaves_the_current_one():
     on_gpu = predictions("resnet", "squared", "cuda:1")
     np.testing.assert_allclose(on_gpu, on_cpu("resnet", "squared"), atol=1e-3)
     assert torch.cuda.current_device() == 0
+
+
+@pytest.mark.cuda
+@pytest.mark.real_gpu("a driver")
+def test_fits_on_the_cpu_never_start_cuda():
+    script = """
+import numpy as np, torch, predlearn as pr
+X = np.random.default_rng(0).normal(size=(40, 2))
+for device in ("cpu", "auto"):
+    pr.ERM("resnet", solver={"lightning": {"epochs": 2}}, device=device).fit(X, X[:, 0])
+    pr.OLS(device=device).fit(X, X[:, 0])
+assert not torch.cuda.is_initialized()
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 @pytest.mark.cuda

@@ -49,7 +49,7 @@ def frame_ridge(random, n, d):
 def frame_logistic(random, n, d):
     X, y = mixed_frame(random, n, d, labels=True)
     y = np.where(y > 0, "yes", "no")
-    peer = encoded(linear_model.LogisticRegression(C=0.5 / (1e-3 * n)))
+    peer = encoded(linear_model.LogisticRegression(alpha=2e-3 * n))
     own = pr.ERM("linear", "logistic", {"ridge": 1e-3})
     excess = by(lambda model: log_loss(y[:4000], model.predict_proba(X[:4000])))
     peers = {"ColumnTransformer + LogisticRegression": partial(peer.fit, X, y)}
