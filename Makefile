@@ -28,8 +28,9 @@ gpu:
 	status=0; $(BIN)/python -m pytest --quiet -m cuda || status=1; \
 	$(BIN)/python benchmarks/run.py --suite gpu --size $(SIZE) || status=1; exit $$status
 
+# Two workers with a thread pool each would fight over the cores.
 test: $(VENV)/installed-test
-	$(BIN)/python -m pytest --numprocesses 2
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2
 
 lint: $(VENV)/installed-test
 	$(BIN)/ruff check .

@@ -1,11 +1,12 @@
 site_name: predlearn
 site_description: Empirical risk minimization in PyTorch
-# The site can then be opened from its folder, without a server.
+# The site can then be read from its folder. Search needs a server, such as `mkdocs serve`.
 use_directory_urls: false
 theme:
   name: material
   font: false
   features: [navigation.sections, content.code.copy, search.highlight]
+extra_css: [site.css]
 hooks: [docs/readme_as_home.py]
 exclude_docs: |
   *.py
@@ -19,7 +20,6 @@ markdown_extensions:
   - toc: {permalink: true, toc_depth: 3}
 plugins:
   - search
-  - offline
   - mkdocstrings:
       handlers:
         python:
@@ -33,7 +33,8 @@ plugins:
             show_root_heading: true
             show_root_full_path: false
             show_source: false
-            members_order: source
+            show_bases: false
+            members_order: [__all__, source]
 nav:
   - Home: index.md
   - Studies:

@@ -16,6 +16,7 @@ from predlearn.hypotheses import Hypothesis, Task
 from predlearn.linalg.moments import column_moments
 from predlearn.losses import Loss
 from predlearn.penalties import Sum
+from predlearn.penalties.base import check_forms
 
 
 def risk(loss: Loss, score: Tensor, y: Tensor, weight: Tensor | None = None) -> Tensor:
@@ -57,6 +58,8 @@ class Objective:
         self._build()
         if self.task.penalized:
             self.penalty.bind(self.hypothesis.layout())
+            if self.hypothesis.linear_in_parameters:
+                check_forms(self.penalty, self.hypothesis.penalized().shape)
 
     def _build(self) -> None:
         self.hypothesis.start(self.features, self.task)

@@ -83,7 +83,7 @@ class Minimum:
         """``theta`` after a Newton step, as a certificate leaves its last digits open."""
         shrinkage, theta = self.problem.shrinkage, self.theta
         gradient = self.problem.design.rmatvec(self.slope * self.problem.weight.unsqueeze(1))
-        moved = theta - self.hessian.solve(shrinkage.residual(theta, gradient))
+        moved = theta - self.hessian.solve(shrinkage.subgradient(theta, gradient))
         crossed = (moved * theta < 0) & shrinkage.sparse.unsqueeze(1)
         return theta if crossed.any() else moved
 

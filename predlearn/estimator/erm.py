@@ -28,15 +28,25 @@ from predlearn.solvers import Result
 from predlearn.tuning import Path
 
 
-def _learned[T](read: Callable[[Fitted], T | None], needs: str = "") -> T:
+class _Learned[T]:
     """A read-only attribute of fitted models, which is absent where ``read`` gives None."""
 
-    def get(model: "ERM") -> T:
-        if (value := read(model.fitted_state())) is None:
-            raise AttributeError(f"This model lacks that attribute, as it needs {needs}.")
-        return value
+    def __init__(self, read: Callable[[Fitted], T | None], needs: str = "") -> None:
+        self.read, self.needs = read, needs
 
-    return property(get)  # type: ignore[return-value]
+    def __set_name__(self, owner: type, name: str) -> None:
+        def get(model: "ERM") -> T:
+            if (value := self.read(model.fitted_state())) is None:
+                raise AttributeError(f"This model has no {name}, which needs {self.needs}.")
+            return value
+
+        # Each is described once, in the class's docstring. ``help(ERM.coef_)`` shows that too.
+        described = re.search(rf"^ *{name} : .*\n *(.*)", owner.__doc__ or "", re.MULTILINE)
+        setattr(owner, name, property(get, doc=described[1] if described else None))
+
+
+def _learned[T](read: Callable[[Fitted], T | None], needs: str = "") -> T:
+    return cast(T, _Learned(read, needs))
 
 
 def _column(table: np.ndarray | None, columns: int | slice) -> Any:
@@ -88,7 +98,7 @@ _LINEAR = "a linear, polynomial or basis hypothesis"
 class ERM(InferenceMixin, BaseEstimator):
     """Empirical risk minimization with any hypothesis, loss and penalty.
 
-    A scikit-learn estimator that minimizes, over the functions ``f`` of the hypothesis::
+    A scikit-learn estimator that minimizes, over the functions ``f`` of the hypothesis:
 
         sum_i w_i * loss(f(x_i), y_i) / sum_i w_i  +  strength * penalty(f)
 
@@ -612,11 +622,6 @@ class ERM(InferenceMixin, BaseEstimator):
         tags.regressor_tags = None if classifies else RegressorTags()
         tags.target_tags.required = tags.input_tags.allow_nan = tags.input_tags.string = True
         return tags
-
-
-# Each fitted attribute is described once, in ERM's docstring. ``help(ERM.coef_)`` shows that too.
-for _name, _description in re.findall(r"^ *(\w+_) : .*\n *(.*)", ERM.__doc__ or "", re.MULTILINE):
-    getattr(ERM, _name).__doc__ = _description
 
 
 class OLS(ERM):

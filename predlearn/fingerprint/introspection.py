@@ -77,6 +77,7 @@ def definition(thing: Any) -> Any:
             for name, member in vars(thing).items()
             # Python's own entries include line numbers, and caches that copying fills.
             if isinstance(member, FunctionType) or not name.startswith(("__", "_abc_"))
+            if not name.startswith("__annotate")
         }
         return [thing.__bases__, members]
     if not isinstance(thing, FunctionType):
@@ -163,7 +164,7 @@ def _may_be_set(attribute: Any) -> bool:
 def _variables_read(function: FunctionType, steps: list[dis.Instruction]) -> dict[str, Any]:
     """The variables of its closure and the globals that ``function`` uses, but for its own logs."""
     read, scope = _closure(function), function.__globals__
-    names = [step.argval for step in steps if step.opname == "LOAD_GLOBAL"]
+    names = [step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")]
     read |= {name: scope[name] for name in names if name in scope}
     # A log is a list that is only appended to, or a variable that is assigned, such as a counter.
     logs = {n for n in _operands(steps, *_LOADS) if isinstance(read.get(n), list)}

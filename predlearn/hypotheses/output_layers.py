@@ -10,7 +10,8 @@ from torch import Tensor, nn
 def output_layers(module: nn.Module, run: Callable[[], Tensor]) -> list[nn.Module]:
     """The linear layers whose outputs add up to ``run()``, if they are free to take any scale.
 
-    ``run`` calls ``module`` on fixed rows. If the module ends otherwise, the list is empty.
+    ``run`` calls ``module`` on fixed rows, with gradients. If the module ends otherwise, the list
+    is empty.
     """
     layers, called = [layer for layer in module.modules() if _is_linear(layer)], []
 
@@ -32,6 +33,9 @@ def output_layers(module: nn.Module, run: Callable[[], Tensor]) -> list[nn.Modul
     for layer in dict.fromkeys(reversed(called)):
         if not torch.equal(trial := run_with(dict.fromkeys([*ends, layer], 0.375)), held):
             ends, held = [*ends, layer], trial
+    # Nothing else may reach the scores, not even a path whose weights start at zero.
+    if held.requires_grad:
+        return []
     for layer in ends:
         # The large values show any clamp or activation after the layer.
         large = min(torch.finfo(next(layer.parameters()).dtype).max, 2.0**60)

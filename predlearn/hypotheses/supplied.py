@@ -14,7 +14,7 @@ from predlearn.hypotheses.parameters import mark_normalizations, weights_in
 from predlearn.hypotheses.recipe import Budget, Recipe
 from predlearn.hypotheses.trained import Trained, default_budget, input_moments
 
-_PROBE_ROWS = 256
+_PROBE_ROWS, _MOST_ROWS = 256, 2048
 _ADVICE = ". A text column becomes one feature for each level; nn.LazyLinear learns the number."
 #: Training from weights near 1 does not reach targets that are this many times larger or smaller.
 _FAR = 100
@@ -92,14 +92,16 @@ class Supplied(Trained):
             own, constant = (task.loss(s, y).mean() for s in (score, torch.full_like(y, center)))
             # A module that beats a constant already works in the target's units.
             if not own < 0.5 * constant:
-                self._adopt_units(x[:32], center, spread)
+                self._adopt_units(_telling_rows(features.x, x), center, spread)
 
     def _adopt_units(self, x: Tensor, center: float, spread: float) -> None:
         """Move the output to the target, as far as the last layers could do so themselves."""
         size, weights, ends = max(abs(center), spread), weights_in(self.module), []
         # A module that refuses made-up outputs of its layers does more than add them.
         with suppress(RuntimeError, ValueError, AssertionError, IndexError):
-            ends = output_layers(self.module, seeded(0)(lambda: self.scores(x)))
+            x = x.clone().requires_grad_(x.is_floating_point())
+            run = torch.enable_grad()(lambda: self.eval()._output(x).double())
+            ends = output_layers(self.module, seeded(0)(run))
         if not ends:
             if not 1 / _FAR < size < _FAR:
                 self._note(
@@ -151,3 +153,10 @@ class Supplied(Trained):
 
     def __repr__(self) -> str:
         return repr(self.module)
+
+
+def _telling_rows(x: Tensor, sample: Tensor) -> Tensor:
+    """``sample`` and the rows at each column's ends, where a mask or a rare level shows."""
+    if x.ndim > 2:
+        return sample[:32]
+    return torch.cat([sample, x[torch.cat([x.argmin(0), x.argmax(0)]).unique()[:_MOST_ROWS]]])

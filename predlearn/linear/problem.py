@@ -122,9 +122,9 @@ class LinearProblem:
         """The objective at ``point``."""
         return point.risk + self.shrinkage.value(point.theta)
 
-    def residual(self, point: Point) -> Tensor:
+    def subgradient(self, point: Point) -> Tensor:
         """The objective's gradient at ``point``; at a kink, the smallest subgradient."""
-        return self.shrinkage.residual(point.theta, point.gradient)
+        return self.shrinkage.subgradient(point.theta, point.gradient)
 
     def evaluate(self, theta: Tensor) -> Point:
         """The risk and its gradient, from one pass over the rows."""
@@ -225,13 +225,16 @@ def shrinkage_of(form: Form, coordinates: Coordinates) -> Shrinkage:
     """A penalty on a hypothesis's weights, as one on a design's parameters."""
     unit = coordinates.unit.unsqueeze(1)
     own = (coordinates.columns - 1).clamp_min(0)
-    strength = form.quadratic
-    if isinstance(strength, Tensor):
-        strength = strength.to(unit)[own].unsqueeze(1) if len(strength) else 0.0
-    quadratic = strength * unit.square()
+
+    def by_row(factor: Tensor | float) -> Tensor | float:
+        if not isinstance(factor, Tensor) or factor.ndim == 0:
+            return float(factor)
+        return factor.to(unit)[own].unsqueeze(1) if len(factor) else 0.0
+
+    quadratic, absolute = by_row(form.quadratic) * unit.square(), by_row(form.absolute) * unit
     if form.group is None or form.norms is None or len(form.group) == 0:
-        return Shrinkage(quadratic, form.absolute * unit, unit)
+        return Shrinkage(quadratic, absolute, unit)
     # The intercept is a group of its own, of strength 0.
     group = form.group.to(own)[own].masked_fill(coordinates.columns == 0, len(form.norms))
     norms = torch.nn.functional.pad(form.norms.to(unit), (0, 1))
-    return Shrinkage(quadratic, form.absolute * unit, unit, group, norms)
+    return Shrinkage(quadratic, absolute, unit, group, norms)

@@ -61,7 +61,7 @@ class Shrinkage:
         """The norm of each group's ``values`` (groups, c)."""
         return self.group_sums(values.square()).sqrt_()
 
-    def residual(self, theta: Tensor, gradient: Tensor) -> Tensor:
+    def subgradient(self, theta: Tensor, gradient: Tensor) -> Tensor:
         """The objective's smallest subgradient (p, c), given the risk's ``gradient``."""
         total = torch.addcmul(gradient, self.quadratic, theta, value=2)
         if self.smooth:

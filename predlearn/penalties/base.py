@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from predlearn.components import Component, drop_inherited_claims
@@ -58,7 +59,7 @@ class Layout:
 class Form:
     """A penalty as the exact solvers take it, strength included. In the m weights ``w``, it is
 
-    ``sum(quadratic * w ** 2) + absolute * sum(abs(w)) + sum_g norms[g] * norm(w[group == g])``
+    ``sum(quadratic * w ** 2) + sum(absolute * abs(w)) + sum_g norms[g] * norm(w[group == g])``
 
     With several outputs, it is the sum of this over the outputs.
 
@@ -66,8 +67,8 @@ class Form:
     ----------
     quadratic : float or Tensor, default=0.0
         The factor of each squared weight, at least 0: one number, or (m,) in float64.
-    absolute : float, default=0.0
-        The factor of the L1 norm, at least 0.
+    absolute : float or Tensor, default=0.0
+        The factor of each absolute value, likewise.
     group : Tensor, optional
         Each weight's group (m,), as integers from 0.
     norms : Tensor, optional
@@ -82,14 +83,23 @@ class Form:
     """
 
     quadratic: Tensor | float = 0.0
-    absolute: float = 0.0
+    absolute: Tensor | float = 0.0
     group: Tensor | None = None
     norms: Tensor | None = None
 
     @property
     def kinked(self) -> bool:
         """Whether it has more than its quadratic part."""
-        return bool(self.absolute) or self.group is not None
+        return bool(torch.as_tensor(self.absolute).any()) or self.group is not None
+
+    def __call__(self, weights: Tensor) -> Tensor:
+        """Its value at weights (m,) or (m, outputs)."""
+        w = weights.reshape(len(weights), -1).T
+        value = (self.quadratic * w.square() + self.absolute * w.abs()).sum()
+        if self.group is None or self.norms is None:
+            return value
+        squares = w.new_zeros(len(w), len(self.norms)).index_add(1, self.group, w.square())
+        return value + (squares.sqrt() * self.norms).sum()
 
 
 def checked_grid(grid: Sequence[float] | None) -> list[float] | None:
@@ -335,6 +345,21 @@ class Sum(Penalty):
         return " + ".join(map(repr, self.parts)) or "no penalty"
 
 
+def check_forms(penalty: Sum, shape: torch.Size) -> None:
+    """Refuse a user's ``form`` that differs from its measure, which would be certified wrongly."""
+    for term in penalty.terms():
+        if type(term).form.__module__.startswith("predlearn."):
+            continue
+        trial = term.at(0.3)
+        weights = torch.arange(1, shape.numel() + 1, dtype=torch.float64).sin().view(shape)
+        form = trial.form() if len(weights) else None
+        if form is not None and not form(weights).isclose(trial(weights).double(), rtol=1e-5):
+            raise InputError(
+                f"The form of {type(term).__name__} does not equal strength * measure(weights). "
+                "Its factors must include self.strength."
+            )
+
+
 def terms_of(module: nn.Module) -> list[Penalty]:
     """Copies of the penalties that a module adds up; a plain module is one."""
     module = copy.deepcopy(module)
@@ -349,4 +374,5 @@ def _added(forms: Sequence[Form | None]) -> Form | None:
     if len(known) < len(forms) or len(grouped) > 1:
         return None
     quadratic = sum((form.quadratic for form in known), 0.0)
-    return Form(quadratic, sum(form.absolute for form in known), grouped[0].group, grouped[0].norms)
+    absolute = sum((form.absolute for form in known), 0.0)
+    return Form(quadratic, absolute, grouped[0].group, grouped[0].norms)

@@ -63,9 +63,12 @@ def all_zero_strength(problem: LinearProblem) -> float:
     """About the least strength at which the constant predictor is optimal."""
     shrinkage = problem.shrinkage
     gradient = problem.evaluate(problem.constant()).gradient
-    scaled = gradient / shrinkage.unit.masked_fill(shrinkage.unit == 0, torch.inf)
-    if shrinkage.norms is not None:
-        scaled = shrinkage.group_norms(scaled) / shrinkage.norms.clamp_min(1).unsqueeze(1)
+    if shrinkage.norms is None:
+        scaled = gradient / shrinkage.absolute.masked_fill(shrinkage.absolute == 0, torch.inf)
+    else:
+        scaled = gradient / shrinkage.unit.masked_fill(shrinkage.unit == 0, torch.inf)
+        norms = shrinkage.norms.masked_fill(shrinkage.norms == 0, torch.inf)
+        scaled = shrinkage.group_norms(scaled) / norms.unsqueeze(1)
     return largest(scaled) or 1.0
 
 

@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch import nn
 
+import predlearn as pr
 from predlearn.hypotheses.base import seeded
 from predlearn.hypotheses.output_layers import output_layers
 
@@ -42,3 +43,27 @@ def test_the_layers_that_add_up_to_the_scores_are_found(name):
         found = output_layers(module, lambda: formula(module))
         assert torch.equal(formula(module), before)
     assert {key for key, layer in module.items() if layer in found} == expected
+
+
+class Beside(nn.Module):
+    """A linear layer on the first column, and something else that starts out of sight."""
+
+    def __init__(self, combine):
+        super().__init__()
+        self.layer, self.combine = nn.Linear(1, 1), combine
+        self.skip = nn.Parameter(torch.zeros(1, 1))
+
+    def forward(self, x):
+        return self.combine(self.layer(x[:, :1]), x[:, 1:], self.skip)
+
+
+@pytest.mark.parametrize(
+    "combine",
+    [lambda a, x, w: a + x @ w, lambda a, x, w: a + 3 * x, lambda a, x, w: a * (x < 0.5)],
+    ids=["skip from zero", "known term", "mask"],
+)
+def test_a_module_with_more_than_a_last_layer_keeps_its_units(combine):
+    x = torch.stack([torch.linspace(-1, 1, 2000), torch.arange(2000) == 1001], dim=1)
+    solver = {"lightning": {"epochs": 1}}
+    model = pr.ERM(Beside(combine), solver=solver, standardize=False).fit(x, 50 + 10 * x[:, 0])
+    assert (model.module_.offset, model.module_.amplitude) == (0, 1)

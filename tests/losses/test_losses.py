@@ -29,6 +29,10 @@ SMOOTH = [name for name in FORMULAS if losses.resolve(name).smooth]
 EXTREME = torch.tensor([-1e8, -800, -30, -0.5, 0, 0.5, 30, 800, 1e8], dtype=torch.float64)
 
 
+def test_every_loss_has_a_formula_here():
+    assert set(FORMULAS) >= set(losses.FAMILY.members)
+
+
 @pytest.mark.parametrize("name", FORMULAS)
 @pytest.mark.parametrize("label", [-1.0, 1.0])
 def test_values_match_the_formula_at_extreme_scores(name, label):

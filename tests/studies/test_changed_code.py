@@ -12,6 +12,7 @@ from lightning.pytorch import Callback
 from sklearn.linear_model import Ridge
 
 import predlearn as pr
+from predlearn.fingerprint import digest
 from predlearn.reporting import report
 from predlearn.studies.running import folder
 
@@ -194,6 +195,23 @@ pr.compare({{"m": model}}, X, Y, folds=2, refit=False, out=HERE / "run")
     command = [sys.executable, "-", str(tmp_path)]
     subprocess.run(command, input=script, text=True, env=environment, check=True)
     assert fit_files(out) == before
+
+
+def test_a_class_with_annotations_is_the_same_on_another_line():
+    source = "class Own(torch.nn.Module):\n convex: bool = True\n def forward(self, s, y): return s"
+    digests = set()
+    for lines in range(2):
+        exec("\n" * lines + source, names := {"__name__": "__main__", "torch": torch})
+        digests.add(digest(names["Own"]()))
+    assert len(digests) == 1
+
+
+def test_a_global_that_an_inner_class_reads_counts():
+    source, digests = "def f():\n class Q: k = W\n return Q.k", set()
+    for value in (1, 2):
+        exec(source, names := {"__name__": "__main__", "W": value})
+        digests.add(digest(names["f"]))
+    assert len(digests) == 2
 
 
 def test_of_fits_without_a_provenance_only_those_of_own_code_are_made_again(tmp_path, monkeypatch):

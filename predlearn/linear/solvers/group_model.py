@@ -40,7 +40,7 @@ class GroupModel:
             rounding = EPSILON * largest(self.hessian.abs() @ theta.abs().flatten())
             tolerance = max(tolerance, rounding)
             for _ in range(12 + theta.numel()):
-                residual = self.penalty.residual(theta, self._gradient(theta))
+                residual = self.penalty.subgradient(theta, self._gradient(theta))
                 if largest(residual) <= tolerance:
                     return theta
                 if largest(residual[theta != 0]) <= tolerance:

@@ -89,7 +89,7 @@ class LeastSquares(ExactSolver):
         small = problem.design.rows * problem.design.width <= _SMALL and not ridge.any()
         precise = problem.exact_rows is not None and (ill_conditioned or small)
         null_risk, low = point.risk, torch.zeros_like(point.theta)
-        gradient, last_decrement, iteration = problem.residual(point), torch.inf, 0
+        gradient, last_decrement, iteration = problem.subgradient(point), torch.inf, 0
         while True:
             step = -factor.solve(gradient) / 2
             decrement = abs(float((step * gradient).sum()))
@@ -107,7 +107,7 @@ class LeastSquares(ExactSolver):
                 point, gradient = _in_extended_precision(problem, (theta, low))
             else:
                 point = problem.evaluate(point.theta + step)
-                gradient = problem.residual(point)
+                gradient = problem.subgradient(point)
         value, offset = problem.value(point), largest(problem.y) ** 2
         converged = decrement <= _TOLERANCE * null_risk + _ROUNDING * offset
         status = status_of(converged, problem.loss, value)

@@ -110,22 +110,23 @@ def _minimize(
     max_iterations: int,
 ) -> tuple[Point, Solution]:  # fmt: skip
     """Newton's iteration from ``point``: direction, stopping test, line search, update."""
-    model = QuasiNewton(problem, point, hessian, stopping.tolerance)
-    value, gradient = stopping.first_value, problem.residual(point)
+    quasi_newton = QuasiNewton(problem, point, hessian, stopping.tolerance)
+    value, gradient = stopping.first_value, problem.subgradient(point)
     iterations, stalls, converged = 0, 0, False
+    polishes = hessian.is_small and stopping.tolerance <= max(_TOLERANCE, _LARGE_TOLERANCE)
     while iterations < max_iterations and math.isfinite(gradient.sum()):
         # Direction. The Newton decrement is twice the gain that the quadratic model predicts.
-        direction = model.direction(gradient)
+        direction = quasi_newton.direction(gradient)
         decrement, scale = -float((gradient * direction).sum()), stopping.scale(value)
 
         # Stopping test. On a small problem, one more step gives the coefficients all their digits.
         converged = stopping.is_met(gradient, decrement, stopping.tolerance * scale)
-        if converged and not (hessian.is_small and stopping.tolerance <= _LARGE_TOLERANCE):
+        if converged and not polishes:
             break
 
         # Line search. That last step is kept only if it does not increase the gradient.
         new_point, length = backtrack(problem, point, direction, decrement, scale)
-        new_value, new_gradient = problem.value(new_point), problem.residual(new_point)
+        new_value, new_gradient = problem.value(new_point), problem.subgradient(new_point)
         if converged and largest(new_gradient) > largest(gradient):
             break
 
@@ -137,7 +138,7 @@ def _minimize(
         if converged or stalls >= (4 if hessian.exact else 10):
             converged |= stopping.is_met(gradient, decrement, _STALLED_TOLERANCE * scale)
             break
-        model.update(point, step, change, length, decrement, scale, stalled=stalls > 0)
+        quasi_newton.update(point, step, change, length, decrement, scale, stalled=stalls > 0)
     status = status_of(converged or stopping.is_flat(gradient), problem.loss, value)
     return point, Solution(point.theta, value, largest(gradient), status, iterations)
 
@@ -155,9 +156,11 @@ class _StoppingRule:
         # The decrement is quadratic in the gradient, hence the root. A loss that may have a kink
         # has no reliable decrement, so its gradient must be smaller.
         self.gradient_bound = self.slope * (tolerance**0.5 * (10 if loss.smooth else 0.1))
+        # The least scale: a share of the first value, or all of it unless the loss is convex.
         self.floor = abs(self.first_value) * (RESOLUTION if loss.convex else 1.0)
-        # Under even a weak ridge, the tolerance stays relative to the objective, however tiny.
-        self.least_scale = LEAST_SCALE * (loss.unbounded_margin and problem.shrinkage.absent)
+        # Only an unpenalized margin loss can fall to 0, so only it needs an absolute one too.
+        vanishes = loss.unbounded_margin and problem.shrinkage.absent
+        self.least_scale = LEAST_SCALE if vanishes else 0.0
 
     def scale(self, value: float) -> float:
         """The size of the objective, to which tolerances are relative."""

@@ -111,7 +111,7 @@ def proximal_path(
     point, model = origin if start is None else problem.evaluate(start), _Model(problem, by_gram)
     for penalty in penalties:
         current, iteration, stalls = problem.at(penalty), 0, 0
-        violation = largest(residual := current.residual(point))
+        violation = largest(residual := current.subgradient(point))
         while iteration < max_iterations and stalls < _MAX_STALLS:
             # Stopping test: the KKT conditions.
             allowed = tolerance.allowed(largest(point.gradient))
@@ -121,7 +121,7 @@ def proximal_path(
             scale = max(abs(current.value(point)), RESOLUTION * abs(origin.risk))
             point, progressed = model.step(current, point, residual, allowed / 4, scale)
             # Update.
-            before, violation = violation, largest(residual := current.residual(point))
+            before, violation = violation, largest(residual := current.subgradient(point))
             model.record_progress(violation / before)
             iteration += 1
             stalls = 0 if progressed or violation < before / 2 else stalls + 1
@@ -142,14 +142,17 @@ def _on_gram_matrix(
     for penalty in penalties:
         form = penalty.form()
         assert form is not None
+        if isinstance(form.absolute, Tensor):
+            absolute = problem.at(penalty).shrinkage.absolute[:, 0].cpu().numpy()
+        else:
+            absolute = form.absolute * unit
         if lasso is None or not np.array_equal(form.quadratic, last.quadratic):
             last, theta = form, start if lasso is None else lasso.theta
             quadratic = problem.at(penalty).shrinkage.quadratic[:, 0].cpu().numpy()
             lasso = ActiveSet(hessian + np.diag(2 * quadratic) if quadratic.any() else hessian)
             gradient = slope + lasso.hessian @ (theta - start)
             base = origin.risk + (slope + gradient) @ (theta - start) / 2
-            lasso.expand_at(theta, gradient, form.absolute * unit == 0)
-        absolute = form.absolute * unit
+            lasso.expand_at(theta, gradient, absolute == 0)
         strength = float(absolute.max()) or math.inf
         violation = lasso.minimize(absolute, tolerance.allowed(strength))
         value = float(base + lasso.gain() + absolute @ np.abs(lasso.theta))
