@@ -20,9 +20,15 @@ from predlearn.penalties.base import check_forms
 
 
 def risk(loss: Loss, score: Tensor, y: Tensor, weight: Tensor | None = None) -> Tensor:
-    """The weighted mean loss over the last axis of ``y``; leading axes are stacked models."""
-    value = loss(score, y)
-    if value.shape != y.shape:
+    """The weighted mean loss over the rows; axes before theirs are stacked models."""
+    rows = score.shape[:-1] if loss.outputs > 1 else score.shape[: y.ndim]
+    if loss.outputs > 1 and len(rows) > 1 and not loss.classifies:
+        # A user's loss may well index its outputs as score[:, 0].
+        value = loss(score.flatten(0, -2), y.flatten(0, len(rows) - 1))
+        value = value.view(rows) if value.shape == (rows.numel(),) else value
+    else:
+        value = loss(score, y)
+    if value.shape != rows:
         raise InputError(
             f"A loss must give one value per row, but {loss} gave the shape {tuple(value.shape)} "
             f"for targets of shape {tuple(y.shape)}."

@@ -64,9 +64,10 @@ def find_copies(table: Table, target: np.ndarray) -> np.ndarray | None:
 def equal_rows(table: Table, target: np.ndarray) -> np.ndarray:
     """A number for each row (n,), from 0 up, that equal rows share."""
     rows, codes = np.arange(len(target)), np.arange(len(target))
-    if np.diff(np.sort(target)).all():
+    targets = target.reshape(len(target), -1)
+    if np.diff(np.sort(targets[:, 0])).all():
         return codes
-    hashes = _hash_rows(target[:, None], seed=0)
+    hashes = _hash_rows(targets, seed=0)
     # Most rows differ from all others in their first columns, and are not read further.
     for start, stop in pairwise([0, *range(1, table.shape[1] + 64, 64)]):
         part = (table.iloc if isinstance(table, pd.DataFrame) else table)[:, start:stop]
@@ -143,7 +144,8 @@ def refuse_training_rows(row_hashes: RowHashes, x: Tensor, y: Tensor, purpose: s
 def _never_meet_by_chance(training: np.ndarray, x: Tensor, y: Tensor) -> bool:
     """Whether rows with each other's targets match no training row, so that repeats are copies."""
     other = y[torch.randperm(len(y), generator=torch.Generator().manual_seed(0))]
-    decoys = _among(_stored_hashes(x, other)[other != y].numpy(), training)
+    differs = (other != y).reshape(len(y), -1).any(1)
+    decoys = _among(_stored_hashes(x, other)[differs].numpy(), training)
     return len(y.unique()) >= max(10, len(y) / 10) and bool(decoys.mean() < _STRAYS)
 
 
@@ -176,10 +178,11 @@ def _hash_rows(matrix: np.ndarray, seed: int) -> np.ndarray:
 
 def _stored_hashes(x: Tensor, y: Tensor) -> Tensor:
     """32 bits for each row (n,). Model files hold these, so the formula must never change."""
-    size, parts = max(1, 2 * _BLOCK_ENTRIES // x[0].numel()), []
-    odd = torch.arange(1, 2 * x[0].numel() + 2, 2) * 0x2545F4914F6CDD1D
+    size, parts = max(1, 2 * _BLOCK_ENTRIES // max(1, x[0].numel())), []
+    odd = torch.arange(1, 2 * (x[0].numel() + y[0].numel()), 2) * 0x2545F4914F6CDD1D
     for block, target in zip(x.split(size), y.split(size), strict=True):
-        bits = torch.cat([block.flatten(1).double(), target.double()[:, None]], 1).view(torch.int64)
+        values = torch.cat([block.flatten(1).double(), target.double().reshape(len(block), -1)], 1)
+        bits = values.contiguous().view(torch.int64)
         terms = (bits ^ (bits >> 32)) * odd
         parts.append((terms ^ (terms >> 29)).sum(1).int())
     return torch.cat(parts)

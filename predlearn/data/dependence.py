@@ -24,7 +24,10 @@ class Dependence:
 
     @classmethod
     def find(cls, table: Table, target: np.ndarray, classify: bool) -> "Dependence":
-        """Look for copies and alike neighbours. ``target`` (n,) is numbers or class positions."""
+        """Look for copies and alike neighbours.
+
+        ``target``, (n,) or (n, t), is numbers or class positions.
+        """
         copies = find_copies(table, target)
         # Copies that stand side by side are no sign of a series.
         rows = np.arange(len(target)) if copies is None else np.unique(copies, True)[1]

@@ -18,6 +18,7 @@ from predlearn.data.features import Feature, Features
 from predlearn.data.inputs import Table, view_as_tensor
 from predlearn.data.schema import CONVENTIONS, Schema, checked_conventions
 from predlearn.data.spellings import find_name, match_names
+from predlearn.data.terms import Node, parse
 from predlearn.errors import DataWarning, InputError, unknown
 from predlearn.limits import check_entries
 from predlearn.linalg.moments import EPSILON, column_moments, present_means
@@ -34,13 +35,16 @@ class Encoder:
     named: bool = False
     #: What decided the reading of the training file, such as its decimal mark.
     conventions: dict[str, Any] = field(default_factory=dict)
-    #: The places of encoded columns that were constant, and that the hypothesis never sees.
+    #: The places of encoded columns that the hypothesis never sees: constants, and the offset's.
     dropped: list[int] = field(default_factory=list)
+    #: A column's name, or a term in several, that is added to the scores.
+    offset: str | None = None
 
     @classmethod
     def learn(
-        cls, table: Table, weight: Tensor, *, categorical: Any, coding: Coding, standardize: bool
-    ) -> tuple["Encoder", Features]:
+        cls, table: Table, weight: Tensor, *, categorical: Any, coding: Coding, standardize: bool,
+        offset: str | int | None = None,
+    ) -> tuple["Encoder", Features]:  # fmt: skip
         """The encoder for these training rows, and the rows encoded."""
         given = _names(table)
         names = given or [f"x{index}" for index in range(table.shape[1])]
@@ -73,9 +77,16 @@ class Encoder:
             x = encoder._by_column(frame)
             imputed = tuple(compress(names, frame.isna().any()))
             mean, deviation = column_moments(x, weight)
-        if coding == "codes" and deviation.any() and not deviation.all():
+        unseen = torch.zeros_like(deviation, dtype=torch.bool)
+        if offset is not None:
+            encoder.offset = offset if isinstance(offset, str) else column_named(offset, names)
+            used = encoder._offset_columns.values()
+            unseen = torch.tensor([feature.source in used for feature in encoder.features()])
+        if coding == "codes" and deviation[~unseen].any():
             # A network would give a constant random weights, and so a different fit.
-            encoder.dropped = (deviation == 0).nonzero()[:, 0].tolist()
+            unseen |= deviation == 0
+        if unseen.any():
+            encoder.dropped = unseen.nonzero()[:, 0].tolist()
             x, mean, deviation = (encoder._kept(part) for part in (x, mean, deviation))
         precision = float(np.finfo(np.float32).eps) if np.dtype(np.float32) in dtypes else EPSILON
         return encoder, Features(
@@ -84,6 +95,50 @@ class Encoder:
 
     def transform(self, table: Table) -> Tensor:
         """The rows of ``table`` as a matrix (n, d). Named columns are matched by name."""
+        table = self._aligned(table)
+        dtypes = [table.dtype] if isinstance(table, np.ndarray) else table.dtypes
+        if self._passes_numbers and all(map(_is_plain_number, dtypes)):
+            array = np.asarray(table, dtype=np.float64)
+            with np.errstate(all="ignore"):
+                if np.isfinite(array.sum()):
+                    return self._kept(view_as_tensor(array))
+        return self._kept(self._by_column(pd.DataFrame(table)))
+
+    def offsets(self, table: Table) -> Tensor | None:
+        """Each row's offset (n,), if there is one. A gap is refused, as no value could stand in."""
+        if self.offset is None:
+            return None
+        frame, values = pd.DataFrame(self._aligned(table), copy=False), {}
+        for name, source in self._offset_columns.items():
+            numbers = pd.to_numeric(frame.iloc[:, self.names.index(source)], errors="coerce")
+            values[name] = torch.tensor(numbers.to_numpy(np.float64, na_value=np.nan))
+        offset = self._offset_term.evaluate(values.__getitem__, next(iter(values.values())))
+        known = torch.stack([offset, *values.values()]).isfinite().all(0)
+        if not known.all():
+            row = int((~known).nonzero()[0])
+            where = ", ".join(f"{name} = {float(own[row]):g}" for name, own in values.items())
+            raise InputError(
+                f"The offset {self.offset!r} is not finite in {int((~known).sum())} row(s), first "
+                f"where {where}. Correct those rows, or leave them out."
+            )
+        return offset
+
+    @cached_property
+    def _offset_term(self) -> Node:
+        assert self.offset is not None
+        return Node("name", self.offset) if self.offset in self.names else parse(self.offset)
+
+    @cached_property
+    def _offset_columns(self) -> dict[str, str]:
+        """For each name in the offset, the column that it means."""
+        found = {name: column_named(name, self.names) for name in self._offset_term.names()}
+        for column in self.columns:
+            if column.name in found.values() and (isinstance(column, Categorical) or column.dates):
+                raise InputError(f"The offset needs numbers, which {column.name!r} does not hold.")
+        return found
+
+    def _aligned(self, table: Table) -> Table:
+        """``table`` with this encoder's columns, in their order."""
         if table.ndim != 2:
             raise InputError(
                 f"This model was fitted to a table, but X has the shape {table.shape}."
@@ -107,13 +162,7 @@ class Encoder:
                 f"X has {table.shape[1]} features, but ERM is expecting {len(self.columns)} "
                 "features as input."
             )
-        dtypes = [table.dtype] if isinstance(table, np.ndarray) else table.dtypes
-        if self._passes_numbers and all(map(_is_plain_number, dtypes)):
-            array = np.asarray(table, dtype=np.float64)
-            with np.errstate(all="ignore"):
-                if np.isfinite(array.sum()):
-                    return self._kept(view_as_tensor(array))
-        return self._kept(self._by_column(pd.DataFrame(table)))
+        return table
 
     @cached_property
     def names(self) -> list[str]:
@@ -141,7 +190,7 @@ class Encoder:
     def to_json(self) -> dict[str, Any]:
         """The encoder as plain values."""
         columns = [{"kind": type(c).__name__.lower(), **vars(c)} for c in self.columns]
-        learned = {"dropped": self.dropped, "conventions": self.conventions}
+        learned = {"dropped": self.dropped, "conventions": self.conventions, "offset": self.offset}
         return {"named": self.named, "columns": columns, **learned}
 
     @classmethod
@@ -150,7 +199,7 @@ class Encoder:
         kinds = {"numeric": Numeric, "categorical": Categorical}
         columns = [kinds[column.pop("kind")](**column) for column in stored["columns"]]
         conventions = checked_conventions(stored.get("conventions"))
-        return cls(columns, stored["named"], dropped=stored["dropped"], conventions=conventions)
+        return cls(columns, stored["named"], conventions, stored["dropped"], stored.get("offset"))
 
     @cached_property
     def _passes_numbers(self) -> bool:

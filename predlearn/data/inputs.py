@@ -96,14 +96,31 @@ def as_column(values: Any, name: str, table: Table) -> np.ndarray:
 
 
 def as_target(y: Any, table: Table) -> Any:
-    """``as_column`` for ``y``. An ordered categorical stays one, as it orders the classes."""
-    column, given = as_column(y, "y", table), _plain(y) if hasattr(y, "to_pandas") else y
+    """``y`` as (n,), or (n, t) for several targets.
+
+    An ordered categorical stays one, as it orders the classes.
+    """
+    given = _plain(y) if hasattr(y, "to_pandas") else y
+    if not isinstance(y, str) and (plain := _plain(given)).ndim == 2 and plain.shape[1] > 1:
+        as_column(plain.iloc[:, 0] if isinstance(plain, pd.DataFrame) else plain[:, 0], "y", table)
+        return np.asarray(plain)
+    column = as_column(given, "y", table)
     dtype = (
         given.dtypes.iloc[0] if isinstance(given, pd.DataFrame) else getattr(given, "dtype", None)
     )
     if isinstance(dtype, pd.CategoricalDtype) and dtype.ordered:
         return pd.Categorical(column, dtype=dtype)
     return column
+
+
+def target_names(y: Any) -> list[str] | None:
+    """The names of several targets, if they have any."""
+    labels = list(getattr(y, "columns", []))
+    if len(labels) < 2 or labels == list(range(len(labels))):
+        return None
+    if len(names := list(map(str, labels))) > len(set(names)):
+        raise InputError("y has two columns of the same name.")
+    return names
 
 
 def _check_alignment(ours: pd.Index, theirs: pd.Index, name: str) -> None:
@@ -157,13 +174,15 @@ def as_numbers(column: np.ndarray, name: str, advice: str = "") -> np.ndarray:
     try:
         numbers = column.astype(np.float64)
     except (TypeError, ValueError):
-        row = int(np.argmax(pd.to_numeric(pd.Series(column), errors="coerce").isna()))
+        place = int(np.argmax(pd.to_numeric(pd.Series(column.ravel()), errors="coerce").isna()))
+        value, row = str(column.flat[place]), place // column[:1].size
         raise InputError(
-            f"{name} must hold numbers, but has {str(column[row])!r} at position {row}.{advice}"
+            f"{name} must hold numbers, but has {value!r} at position {row}.{advice}"
         ) from None
     if not np.isfinite(numbers).all():
-        row = int(np.argmin(np.isfinite(numbers)))
-        raise InputError(f"{name} must be finite, but has {numbers[row]} at position {row}.")
+        place = int(np.argmin(np.isfinite(numbers)))
+        row = place // column[:1].size
+        raise InputError(f"{name} must be finite, but has {numbers.flat[place]} at position {row}.")
     return numbers
 
 

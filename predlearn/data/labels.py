@@ -80,7 +80,12 @@ def positions(values: Iterable[Any], known: Sequence[Any]) -> np.ndarray:
 
 
 def learn_classes(y: np.ndarray) -> np.ndarray:
-    """The distinct labels of ``y``, in order; the last is the positive class."""
+    """The distinct labels of ``y``, in order; the last is the positive class.
+
+    Several yes/no labels (n, t) give a pair for each (t, 2).
+    """
+    if y.ndim == 2:
+        return _learn_pairs(y)
     declared = y.remove_unused_categories().categories if isinstance(y, pd.Categorical) else None
     y = np.asarray(y)
     distinct = pd.unique(y)
@@ -106,8 +111,29 @@ def learn_classes(y: np.ndarray) -> np.ndarray:
     return np.array(in_order(named.values()), dtype=y.dtype)
 
 
+def _learn_pairs(y: np.ndarray) -> np.ndarray:
+    distinct = [pd.unique(column) for column in y.T]
+    if crowded := [place for place, own in enumerate(distinct) if len(own) > 2]:
+        raise InputError(
+            f"Several columns of y are taken as yes/no labels, but column {crowded[0]} has "
+            f"{len(distinct[crowded[0]])} values. Fit a model to each, or use a regression loss."
+        )
+    pairs = [learn_classes(own) for own in distinct if len(own) == 2]
+
+    def pair_of(own: np.ndarray) -> np.ndarray:
+        if len(own) == 2:
+            return learn_classes(own)
+        # A label that never varies in these rows is coded like the others.
+        alike = [pair for pair in pairs if positions(own, list(pair))[0] >= 0]
+        return alike[0] if alike else learn_classes(own)
+
+    return np.stack([pair_of(own) for own in distinct])
+
+
 def class_indices(y: np.ndarray, classes: np.ndarray) -> np.ndarray:
-    """The position of each label of ``y`` among ``classes``."""
+    """The position of each label of ``y`` among ``classes``, or among its own column's."""
+    if classes.ndim == 2:
+        return np.column_stack(list(map(class_indices, y.T, classes)))
     codes, distinct = pd.factorize(y)
     found = positions(distinct, list(classes))
     if (found < 0).any():
@@ -115,3 +141,16 @@ def class_indices(y: np.ndarray, classes: np.ndarray) -> np.ndarray:
         known = ", ".join(map(spelling, classes))
         raise InputError(f"y has the label {label!r}, which is not among the classes: {known}.")
     return found[codes]
+
+
+def class_weights(setting: Any, classes: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """The weight of each class under ``class_weight``, given their ``shares`` of the rows."""
+    if setting == "balanced":
+        return 1 / (len(classes) * shares)
+    weights, found = np.ones(len(classes)), positions(setting, list(classes))
+    # A fold may lack a class that has a weight, but then it leaves none without one.
+    if (found < 0).any() and (found >= 0).sum() < len(classes):
+        label, known = list(setting)[int(found.argmin())], ", ".join(map(spelling, classes))
+        raise InputError(f"class_weight names {label!r}, which is not among the classes: {known}.")
+    weights[found[found >= 0]] = np.array(list(setting.values()))[found >= 0]
+    return weights

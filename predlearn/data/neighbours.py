@@ -46,12 +46,17 @@ def find_alike_neighbours(
         starts = spaced(len(rows) - _STRETCH_ROWS + 1, _STRETCHES)
         rows = rows[(starts[:, None] + np.arange(_STRETCH_ROWS)).ravel()]
     x, text = as_matrix(table, rows, _COLUMNS_EXAMINED), is_text(table, _COLUMNS_EXAMINED)
+    # Of several targets, the first stands for all where the order of the rows is looked into.
+    further = target.reshape(len(target), -1)[rows, 1:_CLASSES_EXAMINED]
+    target, classify = target.reshape(len(target), -1)[:, 0], classify and target.ndim == 1
     y = pd.factorize(target[rows])[0] if classify else target[rows]
     raw, coded = np.column_stack([y, x]), np.append(classify, text)
     values, head = _standardized(raw), raw[:: 1 + len(raw) // 200]
     order = _Sorting.of(values, coded, (head == head.round()).all(0))
     features = order.removed(values[:, 1:])
-    series = features if order.by_target else _target_series(y, classify, features, order)
+    series = features
+    if not order.by_target:
+        series = _target_series(np.column_stack([y, further]), classify, features, order)
     if not order.by_target and (cells := _grid_cells(x)) is not None:
         # A factorial design lists its replicates together, and each cell has a mean of its own.
         series = series - pd.DataFrame(series).groupby(cells).transform("mean").to_numpy()
@@ -154,10 +159,10 @@ class _Sorting:
 def _target_series(
     y: np.ndarray, classify: bool, features: np.ndarray, order: _Sorting
 ) -> np.ndarray:
-    """The target, or the indicators of its commonest classes; then their residuals."""
-    targets = y[:, None]
+    """The targets (n, t), or the indicators of the commonest classes; then their residuals."""
+    targets = y
     if classify:
-        commonest = np.argsort(-np.bincount(y), kind="stable")
+        commonest = np.argsort(-np.bincount(y[:, 0].astype(np.int64)), kind="stable")
         targets = targets == commonest[: 1 if len(commonest) == 2 else _CLASSES_EXAMINED]
     targets = order.removed(_standardized(targets.astype(np.float64)))
     if 4 * features.shape[1] > len(y):

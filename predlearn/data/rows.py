@@ -20,9 +20,10 @@ _FOR_LABELS = " For class labels, use a classification loss such as loss='logist
 
 @dataclass(frozen=True)
 class Rows:
-    """The rows that count: those with a target and a weight above 0."""
+    """The rows that count: those with every target and a weight above 0."""
 
     table: Table
+    #: (n,), or (n, t) for several targets.
     y: np.ndarray
     weight: Tensor
     #: The sum of the weights as they were given.
@@ -35,6 +36,7 @@ class Rows:
     time: np.ndarray | None = None
     #: None until the rows have been examined.
     dependence: Dependence | None = None
+    target_names: list[str] | None = None
 
     @classmethod
     def of(
@@ -52,10 +54,13 @@ class Rows:
         if time is not None:
             time = inputs.as_times(inputs.as_complete_column(time, "time", table))
         keep, unlabelled = weight > 0, pd.isna(target)
+        if unlabelled.ndim == 2:
+            unlabelled = unlabelled.any(1) if unlabelled.any() else unlabelled[:, 0]
         if count := int((keep & unlabelled).sum()):
             if count == keep.sum():
                 raise InputError("y is missing (NaN) in every row.")
-            warnings.warn(f"{count} row(s) have no target, and are left out.", DataWarning, 5)
+            lack = "have no target" if target.ndim == 1 else "lack one of the targets"
+            warnings.warn(f"{count} row(s) {lack}, and are left out.", DataWarning, 5)
         keep &= ~unlabelled
         if complete:
             keep &= ~np.asarray(pd.isna(table)).reshape(len(table), -1).any(axis=1)
@@ -69,13 +74,27 @@ class Rows:
         shares, heaviest = weight / weight.max(), float(weight.max())
         total = float(shares.sum())
         shared, given = torch.from_numpy(shares / total), None if sample_weight is None else weight
-        return cls(table, target, shared, total * heaviest, given, keep, groups, time, dependence)
+        return cls(
+            table, target, shared, total * heaviest, given, keep, groups, time, dependence,
+            inputs.target_names(y),
+        )  # fmt: skip
+
+    @property
+    def target_count(self) -> int:
+        """The number of targets in each row."""
+        return 1 if self.y.ndim == 1 else self.y.shape[1]
+
+    def reweighted(self, factor: Tensor) -> "Rows":
+        """The same rows, with each one's weight multiplied by its ``factor`` (n,)."""
+        total = float(self.weight @ factor)
+        weight = self.weight * factor / total
+        return replace(self, weight=weight, weight_total=self.weight_total * total)
 
     def examined(self, classify: bool) -> "Rows":
         """The same rows, with the dependence that splits of them must follow."""
         if self.dependence is not None or self.groups is not None or self.time is not None:
             return self
-        y = pd.factorize(self.y)[0] if classify else self.numbers()
+        y = pd.factorize(self.y.ravel())[0].reshape(self.y.shape) if classify else self.numbers()
         return replace(self, dependence=Dependence.find(self.table, y, classify))
 
     def structure(self, classes: np.ndarray | None) -> RowStructure:

@@ -24,9 +24,9 @@ _NO_MINIMUM = {
 
 def check_smooth(loss: Loss) -> None:
     """Refuse a loss that has no curvature to differentiate with."""
-    if loss.binary_loss.smooth is False:
+    if loss.summand.smooth is False:
         raise InputError(
-            f"Differentiating a fit needs a smooth loss, and {loss.binary_loss} has a kink. Try "
+            f"Differentiating a fit needs a smooth loss, and {loss.summand} has a kink. Try "
             "'huber' for numbers, or 'logistic' for classes."
         )
 

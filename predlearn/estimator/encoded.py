@@ -1,6 +1,10 @@
 """From the arguments of ``fit`` to an objective."""
 
+import copy
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,7 +13,7 @@ from torch import Tensor
 from predlearn.data.encoding import Encoder
 from predlearn.data.features import Features
 from predlearn.data.identifiers import refuse_identifiers
-from predlearn.data.labels import class_indices, learn_classes
+from predlearn.data.labels import class_indices, class_weights, learn_classes
 from predlearn.data.pixels import ImageEncoder
 from predlearn.data.rows import Rows
 from predlearn.errors import InputError
@@ -19,6 +23,8 @@ from predlearn.hypotheses.far_values import fill_from_bulk
 from predlearn.linalg.moments import largest
 from predlearn.linear.model import make_objective
 from predlearn.losses import ClassLoss, Loss, MarginLoss
+from predlearn.losses.base import check_support
+from predlearn.losses.targets import PerTarget, for_targets, with_offset
 from predlearn.objective import Objective
 from predlearn.tuning import residual_deviation
 
@@ -29,22 +35,28 @@ class Encoded:
 
     objective: Objective
     encoder: Encoder
+    #: The loss and the targets without any offset, which the objective's have taken in.
+    loss: Loss
+    y: Tensor
     classes: np.ndarray | None
+    target_names: list[str] | None
     #: The sum of the weights as they were given.
     weight_total: float
 
 
 def encode_targets(rows: Rows, loss: Loss, classes: np.ndarray | None) -> Tensor:
     """``y`` as ``loss`` takes it."""
-    if classes is None or not isinstance(loss, ClassLoss):
-        return torch.from_numpy(rows.numbers())
-    return loss.targets(torch.from_numpy(class_indices(rows.y, classes)))
+    if classes is not None and isinstance(loss, ClassLoss):
+        return loss.targets(torch.from_numpy(class_indices(rows.y, classes)))
+    y = torch.from_numpy(rows.numbers())
+    check_support(loss, y, None if loss.support is None else np.flatnonzero(rows.kept))
+    return y
 
 
 def _encode_features(settings: Settings, rows: Rows) -> tuple[Encoder, Features]:
     if isinstance(rows.table, np.ndarray) and rows.table.ndim == 4:
-        if settings.categorical:
-            raise InputError("categorical names columns of a table, but X holds images.")
+        if settings.categorical or settings.offset is not None:
+            raise InputError("categorical and offset name columns of a table, but X holds images.")
         return ImageEncoder.of(rows.table, rows.weight, settings.standardize)
     refuse_identifiers(rows.table, settings.categorical)
     encoder, features = Encoder.learn(
@@ -53,7 +65,10 @@ def _encode_features(settings: Settings, rows: Rows) -> tuple[Encoder, Features]
         categorical=settings.categorical,
         coding=settings.hypothesis.coding(bool(settings.penalty.terms())),
         standardize=settings.standardize,
+        offset=settings.offset,
     )
+    if not features.columns and not isinstance(settings.hypothesis, Linear):
+        raise InputError("The offset takes every column of X, which leaves only 'linear' to fit.")
     # For a line, the mean is the one fill value that leaves the slope alone.
     if not isinstance(settings.hypothesis, Linear):
         features = fill_from_bulk(encoder, features, rows.table)
@@ -66,20 +81,50 @@ def encode(settings: Settings, rows: Rows) -> Encoded:
     classes = None
     if isinstance(loss, MarginLoss):
         classes = learn_classes(rows.y)
-        loss = loss.for_classes(len(classes), settings.multiclass)
+        loss = loss.for_classes(classes.shape[-1], settings.multiclass)
+    loss = for_targets(loss, rows.target_count)
     y = encode_targets(rows, loss, classes)
     if (size := largest(y)) and not 1e-100 <= size <= 1e100:
         raise InputError(
             f"The largest target is {size:g} in size, and its square would leave the range of "
             "floating point numbers. Rescale y to between 1e-100 and 1e100."
         )
+    indices = None if classes is None or y.ndim > 1 else y.long().clamp_min(0).numpy()
+    if settings.class_weight is not None:
+        rows = _with_class_weights(rows, settings.class_weight, classes, indices)
     encoder, features = _encode_features(settings, rows)
-    indices = None if classes is None else y.long().clamp_min(0).numpy()
     # A fit that holds no rows out is spared the examination.
     if penalty.is_tuned() or loss.needs_residual_scale or not hypothesis.linear_in_parameters:
         rows = rows.examined(classes is not None)
-    structure = rows.structure(indices)
+    structure, offset = rows.structure(indices), encoder.offsets(rows.table)
     if loss.needs_residual_scale:
-        loss.set_residual_scale(residual_deviation(hypothesis, features, y, structure))
-    objective = make_objective(hypothesis, loss, penalty, features, y, structure, settings.seed)
-    return Encoded(objective, encoder, classes, rows.weight_total)
+        pilot = partial(residual_deviation, hypothesis, features, rows=structure)
+        loss = _with_residual_scales(loss, y, offset, pilot)
+    stated, targets = with_offset(loss, y, offset)
+    objective = make_objective(
+        hypothesis, stated, penalty, features, targets, structure, settings.seed
+    )
+    return Encoded(objective, encoder, loss, y, classes, rows.target_names, rows.weight_total)
+
+
+def _with_class_weights(
+    rows: Rows, setting: Any, classes: np.ndarray | None, indices: np.ndarray | None
+) -> Rows:
+    if classes is None or indices is None:
+        raise InputError(
+            "class_weight gives each row the weight of its one class, but y has several labels. "
+            "Use sample_weight, or fit a model to each label."
+        )
+    weights = class_weights(setting, classes, np.bincount(indices, rows.weight.numpy()))
+    return rows.reweighted(torch.from_numpy(weights[indices]))
+
+
+def _with_residual_scales(
+    loss: Loss, y: Tensor, offset: Tensor | None, deviation: Callable[[Tensor], float]
+) -> Loss:
+    """``loss`` with the arguments that are in units of each target's own noise."""
+    parts = []
+    for target in y.reshape(len(y), -1).T:
+        parts.append(copy.deepcopy(loss.summand))
+        parts[-1].set_residual_scale(deviation(target if offset is None else target - offset))
+    return PerTarget(parts, len(parts)) if isinstance(loss, PerTarget) else parts[0]

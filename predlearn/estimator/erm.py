@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from predlearn import hypotheses, losses
 from predlearn.data.dependence import Dependence
+from predlearn.data.inputs import as_table
 from predlearn.data.pixels import ImageEncoder
 from predlearn.data.rows import Rows
 from predlearn.data.schema import Schema
@@ -61,6 +62,11 @@ def _aliased(fitted: Fitted) -> np.ndarray | None:
     return None if fitted.linear_model is None else fitted.linear_model.aliased.numpy().copy()
 
 
+def _target_names(fitted: Fitted) -> list[str] | None:
+    numbered = [f"y{place}" for place in range(fitted.target_count)]
+    return None if fitted.target_count == 1 else list(fitted.target_names or numbered)
+
+
 def _strengths(fitted: Fitted) -> dict[str, float] | None:
     path = fitted.path
     return None if path is None else {n: float(s[path.best]) for n, s in path.strengths.items()}
@@ -74,9 +80,13 @@ def _declared_loss(spec: Any) -> losses.Loss:
         return losses.Squared()
 
 
+def _is_joint(loss: losses.Loss) -> bool:
+    return loss.outputs > 1 and not loss.output_losses()
+
+
 def _has_scores(model: "ERM") -> bool:
     loss = model._loss()
-    if not (isinstance(loss, losses.ClassLoss) or loss.has_link):
+    if not (isinstance(loss, losses.ClassLoss) or loss.has_link or _is_joint(loss)):
         raise AttributeError(
             "This needs a classification loss, such as loss='logistic', or a loss with a link."
         )
@@ -112,8 +122,9 @@ class ERM(InferenceMixin, BaseEstimator):
         The class of functions: ``linear``, ``polynomial``, ``basis``, ``spline``, ``kernel``,
         ``perceptron``, ``mlp``, ``resnet``, ``conv_resnet``, or your own module, which is copied.
     loss : str, mapping or nn.Module, default="squared"
-        For numbers, ``squared``, ``absolute``, ``quantile`` or ``huber``. For classes,
-        ``logistic``, ``probit``, ``hinge``, ``squared_margin`` or ``smooth_zero_one``.
+        For numbers, ``squared``, ``absolute``, ``quantile``, ``huber`` or ``gaussian``. For counts
+        and amounts, ``poisson``, ``gamma`` or ``tweedie``. For classes, ``logistic``, ``probit``,
+        ``hinge``, ``squared_margin`` or ``smooth_zero_one``.
     penalty : mapping, str, nn.Module, list or None, default="auto"
         ``{name: strength}`` with ``ridge``, ``lasso``, ``group_lasso``, ``roughness`` or
         ``column_ridge``; several add up. A strength of ``"cv"``, or a bare name, is chosen by
@@ -123,6 +134,13 @@ class ERM(InferenceMixin, BaseEstimator):
         ``"auto"`` is the first of ``least_squares``, ``interior_point``, ``newton``,
         ``proximal`` and ``lightning`` that applies. Settings of training go here, as in
         ``{"lightning": {"epochs": 50}}``.
+    offset : str or int, default=None
+        A column, or a term of ``basis`` such as ``"log(years)"``, that is added to the score. Its
+        columns are not features, and ``predict`` reads them from its own rows.
+    class_weight : "balanced" or mapping, default=None
+        Multiplies each training row's weight by its class's, which is 1 where a mapping names none.
+        ``"balanced"`` gives all classes the same total. Metrics stay unweighted, and probabilities
+        are those of the reweighted classes.
     standardize : bool, default=True
         Whether penalties act on standardized numeric features (for polynomials, on standardized
         monomials of centred features) or on raw ones. Coefficients and risks are in your units
@@ -159,8 +177,10 @@ class ERM(InferenceMixin, BaseEstimator):
         The rank of a linear, polynomial or basis model's design, the intercept included.
     edf_ : float
         The effective degrees of freedom of a spline or kernel with built-in penalties.
-    classes_ : ndarray of shape (classes,)
+    classes_ : ndarray of shape (classes,), or (t, 2) for several labels
         A classifier's labels in order; of two, the last is the positive class.
+    target_names_ : list of str
+        After a fit to several targets, their names: those of ``y``'s columns, or y0, y1, ...
     objective_ : float
         The risk plus the penalties, at the fit.
     result_ : Result
@@ -216,6 +236,7 @@ class ERM(InferenceMixin, BaseEstimator):
     result_: Result = _learned(lambda f: f.result)
     objective_: float = _learned(lambda f: f.result.objective)
     classes_: np.ndarray = _learned(lambda f: f.classes, "a classification loss")
+    target_names_: list[str] = _learned(_target_names, "several targets")
     coef_: np.ndarray = _learned(lambda f: _column(f.coefficients, slice(1, None)), _LINEAR)
     intercept_: Any = _learned(lambda f: _column(f.coefficients, 0), _LINEAR)
     terms_: list[str] = _learned(_terms, _LINEAR)
@@ -243,6 +264,8 @@ class ERM(InferenceMixin, BaseEstimator):
         penalty: Any = "auto",
         *,
         solver: Any = "auto",
+        offset: str | int | None = None,
+        class_weight: Any = None,
         standardize: bool = True,
         categorical: Any = None,
         missing: str = "impute",
@@ -254,6 +277,8 @@ class ERM(InferenceMixin, BaseEstimator):
         self.loss = loss
         self.penalty = penalty
         self.solver = solver
+        self.offset = offset
+        self.class_weight = class_weight
         self.standardize = standardize
         self.categorical = categorical
         self.missing = missing
@@ -334,8 +359,10 @@ class ERM(InferenceMixin, BaseEstimator):
         ----------
         X : data frame, array or tensor of shape (n, d), or images
             The features; a frame is pandas' or polars'. Named columns are later matched by name.
-        y : array-like of shape (n,)
-            Numbers, or any two or more class labels. Rows without a target are left out.
+        y : array-like of shape (n,) or (n, t)
+            Numbers, or any two or more class labels. Several columns are several targets, or
+            several yes/no labels. The loss is then their mean, while a penalty sums over all
+            weights. Rows that lack a target are left out.
         sample_weight : array-like of shape (n,), default=None
             Relative precisions. A row of weight 0 is absent, from degrees of freedom too.
         groups : array-like of shape (n,), default=None
@@ -382,7 +409,7 @@ class ERM(InferenceMixin, BaseEstimator):
         ----------
         X : data frame, array or tensor of shape (n, d)
             The rows.
-        y : array-like of shape (n,)
+        y : array-like of shape (n,) or (n, t)
             Their targets or class labels.
         sample_weight : array-like of shape (n,), default=None
             The rows' relative weights, as in ``ERM.fit``.
@@ -434,7 +461,7 @@ class ERM(InferenceMixin, BaseEstimator):
 
         Returns
         -------
-        ndarray of shape (n,)
+        ndarray of shape (n,), or with a column for each target or quantile
             A classifier's labels, or the loss's ``inverse_link`` of a regressor's scores.
 
         Examples
@@ -443,10 +470,7 @@ class ERM(InferenceMixin, BaseEstimator):
         >>> pr.ERM().fit([[1], [2], [3]], [3, 5, 7]).predict([[5]]).round(6)
         array([11.])
         """
-        fitted, score = self.fitted_state(), self._scores(X)
-        if fitted.classes is None or not isinstance(fitted.loss, losses.ClassLoss):
-            return fitted.loss.inverse_link(score).detach().numpy()
-        return fitted.classes[fitted.loss.decide(score).numpy()]
+        return self.fitted_state().predictions(self._scores(X))
 
     @available_if(_has_scores)
     def decision_function(self, X: Any) -> np.ndarray:
@@ -459,8 +483,9 @@ class ERM(InferenceMixin, BaseEstimator):
 
         Returns
         -------
-        ndarray of shape (n,) or (n, classes)
-            The score before ``inverse_link``; of two classes, the last one's; of more, each one's.
+        ndarray of shape (n,) or (n, outputs)
+            The score before ``inverse_link``, any offset included; of two classes, the last one's;
+            of more, each one's.
 
         Examples
         --------
@@ -484,7 +509,7 @@ class ERM(InferenceMixin, BaseEstimator):
         Returns
         -------
         ndarray of shape (n, classes)
-            In the order of ``classes_``.
+            In the order of ``classes_``. Of several labels, a column for each one's positive class.
 
         Examples
         --------
@@ -507,7 +532,7 @@ class ERM(InferenceMixin, BaseEstimator):
         Returns
         -------
         ndarray of shape (n, classes)
-            In the order of ``classes_``.
+            In the order of ``classes_``. Of several labels, a column for each one's positive class.
 
         Examples
         --------
@@ -525,7 +550,7 @@ class ERM(InferenceMixin, BaseEstimator):
         ----------
         X : data frame, array or tensor of shape (n, d)
             The rows.
-        y : array-like of shape (n,)
+        y : array-like of shape (n,) or (n, t)
             Their targets or class labels.
         loss : str, mapping or nn.Module, default=None
             The loss to evaluate, such as ``zero_one``. By default it is the model's own.
@@ -556,7 +581,7 @@ class ERM(InferenceMixin, BaseEstimator):
         ----------
         X : data frame, array or tensor of shape (n, d)
             The rows.
-        y : array-like of shape (n,)
+        y : array-like of shape (n,) or (n, t)
             Their targets or class labels.
         sample_weight : array-like of shape (n,), default=None
             The rows' relative weights, as in ``ERM.fit``.
@@ -564,7 +589,7 @@ class ERM(InferenceMixin, BaseEstimator):
         Returns
         -------
         float
-            At most 1; higher is better.
+            At most 1; higher is better. Of several targets or labels, it is their mean.
 
         Examples
         --------
@@ -577,10 +602,12 @@ class ERM(InferenceMixin, BaseEstimator):
             return 1 - self.risk(X, y, "zero_one", sample_weight)
         rows = Rows.of(X, y, sample_weight)
         target = self.fitted_state().targets(rows)
-        variance = float((target - target @ rows.weight).square() @ rows.weight)
         prediction = self.loss_.inverse_link(self._scores(rows.table)).detach()
-        error = float((target - prediction).square() @ rows.weight)
-        return 1 - error / variance if variance else float(error == 0)
+        if prediction.shape != target.shape:
+            raise InputError(f"R² needs one prediction a target. For {self.loss_}, use risk.")
+        variance = rows.weight @ (target - rows.weight @ target).square()
+        error = rows.weight @ (target - prediction).square()
+        return float(torch.where(variance > 0, 1 - error / variance, error == 0).mean())
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model and its preprocessing to one safetensors file, for ``load``.
@@ -606,7 +633,7 @@ class ERM(InferenceMixin, BaseEstimator):
         storage.save(path, kind, self.get_params(deep=False), self.fitted_state())
 
     def _scores(self, X: Any) -> Tensor:
-        return self.fitted_state().hypothesis.scores(self._encoded(X))
+        return self.fitted_state().scores(as_table(X))
 
     def _loss(self) -> losses.Loss:
         return self._fitted.loss if hasattr(self, "_fitted") else _declared_loss(self.loss)
@@ -620,6 +647,7 @@ class ERM(InferenceMixin, BaseEstimator):
         tags.estimator_type = "classifier" if classifies else "regressor"
         tags.classifier_tags = ClassifierTags() if classifies else None
         tags.regressor_tags = None if classifies else RegressorTags()
+        tags.target_tags.multi_output = not classifies
         tags.target_tags.required = tags.input_tags.allow_nan = tags.input_tags.string = True
         return tags
 
@@ -637,6 +665,9 @@ class OLS(ERM):
         The strength of the ridge; ``"cv"`` chooses it by cross-validation.
     intercept : bool, default=True
         Whether there is an intercept. It is never penalized.
+    offset : str or int, default=None
+        A column, or a term of ``basis`` such as ``"log(years)"``, that is added to the score. Its
+        columns are not features, and ``predict`` reads them from its own rows.
     standardize : bool, default=True
         Whether the ridge acts on standardized coefficients or on raw ones.
     categorical : list or mapping, default=None
@@ -663,12 +694,14 @@ class OLS(ERM):
     loss = "squared"
     solver = "least_squares"
     multiclass = "auto"
+    class_weight = None
 
     def __init__(
         self,
         ridge: float | str = 0,
         *,
         intercept: bool = True,
+        offset: str | int | None = None,
         standardize: bool = True,
         categorical: Any = None,
         missing: str = "impute",
@@ -677,6 +710,7 @@ class OLS(ERM):
     ) -> None:
         self.ridge = ridge
         self.intercept = intercept
+        self.offset = offset
         self.standardize = standardize
         self.categorical = categorical
         self.missing = missing

@@ -1,6 +1,6 @@
 """Everything that a fit learns."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, cast
 
@@ -11,6 +11,7 @@ from torch import Tensor
 from predlearn import losses
 from predlearn.data.copies import RowHashes
 from predlearn.data.encoding import Encoder
+from predlearn.data.inputs import Table
 from predlearn.data.rows import Rows
 from predlearn.errors import InputError
 from predlearn.estimator.encoded import encode_targets
@@ -18,6 +19,8 @@ from predlearn.estimator.probes import made_up_inputs, own_roles
 from predlearn.hypotheses import FeatureMap, Hypothesis
 from predlearn.inference.cache import InferenceCache
 from predlearn.losses import ClassLoss, Loss, MarginLoss
+from predlearn.losses.base import check_support
+from predlearn.losses.targets import for_targets
 from predlearn.objective import risk
 from predlearn.penalties import Sum
 from predlearn.solvers import Result
@@ -45,6 +48,9 @@ class Fitted:
     calibration_weight: float = 1.0
     #: Made-up inputs, on which a saved model records what the user's own modules give.
     probes: dict[str, Tensor] = field(default_factory=dict)
+    target_count: int = 1
+    #: Of several targets, if they had names.
+    target_names: list[str] | None = None
 
     def __post_init__(self) -> None:
         if (rows := self.row_hashes.rows) is None or self.probes:
@@ -68,13 +74,42 @@ class Fitted:
         table = self.loss.identified(self.linear_model.coefficients(), bool(self.penalty.terms()))
         return table.T.squeeze(0).numpy()
 
+    def scores(self, table: Table) -> Tensor:
+        """The scores of these rows, any offset included."""
+        score = self.hypothesis.scores(self.encoder.transform(table))
+        offset = self.encoder.offsets(table)
+        return score if offset is None else self.loss.shifted(score, offset)
+
+    def predictions(self, score: Tensor) -> np.ndarray:
+        """The numbers or labels that these scores stand for."""
+        if self.classes is None or not isinstance(self.loss, ClassLoss):
+            return self.loss.inverse_link(score).detach().numpy()
+        return self.labels(self.loss.decide(score).numpy())
+
+    def labels(self, indices: np.ndarray) -> np.ndarray:
+        """The classes at these positions; of several labels, positions (..., t) in each pair."""
+        assert self.classes is not None
+        several = (np.arange(len(self.classes)),) if self.classes.ndim == 2 else ()
+        return self.classes[(*several, indices)]
+
     def targets(self, rows: Rows) -> Tensor:
-        """The ``y`` of these rows as the loss takes it."""
+        """The ``y`` of these rows as the loss takes it. Named targets are matched by name."""
+        if self.target_names and rows.target_names:
+            if missing := [name for name in self.target_names if name not in rows.target_names]:
+                raise InputError(f"y lacks the model's target {missing[0]!r}.")
+            rows = replace(rows, y=rows.y[:, list(map(rows.target_names.index, self.target_names))])
+        if rows.target_count != self.target_count:
+            raise InputError(
+                f"The model has {self.target_count} target(s), but y has {rows.target_count}."
+            )
         return encode_targets(rows, self.loss, self.classes)
 
     def risk(self, score: Tensor, y: Tensor, weight: Tensor, loss: Any = None) -> float:
         """The mean of ``loss``, or of the model's own, for its scores and targets."""
-        own, judge = self.loss, self.loss if loss is None else losses.resolve(loss)
+        own = judge = self.loss
+        if loss is not None:
+            judge = for_targets(losses.resolve(loss), self.target_count)
+            check_support(judge, y)
         if isinstance(judge, ClassLoss) != isinstance(own, ClassLoss):
             kind = "regressor" if self.classes is None else "classifier"
             raise InputError(f"The loss {judge} does not apply to a {kind}.")
@@ -85,12 +120,23 @@ class Fitted:
                 judge = judge.multiclass(own.classes, own.strategy.replace("softmax", "auto"))
             else:
                 score = own.class_scores(score)
-        elif judge is not own and not judge.has_link:
-            score = own.inverse_link(score)
-        elif judge is not own and not judge.inverse_link(score).allclose(own.inverse_link(score)):
-            raise InputError(
-                f"{judge} takes scores on the scale of its own link, which this model does not "
-                "share. Evaluate with a loss that has the model's link, or none."
-            )
+        elif judge is not own:
+            score = _scores_for(judge, own, score)
         with torch.no_grad():
             return float(risk(judge, score, y, weight))
+
+
+def _scores_for(judge: Loss, own: Loss, score: Tensor) -> Tensor:
+    """The scores under ``judge`` that predict what ``score`` does under a model's ``own`` loss."""
+    prediction = own.inverse_link(score)
+    trials = [score] if judge.has_link else []
+    # A model without a link can be judged by a deviance, whose link is the logarithm.
+    for trial in [*trials, prediction, prediction.log()]:
+        if trial.shape[1:].numel() == judge.outputs:
+            same = judge.inverse_link(trial)
+            if same.shape == prediction.shape and same.allclose(prediction, atol=0):
+                return trial
+    raise InputError(
+        f"{judge} cannot judge this model: it needs {judge.outputs} score(s) for each row, on the "
+        "scale of its own link and within its range. Evaluate with the model's own loss."
+    )

@@ -15,8 +15,7 @@ from predlearn.errors import DivergenceError, FitWarning
 from predlearn.estimator.encoded import Encoded, encode
 from predlearn.estimator.fitted import Fitted
 from predlearn.estimator.settings import Settings
-from predlearn.hypotheses import FeatureMap
-from predlearn.inference.cache import InferenceCache
+from predlearn.inference.cache import inference_for
 from predlearn.inference.training_problem import TrainingData
 from predlearn.linalg.threads import single_threaded
 from predlearn.objective import Objective
@@ -150,14 +149,13 @@ def _store(job: _Job, solved: Solved) -> None:
             "in training, try a lower lr."
         )
     rank, edf = objective.rank_and_edf(hypothesis, job.device)
-    inference = None
-    if isinstance(hypothesis, FeatureMap):
-        rows = (objective.features, objective.task, objective.rows, encoded.weight_total)
-        training = TrainingData(*rows, result, rank)
-        inference = InferenceCache(hypothesis, objective.loss, objective.penalty, training)
+    rows = (objective.features, objective.task, objective.rows, encoded.weight_total)
+    training = TrainingData(*rows, result, rank)
+    inference = inference_for(hypothesis, encoded.loss, objective.penalty, training)
     job.model._fitted = Fitted(
-        hypothesis, objective.loss, objective.penalty, encoded.encoder, encoded.classes, result,
-        hash_training_rows(objective.features.x, objective.y), job.path, rank, edf, inference,
+        hypothesis, encoded.loss, objective.penalty, encoded.encoder, encoded.classes, result,
+        hash_training_rows(objective.features.x, encoded.y), job.path, rank, edf, inference,
+        target_count=encoded.y[0].numel(), target_names=encoded.target_names,
     )  # fmt: skip
     if result.status in _SHORTFALLS:
         warnings.warn(_shortfall(result.status, encoded), FitWarning, stacklevel=5)

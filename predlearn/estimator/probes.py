@@ -27,7 +27,7 @@ _TOLERANCE = 1e-4
 
 def own_roles(hypothesis: Hypothesis, loss: Loss, penalty: Sum) -> list[str]:
     """Which of the three are the user's own code."""
-    binary = loss.binary_loss
+    binary = loss.summand
     own = {
         "hypothesis": hypotheses.FAMILY.describe(hypothesis) is None,
         "loss": not isinstance(loss, Softmax) and losses.FAMILY.describe(binary) is None,
@@ -43,10 +43,11 @@ def made_up_inputs(roles: list[str], loss: Loss, x: Tensor, y: Tensor) -> dict[s
         inputs["x"] = _like(x, min(_ROWS, max(4, _ENTRIES // x[0].numel())), random)
     if "loss" in roles:
         if isinstance(loss, ClassLoss):
-            target = loss.targets(torch.arange(_ROWS) % loss.classes)
+            indices = torch.arange(_ROWS * y[0].numel()).view(*y.shape[1:], _ROWS).movedim(-1, 0)
+            target = loss.targets(indices % loss.classes)
         else:
             target = _like(y, _ROWS, random)
-        center, spread = loss.score_units(y, torch.full((len(y),), 1 / len(y), dtype=torch.float64))
+        center, spread = loss.output_units(y, torch.full((len(y),), 1 / len(y)).double())
         steps = torch.randn(_ROWS, loss.outputs, generator=random, dtype=torch.float64)
         steps *= torch.logspace(-1, 1, _ROWS).unsqueeze(1)
         inputs |= {"y": target, "score": center + spread * steps.squeeze(1)}

@@ -1,7 +1,7 @@
 """An estimator's arguments as checked components."""
 
 import secrets
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from predlearn import hypotheses, losses, penalties, solvers
 from predlearn.devices import choose_device
-from predlearn.errors import InputError, check_choice, check_flag, check_integer
+from predlearn.errors import InputError, check_choice, check_flag, check_integer, check_number
 from predlearn.losses.margin import STRATEGIES
 
 
@@ -27,6 +27,8 @@ class Settings:
     multiclass: str
     device: str
     seed: int
+    offset: str | int | None
+    class_weight: Any
 
     @classmethod
     def of(cls, model: Any) -> "Settings":
@@ -58,7 +60,30 @@ class Settings:
             multiclass,
             str(model.device),
             _seed(model.random_state),
+            _checked_offset(model.offset),
+            _checked_class_weight(model.class_weight, loss),
         )
+
+
+def _checked_offset(offset: Any) -> str | int | None:
+    if offset is None or isinstance(offset, str):
+        return offset
+    if isinstance(offset, int | np.integer) and not isinstance(offset, bool):
+        return int(offset)
+    raise InputError(
+        "offset must name a column of X, or be a term such as 'log(years)'. To give a value for "
+        "each row, add those to X as a column."
+    )
+
+
+def _checked_class_weight(setting: Any, loss: losses.Loss) -> Any:
+    if setting is not None and not loss.classifies:
+        raise InputError(f"class_weight needs a classification loss, not {loss}.")
+    if isinstance(setting, Mapping):
+        return {key: check_number(f"class_weight of {key!r}", w) for key, w in setting.items()}
+    if setting is None or (isinstance(setting, str) and setting == "balanced"):
+        return setting
+    raise InputError(f"class_weight is 'balanced' or {{class: weight}}, not {setting!r}.")
 
 
 def _seed(random_state: Any) -> int:

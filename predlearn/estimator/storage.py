@@ -31,7 +31,8 @@ from predlearn.hypotheses.state import replace_tensors
 from predlearn.inference.cache import InferenceCache
 from predlearn.inference.fit_info import FitInfo
 from predlearn.losses.base import SuppliedLoss
-from predlearn.losses.margin import Softmax
+from predlearn.losses.margin import BinaryReduction, Softmax
+from predlearn.losses.targets import PerTarget, for_targets
 from predlearn.tuning import Path
 
 FORMAT = 2
@@ -44,7 +45,9 @@ def save(
 ) -> None:
     """Write an estimator of this ``kind``."""
     loss, arguments = fitted.loss, dict(arguments)
-    binary = loss.binary_loss
+    # The losses that a fit derived are stored as the one that they came from.
+    parts = list(loss.parts) if isinstance(loss, PerTarget) else [loss]
+    binary = loss.summand if isinstance(loss, BinaryReduction) else parts[0]
     binary = losses.Logistic() if isinstance(loss, Softmax) else binary
     arguments["categorical"] = _by_name(arguments["categorical"], fitted.encoder.names)
     tensors = {f"module.{name}": t for name, t in fitted.hypothesis.state_dict().items()}
@@ -62,6 +65,8 @@ def save(
         "arguments": _plain(arguments),
         "hypothesis": _plain(fitted.hypothesis),
         "loss": _plain(binary),
+        "further_losses": _plain(parts[1:]),
+        "targets": {"count": fitted.target_count, "names": fitted.target_names},
         "multiclass": loss.strategy if isinstance(loss, losses.ClassLoss) else None,
         "penalty": _plain(fitted.penalty),
         "encoder": fitted.encoder.to_json(),
@@ -170,7 +175,12 @@ def _rebuilt[T](
     if isinstance(loss, losses.MarginLoss) != (classes is not None):
         raise InputError(f"The loss {loss} is not of the kind that this model was fitted with.")
     if classes is not None and isinstance(loss, losses.MarginLoss):
-        loss = loss.for_classes(len(classes), document["multiclass"])
+        loss = loss.for_classes(classes.shape[-1], document["multiclass"])
+    targets = document.get("targets", {"count": 1, "names": None})
+    if document.get("further_losses") and not _own_name(document["loss"]):
+        loss = PerTarget([loss, *map(losses.resolve, document["further_losses"])], targets["count"])
+    else:
+        loss = for_targets(loss, targets["count"])
     hypothesis = hypotheses.resolve(specs["hypothesis"])
     with seeded(0):
         hypothesis.allocate(encoder.features(), loss.outputs)
@@ -192,7 +202,7 @@ def _rebuilt[T](
     fitted = Fitted(
         hypothesis, loss, penalty, encoder, classes, result, RowHashes(None, tensors["marks"]),
         path, document["rank"], document["edf"], inference, tensors.get("calibration"),
-        document["calibration_weight"], inputs,
+        document["calibration_weight"], inputs, targets["count"], targets["names"],
     )  # fmt: skip
     return kinds[document["estimator"]](**arguments), fitted
 

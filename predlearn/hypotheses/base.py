@@ -27,7 +27,7 @@ class Task:
     loss : Loss
         The loss. Its ``outputs`` is the number of scores for each row.
     y : Tensor
-        The training targets (n,), as the loss takes them.
+        The training targets (n,) or (n, t), as the loss takes them.
     weight : Tensor
         The row weights (n,), which sum to 1.
     penalized : bool, default=False
@@ -42,8 +42,8 @@ class Task:
     >>> import torch
     >>> import predlearn as pr
     >>> y, weight = torch.tensor([1.0, 5.0]), torch.tensor([0.5, 0.5])
-    >>> pr.hypotheses.Task(pr.losses.Squared(), y, weight).units
-    (3.0, 2.0)
+    >>> pr.hypotheses.Task(pr.losses.Squared(), y, weight).units.tolist()
+    [[3.0], [2.0]]
     """
 
     loss: Loss
@@ -55,9 +55,14 @@ class Task:
     isotropic: bool = True
 
     @cached_property
-    def units(self) -> tuple[float, float]:
-        """A typical score, and the typical distance of scores from it."""
-        return self.loss.score_units(self.y, self.weight)
+    def units(self) -> Tensor:
+        """For each output (2, outputs), a typical score and the typical distance from it."""
+        return self.loss.output_units(self.y, self.weight)
+
+    @property
+    def constant(self) -> Tensor:
+        """The typical score for every row, (n,) or (n, outputs)."""
+        return self.units[0].expand(len(self.y), -1).squeeze(1)
 
 
 class Hypothesis(Component, nn.Module):

@@ -10,10 +10,10 @@ from torch import Tensor
 
 from predlearn.data.encoding import Coding
 from predlearn.data.features import Feature, Features
+from predlearn.data.terms import COMPARISONS, Node, parse
 from predlearn.errors import InputError, check_flag, unknown
 from predlearn.hypotheses.base import Task
 from predlearn.hypotheses.linear import FeatureMap
-from predlearn.hypotheses.terms import COMPARISONS, Node, parse
 from predlearn.limits import check_terms
 
 

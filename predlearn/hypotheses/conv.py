@@ -147,7 +147,7 @@ class ConvResNet(Trained):
         self.stride = self.stride or max(1, min(max(sides) // _WORKING_SIDE, min(sides)))
         self._create_layers(features.x.shape[1], task.loss.outputs)
         self.center, self.scale = input_moments(features)
-        self.offset, self.amplitude = torch.tensor(task.units, dtype=torch.float64).unbind()
+        self.offset, self.amplitude = (part.clone() for part in task.units)
 
     def budget(self, rows: int) -> Budget:
         steps = max(200, _EPOCHS * -(-rows // _BATCH))

@@ -31,7 +31,7 @@ class Blueprint:
     unit: Tensor
     embedded: int = 0
     embedding_rows: int = 0
-    units: tuple[float, float] = (0.0, 1.0)
+    units: Tensor | None = None
     #: The strength of the L1 penalty on the features' scales; at 0 there are no scales.
     selection: float = 0.0
 

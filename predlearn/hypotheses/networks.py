@@ -59,7 +59,7 @@ class Network(Trained):
             unit,
             len(self.inputs.embedded),
             len(self.inputs.row_share),
-            task.units if self.settings.scale_target else (0.0, 1.0),
+            task.units if self.settings.scale_target else None,
             self.settings.selection * _SELECTION / len(features.x),
         )
         self.layers = self._make_layers(blueprint)
@@ -165,8 +165,8 @@ class Perceptron(Network):
 def _target_curvature(inputs: Tensor, task: Task, rows: slice) -> Tensor:
     """For each output, how the target curves along the direction in which it rises fastest."""
     weight = task.weight[rows].unsqueeze(1) / task.weight[rows].sum()
-    flat = weight.new_full((len(weight), task.loss.outputs), task.units[0]).squeeze(1)
-    residual = -task.loss.value_and_slope(flat, task.y[rows])[1].reshape(len(weight), -1)
+    slope = task.loss.value_and_slope(task.constant[rows], task.y[rows])[1]
+    residual = -slope.reshape(len(weight), -1)
     residual = residual - (weight * residual).sum(0)
     along = inputs @ (inputs.T @ (weight * residual))
     slope = (weight * along * residual).sum(0) / (weight * along.square()).sum(0)

@@ -13,10 +13,12 @@ class Stack(nn.Module):
     center: Tensor
     scale: Tensor
 
-    def __init__(self, members: int, units: tuple[float, float] = (0.0, 1.0)) -> None:
+    def __init__(self, members: int, units: Tensor | None = None) -> None:
+        """``units`` (2, c) are the typical scores and their spreads; by default 0 and 1."""
         super().__init__()
-        for name, value in zip(("center", "scale"), units, strict=True):
-            self.register_buffer(name, torch.full((members, 1, 1), value, dtype=torch.float64))
+        units = torch.tensor([[0.0], [1.0]]) if units is None else units
+        for name, values in zip(("center", "scale"), units.double(), strict=True):
+            self.register_buffer(name, values.repeat(members, 1, 1))
 
     @property
     def members(self) -> int:

@@ -88,22 +88,22 @@ class Supplied(Trained):
         deep = sum(weight.ndim > 0 for weight in weights_in(self.module)) > 1
         self.settings = Recipe(validation=0.2) if deep else Recipe(schedule="cubic")
         center, spread = task.units
-        if self.outputs == 1 and (center, spread) != (0.0, 1.0):
-            own, constant = (task.loss(s, y).mean() for s in (score, torch.full_like(y, center)))
+        if center.any() or (spread != 1).any():
+            own, constant = (task.loss(s, y).mean() for s in (score, task.constant[rows]))
             # A module that beats a constant already works in the target's units.
-            if not own < 0.5 * constant:
-                self._adopt_units(_telling_rows(features.x, x), center, spread)
+            if not own < constant - constant.abs() / 2:
+                self._adopt_units(_telling_rows(features.x, x), *task.units.squeeze(1))
 
-    def _adopt_units(self, x: Tensor, center: float, spread: float) -> None:
+    def _adopt_units(self, x: Tensor, center: Tensor, spread: Tensor) -> None:
         """Move the output to the target, as far as the last layers could do so themselves."""
-        size, weights, ends = max(abs(center), spread), weights_in(self.module), []
+        sizes, weights, ends = center.abs().maximum(spread), weights_in(self.module), []
         # A module that refuses made-up outputs of its layers does more than add them.
         with suppress(RuntimeError, ValueError, AssertionError, IndexError):
             x = x.clone().requires_grad_(x.is_floating_point())
             run = torch.enable_grad()(lambda: self.eval()._output(x).double())
             ends = output_layers(self.module, seeded(0)(run))
         if not ends:
-            if not 1 / _FAR < size < _FAR:
+            if not 1 / _FAR < (size := float(sizes.max())) < _FAR:
                 self._note(
                     f"The module does not end in a linear layer, so it was trained in the target's "
                     f"own units, of about {size:.0e}. If it fits poorly, start its parameters "
@@ -113,8 +113,7 @@ class Supplied(Trained):
         places = [i for i, weight in enumerate(weights) if any(weight is m.weight for m in ends)]
         self.last = torch.tensor(places)
         shifts = any(getattr(layer, "bias", None) is not None for layer in ends)
-        self.offset.fill_(center if shifts else 0.0)
-        self.amplitude.fill_(spread if shifts else size)
+        self.offset, self.amplitude = center * shifts, spread.clone() if shifts else sizes
 
     def _output(self, x: Tensor) -> Tensor:
         dtype = next(p.dtype for p in self.module.parameters() if p.is_floating_point())
@@ -141,11 +140,14 @@ class Supplied(Trained):
         return torch.addcmul(self.offset, self.amplitude, self._output(x).double())
 
     def penalized(self) -> Tensor:
-        weights = [
-            weight.flatten() * torch.where((self.last == place).any(), self.amplitude, 1.0)
-            for place, weight in enumerate(weights_in(self.module))
-        ]
-        return torch.cat([self.amplitude.new_zeros(0), *weights])
+        weights = [self.amplitude.new_zeros(0)]
+        for place, weight in enumerate(weights_in(self.module)):
+            # A last layer has a row for each output.
+            by_row = self.amplitude.ndim and weight.shape[:1] == self.amplitude.shape
+            rows = weight.reshape(self.outputs if by_row else 1, -1)
+            unit = self.amplitude.unsqueeze(1) if by_row else self.amplitude.mean().view(1, 1)
+            weights.append((rows * torch.where((self.last == place).any(), unit, 1.0)).flatten())
+        return torch.cat(weights)
 
     def budget(self, rows: int) -> Budget:
         budget = default_budget(rows)

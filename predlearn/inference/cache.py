@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from predlearn.errors import InputError, check_choice
-from predlearn.hypotheses import FeatureMap
+from predlearn.hypotheses import FeatureMap, Hypothesis
 from predlearn.inference import fit_info
 from predlearn.inference.fit_info import ROBUST, FitInfo, has_kink, is_gaussian
 from predlearn.inference.training_problem import TrainingData, TrainingProblem
@@ -163,3 +163,13 @@ class Covariances:
                     )
                 self._problem = TrainingProblem(hypothesis, data, fit, self.weights == "counts")
             return compute(self._problem)
+
+
+def inference_for(
+    hypothesis: Hypothesis, loss: Loss, penalty: Sum, training: TrainingData
+) -> InferenceCache | None:
+    """What serves a fit's summaries and intervals, if it has any. ``loss`` knows no offset."""
+    one_score = training.task.y.ndim == 1 and (loss.outputs == 1 or loss.classifies)
+    if isinstance(hypothesis, FeatureMap) and one_score:
+        return InferenceCache(hypothesis, loss, penalty, training)
+    return None

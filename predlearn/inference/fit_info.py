@@ -85,7 +85,7 @@ def is_gaussian(loss: Loss) -> bool:
 
 def has_kink(loss: Loss) -> bool:
     """Whether the loss is declared not to be smooth."""
-    return loss.binary_loss.smooth is False
+    return loss.summand.smooth is False
 
 
 def valid_kinds(info: FitInfo, loss: Loss) -> list[str]:
@@ -115,7 +115,7 @@ def posterior_scale(info: FitInfo, loss: Loss) -> float:
 
 def residual_df(info: FitInfo, loss: Loss) -> float:
     """Rows less parameters; NaN under a penalty."""
-    equations = loss.binary_loss.free_outputs
+    equations = loss.summand.free_outputs
     return math.nan if info.penalized else info.rows - info.rank * equations
 
 
@@ -126,7 +126,7 @@ def shortfall(info: FitInfo, loss: Loss) -> str | None:
             "the rows show separation, so some coefficients have no finite value. Add a "
             "penalty, such as {'ridge': 'cv'}, and use posterior()"
         )
-    if loss.binary_loss.convex is False:
+    if loss.summand.convex is False:
         return "the loss is not convex, so the fit may be one of many. Use a convex loss"
     if info.status not in ("optimal", "stationary"):
         return (

@@ -261,7 +261,7 @@ def posterior_objection(fit: Covariances) -> str | None:
     """Why the objective is no negative log-posterior of independent rows, or None."""
     info, loss, form = fit.info, fit.loss, fit.cache.penalty.form()
     if not (loss.likelihood or is_gaussian(loss)) or loss.smooth is False:
-        return f"{loss.binary_loss} is no smooth likelihood, as squared, logistic and probit are"
+        return f"{loss.summand} is no smooth likelihood, as squared, logistic and probit are"
     if form is None or form.kinked:
         return "only ridge and roughness stand for a Gaussian prior"
     if fit.cache.selected:

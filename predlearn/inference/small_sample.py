@@ -85,7 +85,7 @@ def _information(problem: LinearProblem, score: Tensor) -> Tensor:
         information = p * p[:, :1] / (p + p[:, :1]).clamp_min(1e-300)
     elif has_kink(loss) and isinstance(loss, ClassLoss):
         label = loss.output_targets(y)[0].view_as(score)
-        information = loss.binary_loss(score - 1e-6 * label, label).gt(0) * label.abs()
+        information = loss.summand(score - 1e-6 * label, label).gt(0) * label.abs()
     elif isinstance(loss, ClassLoss) or loss.likelihood or loss.quadratic:
         information = loss.derivatives(score, y)[1].clamp_min(0)
     else:

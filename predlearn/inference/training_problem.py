@@ -163,7 +163,7 @@ def _is_unequal(problem: LinearProblem, score: Tensor) -> bool:
 
 
 def _is_tied(problem: LinearProblem, score: Tensor) -> bool:
-    loss, (target, present) = problem.loss.binary_loss, problem.loss.output_targets(problem.y)
+    loss, (target, present) = problem.loss.summand, problem.loss.output_targets(problem.y)
     spread = loss.score_units(target[:, 0], problem.weight)[1]
     # In a binary problem that the hinge separates, any larger multiple fits as well.
     costless = (loss(score.view_as(target), target) * present).amax(0) <= 1e-6 * spread

@@ -142,18 +142,20 @@ class Design:
         """``gram(weight)`` and ``rmatvec(weight * values)``, in one pass over the rows."""
         even = is_even(weight)
         root = (torch.ones_like(weight) if even else weight.sqrt()).unsqueeze(1)
-        sides = (root * values).T.contiguous().unbind()
+        sides = values if even else root * values
         # Wide matrices need tall blocks, or adding up the parts would cost more than making them.
         copied = self._copies or not even
         blocks = row_blocks(self.matrix, (4 if copied else 20) * self.width, copied)
 
         def visit(rows: slice) -> list[Tensor]:
             block = self._block(rows) if even else self._block(rows) * root[rows]
-            return [product(block.T, block), *(product(block.T, side[rows]) for side in sides)]
+            # BLAS takes one or two columns faster one at a time.
+            parts = sides[rows].split(1 if sides.shape[1] <= 2 else sides.shape[1], dim=1)
+            return [product(block.T, block), *(product(block.T, p) for p in parts if p.numel())]
 
         parts = zip(*map_blocks(visit, blocks, self.matrix), strict=True)
         gram, *edges = (reduce(Tensor.add_, part) for part in parts)
-        right = torch.stack(edges, dim=1) if edges else gram[:, :0]
+        right = torch.cat(edges, dim=1) if edges else gram[:, :0]
         return (gram.mul_(weight[0]), right * weight[0]) if even else (gram, right)
 
     def column_squares(self, weight: Tensor) -> Tensor:

@@ -127,18 +127,19 @@ def effective_df(problem: LinearProblem, theta: Tensor) -> float:
     rows on the kink, which are the ones that the fit follows.
     """
     loss, score = problem.loss, problem.design.matvec(theta)
-    if loss.binary_loss.smooth is False:
+    if loss.summand.smooth is False:
         return float(rows_on_kink(problem, score).clamp_max(len(theta)).sum())
     curvatures = loss.curvature(score.squeeze(1), problem.y).diagonal().clamp_min(0)
     total = 0.0
     for values, own in zip(curvatures.T, theta.split(1, dim=1), strict=True):
-        known = 2 * problem.gram() if loss.quadratic else None
+        known = 2 * loss.output_share * problem.gram() if loss.quadratic else None
         total += Hessian.of_one_output(problem, values, own, known).effective_df()
     return total * loss.free_outputs / loss.outputs
 
 
 def rows_on_kink(problem: LinearProblem, score: Tensor) -> Tensor:
     """For each output (c,), how many rows a piecewise linear loss fits exactly."""
-    target, present = problem.loss.output_targets(problem.y)
-    spread = problem.loss.binary_loss.score_units(target[:, 0], problem.weight)[1]
+    loss, score, y = problem.loss.apply_offset(score.squeeze(1), problem.y)
+    target, present = loss.output_targets(y)
+    spread = loss.output_units(y, problem.weight)[1]
     return (((target - score.view_as(target)).abs() <= _ON_KINK * spread) & present).sum(0)

@@ -12,6 +12,7 @@ from predlearn.linalg.extended import Pair
 from predlearn.linalg.moments import largest
 from predlearn.linear.shrinkage import Shrinkage
 from predlearn.losses import Loss
+from predlearn.objective import risk
 from predlearn.penalties import Form, Sum
 
 
@@ -105,7 +106,7 @@ class LinearProblem:
         """Parameters that give every row this ``score`` or a typical one, given an intercept."""
         theta = self.zeros()
         if self.coordinates.intercept:
-            theta[0] = self.loss.score_units(self.y, self.weight)[0] if score is None else score
+            theta[0] = self.loss.output_units(self.y, self.weight)[0] if score is None else score
         return theta
 
     def slope_size(self, point: Point) -> float:
@@ -134,8 +135,8 @@ class LinearProblem:
             weight = self.weight[rows]
             return value @ weight, slope.reshape(score.shape) * weight.unsqueeze(1)
 
-        risk, gradient, score = self.design.value_and_grad(theta, block_loss)
-        return Point(theta, float(risk), gradient, score.squeeze(1))
+        value, gradient, score = self.design.value_and_grad(theta, block_loss)
+        return Point(theta, float(value), gradient, score.squeeze(1))
 
     def evaluate_stack(self, thetas: Tensor, weights: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The risks (k,), their gradients (k, p, c) and the first model's scores.
@@ -146,7 +147,7 @@ class LinearProblem:
 
         def block_loss(score: Tensor, rows: slice) -> tuple[Tensor, Tensor]:
             in_line = score.T.unflatten(0, (count, outputs)).mT.reshape(-1, outputs).squeeze(1)
-            value, slope = self.loss.value_and_slope(in_line, self.y[rows].repeat(count))
+            value, slope = self.loss.value_and_slope(in_line, torch.cat([self.y[rows]] * count))
             weight = weights[:, rows]
             slope = slope.reshape(count, -1, outputs).mT * weight.unsqueeze(1)
             return torch.linalg.vecdot(value.view(count, -1), weight), slope.flatten(0, 1).T
@@ -159,14 +160,16 @@ class LinearProblem:
     def risks(self, thetas: Tensor) -> Tensor:
         """The risk (k,) of each of several parameters (k, p, c)."""
         if self.loss.quadratic and (origin := self.origin_cache.value):
-            steps = thetas[:, :, 0] - origin.theta.T
-            return origin.risk + (steps * (origin.gradient.T + steps @ self.gram())).sum(1)
+            steps = (thetas - origin.theta).mT
+            slopes = origin.gradient.T + steps @ self.gram() * self.loss.output_share
+            return origin.risk + (steps * slopes).sum((1, 2))
         size = max(1, 2**22 // (self.design.rows * thetas.shape[2]))
         risks = []
         for part in thetas.split(size):
             score = self.design.matvec(part.transpose(0, 1).flatten(1))
             score = score.unflatten(1, (len(part), -1)).transpose(0, 1).squeeze(2)
-            risks.append(self.loss(score, self.y.expand(len(part), -1)) @ self.weight)
+            y = self.y.expand(len(part), *self.y.shape)
+            risks.append(risk(self.loss, score, y, self.weight))
         return torch.cat(risks)
 
     def gram(self) -> Tensor:
@@ -179,13 +182,13 @@ class LinearProblem:
         """A constant predictor. With ``gram()``, it determines a squared loss everywhere."""
         if self.origin_cache.value is None:
             theta = self.constant() if constant is None else constant
-            score = theta[:1].sum().expand_as(self.y)
+            score = theta[:1].sum(0).expand_as(self.y)
             value, slope = self.loss.value_and_slope(score, self.y)
+            slope = slope.reshape(len(slope), -1)
             if self.gram_cache.value is None:
-                gram, gradient = self.design.normal_equations(self.weight, slope.unsqueeze(1))
-                self.gram_cache.value = gram
+                self.gram_cache.value, gradient = self.design.normal_equations(self.weight, slope)
             else:
-                gradient = self.design.rmatvec((slope * self.weight).unsqueeze(1))
+                gradient = self.design.rmatvec(slope * self.weight.unsqueeze(1))
             self.origin_cache.value = Point(theta, float(value @ self.weight), gradient, score)
         return self.origin_cache.value
 
@@ -195,10 +198,10 @@ class LinearProblem:
         ``weights`` (parts,) is the weight of the rows in each.
         """
         shares, origins = weights / weights.sum(), [part.origin() for part in parts]
-        theta, risk = origins[0].theta, float(shares @ shares.new_tensor([o.risk for o in origins]))
+        theta, mean = origins[0].theta, float(shares @ shares.new_tensor([o.risk for o in origins]))
         gradient = torch.tensordot(shares, torch.stack([o.gradient for o in origins]), 1)
         self.gram_cache.value = torch.tensordot(shares, torch.stack([p.gram() for p in parts]), 1)
-        self.origin_cache.value = Point(theta, risk, gradient, theta[:1].sum().expand_as(self.y))
+        self.origin_cache.value = Point(theta, mean, gradient, theta[:1].sum(0).expand_as(self.y))
 
     def relabelled(self, y: Tensor, loss: Loss) -> "LinearProblem":
         """The problem with other targets."""

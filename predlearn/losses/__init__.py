@@ -19,6 +19,7 @@ from predlearn.losses.classification import (
     SquaredMargin,
     ZeroOne,
 )
+from predlearn.losses.glm import Gamma, Gaussian, Poisson, Tweedie
 from predlearn.losses.margin import ClassLoss, MarginLoss
 from predlearn.losses.regression import Absolute, Huber, Quantile, Squared
 from predlearn.losses.torch_losses import from_module, is_logistic
@@ -26,17 +27,21 @@ from predlearn.losses.torch_losses import from_module, is_logistic
 __all__ = [
     "Absolute",
     "ClassLoss",
+    "Gamma",
+    "Gaussian",
     "Hinge",
     "Huber",
     "Logistic",
     "Loss",
     "MarginLoss",
+    "Poisson",
     "Probit",
     "Quantile",
     "ResidualLoss",
     "SmoothZeroOne",
     "Squared",
     "SquaredMargin",
+    "Tweedie",
     "ZeroOne",
 ]
 
@@ -54,6 +59,10 @@ FAMILY: Family[Loss] = _Losses(
         "absolute": Absolute,
         "huber": Huber,
         "quantile": Quantile,
+        "poisson": Poisson,
+        "gamma": Gamma,
+        "tweedie": Tweedie,
+        "gaussian": Gaussian,
         "logistic": Logistic,
         "probit": Probit,
         "hinge": Hinge,

@@ -10,15 +10,15 @@ from torch import Tensor, nn
 from predlearn.components import Component, drop_inherited_claims
 from predlearn.errors import InputError
 from predlearn.linalg.moments import robust_deviation, weighted_median
-from predlearn.losses.curvature import Curvature
-from predlearn.losses.links import linked_units
+from predlearn.losses.curvature import BlockCurvature, Curvature
+from predlearn.losses.links import constant_units, linked_units
 
 #: Rows on which a loss is tried for an undeclared link.
 _CHECKED_ROWS = 500
 _CLAIMS = [
     "convex", "smooth", "quadratic", "likelihood", "trainable", "unbounded_margin", "slopes",
     "value_and_slope", "derivatives", "easier_losses", "log_probability", "multiclass",
-    "for_classes",
+    "for_classes", "curvature", "output_losses", "shift_equivariant",
 ]  # fmt: skip
 
 
@@ -28,6 +28,7 @@ class Loss(Component, nn.Module):
     **A subclass must write** ``forward(score, y)``, where scores, targets and the result all have
     the shape (..., n). It does not average. Autograd supplies the derivatives for Newton's method.
     ``ResidualLoss`` and ``MarginLoss`` ask for less; the latter is the base for classification.
+    With ``outputs = k`` it gets scores (n, k), and targets (n,) or, if ``y`` has t columns, (n, t).
 
     **It may declare** the attributes below, on the class, and write these methods. It claims
     nothing unless it says so, and what it claims is believed. A subclass with a formula of its own
@@ -40,8 +41,9 @@ class Loss(Component, nn.Module):
     - ``easier_losses``, if it is not convex and easier losses lead towards its minimum.
 
     **All else is for solvers**, and follows from the above: ``curvature``, ``damped_curvature``,
-    ``binary_loss``, ``output_targets``, ``free_outputs``, ``identified``, ``score_units``,
-    ``check_link``, ``has_link``, ``can_separate`` and ``set_residual_scale``.
+    ``output_losses``, ``output_targets``, ``summand``, ``free_outputs``, ``identified``,
+    ``score_units``, ``output_units``, ``shifted``, ``apply_offset``, ``check_link``, ``has_link``,
+    ``can_separate`` and ``set_residual_scale``.
 
     Attributes
     ----------
@@ -58,30 +60,36 @@ class Loss(Component, nn.Module):
         then gets classical standard errors, a posterior and BIC.
     trainable : bool, default=True
         Whether its gradient is of any use. If not, it only evaluates.
+    outputs : int, default=1
+        The number of scores for each row.
+    support : {"non-negative", "positive"} or None, default=None
+        Which targets it takes. Any other is refused, with its row.
+    shift_equivariant : bool, default=False
+        Whether adding an offset to the scores is the same as taking it from the targets.
 
     Examples
     --------
-    Poisson regression, solved by Newton's method:
+    A mean under a square-root link, solved by Newton's method:
 
     >>> import predlearn as pr
-    >>> class Poisson(pr.losses.Loss):
-    ...     convex = smooth = True
+    >>> class RootLink(pr.losses.Loss):
+    ...     smooth = True
     ...
     ...     def forward(self, score, y):
-    ...         return score.exp() - y * score
+    ...         return (y - self.inverse_link(score)) ** 2
     ...
     ...     def inverse_link(self, score):
-    ...         return score.exp()
-    >>> model = pr.ERM(loss=Poisson()).fit([[0], [0], [1], [1]], [1, 3, 5, 7])
+    ...         return score * score.abs()
+    >>> model = pr.ERM(loss=RootLink()).fit([[0], [0], [1], [1]], [1, 3, 5, 7])
     >>> model.result_.solver, model.result_.status
-    ('newton', 'optimal')
+    ('newton', 'stationary')
     >>> model.predict([[0], [1]]).round(4)
     array([2., 6.])
     """
 
     convex: bool | None = None
     smooth: bool | None = None
-    #: Whether the loss is ``(y - score) ** 2``.
+    #: Whether the loss is ``(y - score) ** 2``, or the mean of that over several targets.
     quadratic = False
     #: Whether it is the negative log-likelihood of a model without a further noise parameter.
     likelihood = False
@@ -93,8 +101,8 @@ class Loss(Component, nn.Module):
     needs_residual_scale = False
     #: The number of scores per row.
     outputs = 1
-    #: How its second derivatives in a row's scores are held.
-    curvature_type = Curvature
+    support: str | None = None
+    shift_equivariant = False
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -106,12 +114,13 @@ class Loss(Component, nn.Module):
         Parameters
         ----------
         score : Tensor
-            Scores of any shape.
+            Scores of any shape; with several ``outputs``, those are along the last axis.
 
         Returns
         -------
         Tensor
-            Predictions of the same shape, in the target's units. The function must be monotone.
+            Predictions in the target's units. For one output, they have the same shape, and the
+            function must be monotone.
         """
         return score
 
@@ -133,7 +142,12 @@ class Loss(Component, nn.Module):
     @property
     def can_separate(self) -> bool:
         """Whether some data leave it without a minimizer, as coefficients run away."""
-        return self.unbounded_margin or self.has_link
+        return self.unbounded_margin or (self.has_link and self.outputs == 1)
+
+    @property
+    def curvature_type(self) -> type[Curvature]:
+        """How its second derivatives in a row's scores are held."""
+        return BlockCurvature if self.outputs > 1 and not self.output_losses() else Curvature
 
     def value_and_slope(self, score: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         """Each row's loss and its derivative in the score; by default, from autograd.
@@ -188,9 +202,14 @@ class Loss(Component, nn.Module):
         Returns
         -------
         Curvature
-            A matrix for each row, which is diagonal except under softmax.
+            A matrix for each row, which is diagonal if the loss is a sum over its outputs.
         """
-        return Curvature(self.derivatives(score, y)[1])
+        if self.curvature_type is Curvature:
+            return Curvature(self.derivatives(score, y)[1])
+        with _differentiating(score, y) as (score, y):
+            slopes = _row_derivative(self(score, y), score, again=True).unbind(1)
+            rows = [_row_derivative(slope, score, again=True) for slope in slopes]
+        return BlockCurvature(torch.stack(rows, dim=1).detach())
 
     def damped_curvature(self, score: Tensor, y: Tensor, damping: float) -> Curvature:
         """For solvers: a curvature that is never negative, for Newton's steps.
@@ -207,8 +226,16 @@ class Loss(Component, nn.Module):
         Returns
         -------
         Curvature
-            A positive semidefinite matrix for each row.
+            A matrix for each row. If the outputs interact, it is positive semidefinite only at full
+            damping, where it is diagonal.
         """
+        if self.curvature_type is BlockCurvature:
+            blocks = self.curvature(score, y).values.nan_to_num(0.0, 0.0, 0.0)
+            diagonal = blocks.diagonal(dim1=1, dim2=2).abs()
+            # An output without any curvature, as in a straight tail, goes by its slope.
+            slope = self.value_and_slope(score, y)[1]
+            diagonal = torch.where(diagonal.any(0), diagonal, slope.square())
+            return BlockCurvature(blocks.lerp(diagonal.diag_embed(), damping))
         slope, values = self.derivatives(score, y)
         values = values.nan_to_num(0.0, 0.0, 0.0).clamp_min_(0)
         if damping:
@@ -218,10 +245,25 @@ class Loss(Component, nn.Module):
             values = torch.maximum(values, damping * bound)
         return Curvature(values, nonnegative=True)
 
+    def output_losses(self) -> list["Loss"]:
+        """For solvers: the loss of each output, if ``output_share`` times their sum is this one.
+
+        Returns
+        -------
+        list of Loss
+            One for each output, so that exact solvers can take them in turn; by default, none.
+        """
+        return []
+
     @property
-    def binary_loss(self) -> "Loss":
-        """The loss of each problem that this one sums; for most, the loss itself."""
-        return self
+    def output_share(self) -> float:
+        """What each of the ``output_losses`` counts for."""
+        return 1 / self.outputs
+
+    @property
+    def summand(self) -> "Loss":
+        """The first of the ``output_losses``, which are of one kind; or else the loss itself."""
+        return next(iter(self.output_losses()), self)
 
     def output_targets(self, y: Tensor) -> tuple[Tensor, Tensor]:
         """For solvers: the targets of each of the c problems that this loss sums.
@@ -229,16 +271,17 @@ class Loss(Component, nn.Module):
         Parameters
         ----------
         y : Tensor
-            Targets (n,).
+            Targets (n,) or (n, c).
 
         Returns
         -------
         targets : Tensor
-            What ``binary_loss`` takes in each problem (n, c).
+            What each of the ``output_losses`` takes (n, c).
         counted : Tensor
             A mask (n, c) of the rows that count in each.
         """
-        return y.unsqueeze(1), torch.ones_like(y, dtype=torch.bool).unsqueeze(1)
+        targets = y.reshape(len(y), -1).expand(-1, self.outputs)
+        return targets, torch.ones_like(targets, dtype=torch.bool)
 
     @property
     def free_outputs(self) -> int:
@@ -323,6 +366,64 @@ class Loss(Component, nn.Module):
         self.check_link(y)
         return mean, deviation
 
+    def output_units(self, y: Tensor, weight: Tensor) -> Tensor:
+        """For solvers: the ``score_units`` of each output.
+
+        Parameters
+        ----------
+        y : Tensor
+            Targets (n,) or (n, t).
+        weight : Tensor
+            Row weights (n,) that sum to 1.
+
+        Returns
+        -------
+        Tensor
+            Typical scores and their spreads (2, outputs).
+        """
+        if self.outputs == 1 or (self.classifies and not self.has_link):
+            units = [(0.0, 1.0) if self.outputs > 1 else self.score_units(y, weight)] * self.outputs
+        elif parts := self.output_losses():
+            targets = self.output_targets(y)[0].unbind(1)
+            units = [p.score_units(own, weight) for p, own in zip(parts, targets, strict=True)]
+        else:
+            return constant_units(self, y, weight)
+        return weight.new_tensor(units).T
+
+    def shifted(self, score: Tensor, offset: Tensor) -> Tensor:
+        """For fits: the scores with an offset added.
+
+        Parameters
+        ----------
+        score : Tensor
+            Scores (..., n) or (..., n, outputs).
+        offset : Tensor
+            A number for each row (..., n).
+
+        Returns
+        -------
+        Tensor
+            Of the same shape as ``score``.
+        """
+        return score + (offset.unsqueeze(-1) if self.outputs > 1 else offset)
+
+    def apply_offset(self, score: Tensor, y: Tensor) -> tuple["Loss", Tensor, Tensor]:
+        """For solvers: what this loss stands for, if a fit has put an offset into its targets.
+
+        Parameters
+        ----------
+        score : Tensor
+            A hypothesis's scores.
+        y : Tensor
+            Targets as this loss takes them.
+
+        Returns
+        -------
+        loss, score, y
+            The user's loss, the scores with the offset, and the targets without it.
+        """
+        return self, score, y
+
     def check_link(self, y: Tensor) -> None:
         """For fits: refuse a regression loss that is not smallest at ``score = y`` and has no link.
 
@@ -337,6 +438,10 @@ class Loss(Component, nn.Module):
             If another score has a lower loss, and ``inverse_link`` is not declared.
         """
         if self.has_link or self.quadratic or self.classifies:
+            return
+        if self.outputs > 1:
+            if parts := self.output_losses():
+                parts[0].check_link(self.output_targets(y)[0][:, 0])
             return
         y = y[:: 1 + len(y) // _CHECKED_ROWS]
         at = self(y, y)
@@ -384,10 +489,26 @@ def check_shapes(score: Tensor, y: Tensor) -> None:
         )
 
 
+def check_support(loss: Loss, y: Tensor, positions: Any = None) -> None:
+    """Refuse targets outside the loss's ``support``. Rows are named by their ``positions``."""
+    if loss.support is None:
+        return
+    outside = y <= 0 if loss.support == "positive" else y < 0
+    if outside.any():
+        rows = outside.reshape(len(y), -1).any(1).nonzero()[:, 0]
+        row, value = int(rows[0] if positions is None else positions[int(rows[0])]), y[outside][0]
+        other = "'squared' takes any" if y.min() < 0 else "'tweedie' and 'poisson' take zeros"
+        raise InputError(
+            f"{loss} needs {loss.support} targets, but y has {float(value):g} at position {row} "
+            f"({len(rows)} such row(s) in all); {other}."
+        )
+
+
 class ResidualLoss(Loss):
     """The base of regression losses that depend on ``residual = y - score`` alone.
 
-    A subclass writes ``of_residual``, and may declare all that a ``Loss`` may.
+    A subclass writes ``of_residual``, and may declare all that a ``Loss`` may. With several
+    ``outputs`` it gets each one's residual along the last axis, and their losses are averaged.
 
     Examples
     --------
@@ -422,9 +543,16 @@ class ResidualLoss(Loss):
         """
         raise NotImplementedError
 
+    @property
+    def shift_equivariant(self) -> bool:  # type: ignore[override]
+        return type(self).forward is ResidualLoss.forward
+
     def forward(self, score: Tensor, y: Tensor) -> Tensor:
+        if self.outputs > 1 and y.ndim < score.ndim:
+            y = y.unsqueeze(-1).expand(*y.shape, self.outputs)
         check_shapes(score, y)
-        return self.of_residual(y - score)
+        value = self.of_residual(y - score)
+        return value.mean(-1) if self.outputs > 1 and value.ndim == score.ndim else value
 
     def score_units(self, y: Tensor, weight: Tensor) -> tuple[float, float]:
         if self.has_link:
@@ -441,21 +569,22 @@ class SuppliedLoss(Loss):
         if isinstance(getattr(module, "reduction", None), str):
             module.reduction = "none"  # type: ignore[assignment]
         self.module = module.requires_grad_(False)
-        self.convex = getattr(module, "convex", None)
-        self.smooth = getattr(module, "smooth", None)
-        self.likelihood = getattr(module, "likelihood", False)
+        for name in ("convex", "smooth", "likelihood", "outputs", "support"):
+            setattr(self, name, getattr(module, name, getattr(Loss, name)))
         if hasattr(module, "inverse_link"):
             vars(self).update(inverse_link=module.inverse_link)
 
     def forward(self, score: Tensor, y: Tensor) -> Tensor:
-        check_shapes(score, y)
-        value = self.module(score.flatten(), y.flatten())
-        if value.shape != (score.numel(),):
+        if self.outputs == 1:
+            check_shapes(score, y)
+        rows = score.shape[: score.ndim - (self.outputs > 1)]
+        value = self.module(*(part.flatten(0, max(len(rows) - 1, 0)) for part in (score, y)))
+        if value.shape != (rows.numel(),):
             raise InputError(
                 f"A loss must give one value per row, but {type(self.module).__name__} gave the "
-                f"shape {tuple(value.shape)} for {score.numel()} rows. Do not average inside it."
+                f"shape {tuple(value.shape)} for {rows.numel()} rows. Do not average inside it."
             )
-        return value.view_as(score)
+        return value.view(rows)
 
     def __repr__(self) -> str:
         return repr(self.module)

@@ -1,5 +1,6 @@
-"""The second derivatives of a loss in each row's scores: diagonal, or softmax's blocks."""
+"""The second derivatives of a loss in each row's scores: diagonal, or a block for each."""
 
+import itertools
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -65,6 +66,42 @@ class Curvature:
         if self.nonnegative or weight.min() >= 0:
             return design.gram(weight)
         return design.gram(weight.clamp_min(0)) - design.gram((-weight).clamp_min(0))
+
+
+@dataclass(frozen=True)
+class BlockCurvature(Curvature):
+    """Any symmetric matrix for each row, held as ``values`` (n, c, c)."""
+
+    @property
+    def outputs(self) -> int:
+        return self.values.shape[1]
+
+    def diagonal(self) -> Tensor:
+        return self.values.diagonal(dim1=1, dim2=2)
+
+    def trace(self) -> Tensor:
+        """With each output in units of its mean curvature, as their own units may be far apart."""
+        sizes = self.diagonal().abs()
+        return (sizes / sizes.mean(0).clamp_min(1e-300)).sum(1)
+
+    def blocks(self) -> Tensor:
+        return self.values
+
+    def mean(self, weight: Tensor) -> Tensor:
+        return torch.tensordot(weight, self.values, 1)
+
+    def hessian(self, design: Design, weight: Tensor) -> Tensor:
+        matrix = weight.new_zeros(design.width, self.outputs, design.width, self.outputs)
+        for first, second in itertools.combinations_with_replacement(range(self.outputs), 2):
+            gram = self._signed_gram(design, weight * self.values[:, first, second])
+            matrix[:, first, :, second] = matrix[:, second, :, first] = gram
+        return matrix.view(design.width * self.outputs, -1)
+
+    def hessian_in_float32(self, design: Design, weight: Tensor) -> Tensor:
+        unit = self.diagonal().abs().amax(0).sqrt().clamp_min(1e-150)
+        scaled = BlockCurvature((self.values / unit.outer(unit)).float())
+        unit = unit.repeat(design.width)
+        return scaled.hessian(design, weight.float()).double().mul_(unit.outer(unit))
 
 
 @dataclass(frozen=True)

@@ -246,6 +246,7 @@ class BinaryReduction(ClassLoss):
 
     #: Each binary problem is solved, and checked for separation, on its own.
     unbounded_margin = False
+    output_share = 1.0
     code: Tensor
 
     def __init__(self, binary: MarginLoss, classes: int, strategy: str) -> None:
@@ -267,9 +268,8 @@ class BinaryReduction(ClassLoss):
         check_shapes(score, label)
         return (self.binary.of_margin(label * score) * label.abs()).sum(-1)
 
-    @property
-    def binary_loss(self) -> Loss:
-        return self.binary
+    def output_losses(self) -> list[Loss]:
+        return [self.binary] * self.outputs
 
     def output_targets(self, y: Tensor) -> tuple[Tensor, Tensor]:
         label = self.code.to(y.device)[y]

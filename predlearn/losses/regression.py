@@ -1,9 +1,14 @@
 """Losses for a numeric target, in ``residual = y - score``."""
 
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
 import torch
 from torch import Tensor
 
-from predlearn.errors import check_number
+from predlearn.errors import InputError, check_number
 from predlearn.losses.base import Loss, ResidualLoss
 
 #: Huber's threshold in standard deviations: 95% efficient when the noise is normal.
@@ -70,8 +75,9 @@ class Quantile(ResidualLoss):
 
     Parameters
     ----------
-    tau : float, default=0.5
-        The quantile, strictly between 0 and 1.
+    tau : float or list of float, default=0.5
+        The quantile, strictly between 0 and 1. A list gives each a score of its own, and the loss
+        is their mean. ``predict`` then has a column for each, sorted so that they never cross.
 
     Examples
     --------
@@ -84,15 +90,34 @@ class Quantile(ResidualLoss):
     convex = True
     smooth = False
 
-    def __init__(self, tau: float = 0.5) -> None:
+    def __init__(self, tau: float | Sequence[float] = 0.5) -> None:
         super().__init__()
-        self.tau = check_number("tau", tau, below=1.0)
+        listed = np.ravel(np.array(tau, dtype=object)).tolist()
+        taus = [check_number("tau", each, below=1.0) for each in listed]
+        if len(set(taus)) < max(1, len(taus)):
+            raise InputError(f"tau must be a number or a list of distinct ones, not {tau!r}.")
+        self.tau: Any = taus if len(taus) > 1 else taus[0]
+        if len(taus) > 1:
+            self.outputs = len(taus)
+            self.register_buffer("taus", torch.tensor(taus, dtype=torch.float64), persistent=False)
+            ranks = [sorted(taus).index(each) for each in taus]
+            vars(self).update(inverse_link=partial(_rearranged, ranks))
 
     def of_residual(self, residual: Tensor) -> Tensor:
-        return self.tau * residual.relu() + (1 - self.tau) * (-residual).relu()
+        tau = self.get_buffer("taus").to(residual) if self.outputs > 1 else self.tau
+        return tau * residual.relu() + (1 - tau) * (-residual).relu()
+
+    def output_losses(self) -> list[Loss]:
+        return list(map(Quantile, self.tau)) if self.outputs > 1 else []
 
     def slopes(self, y: Tensor) -> tuple[Tensor, Tensor]:
         return torch.full_like(y, self.tau - 1), torch.full_like(y, self.tau)
+
+
+def _rearranged(ranks: list[int], score: Tensor) -> Tensor:
+    """Sorting estimated quantiles never takes them further from the true ones."""
+    ordered = score.sort(-1).values
+    return torch.stack([ordered[..., rank] for rank in ranks], dim=-1)
 
 
 class Huber(ResidualLoss):

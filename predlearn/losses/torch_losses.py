@@ -18,7 +18,7 @@ _UNSERVED = {
         nn.MultiMarginLoss, nn.MultiLabelMarginLoss, nn.HingeEmbeddingLoss, nn.MarginRankingLoss,
         nn.CosineEmbeddingLoss, nn.TripletMarginLoss, nn.TripletMarginWithDistanceLoss,
     ),
-    "squared": (nn.GaussianNLLLoss,),
+    "gaussian": (nn.GaussianNLLLoss,),
 }  # fmt: skip
 _BY_ROWS = "Give each row its class's weight instead: as sample_weight, or third in a batch."
 #: The value at which each argument changes nothing, and what to do for another.

@@ -139,7 +139,8 @@ def lasso(
     with single_threaded():
         [solution] = candidates.solver.path(candidates.problem, [penalty])
     sizes = pd.Series(candidates.sizes(solution.theta).numpy(), candidates.names, name="size")
-    columns = sizes.index[sizes > _NOTHING * candidates.objective.task.units[1]].tolist()
+    least = _NOTHING * float(candidates.objective.task.units[1].min())
+    columns = sizes.index[sizes > least].tolist()
     return Selection(columns, data.refit(columns), sizes.to_frame())
 
 
@@ -208,7 +209,7 @@ def _first_to_enter(candidates: Candidates, rows: np.ndarray, size: int) -> torc
     half = candidates.on_rows(rows)
     top = all_zero_strength(half.at(Sum([half.penalty.terms()[0].at(1.0)])))
     penalties = [Sum([half.penalty.terms()[0].at(top * 0.8**step)]) for step in range(1, 32)]
-    least = _NOTHING * candidates.objective.task.units[1]
+    least = _NOTHING * float(candidates.objective.task.units[1].min())
     entered = torch.zeros(len(candidates.names)).double()
     for solution in candidates.solver.path(half, penalties, inexact=True):
         sizes = candidates.sizes(solution.theta)

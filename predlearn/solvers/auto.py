@@ -32,7 +32,7 @@ class Choice:
         """Solve each objective, with the hand-overs that its result calls for."""
         solved = []
         for objective, own in zip(objectives, self.solver.solve(objectives, device), strict=True):
-            may_have_kink = objective.loss.binary_loss.smooth is None
+            may_have_kink = objective.loss.summand.smooth is None
             failed = own.result.status in ("not_converged", "diverged")
             if self.automatic and self.solver.exact and may_have_kink and failed:
                 own = _trained_instead(objective, own, device)
@@ -68,7 +68,7 @@ def _trained_instead(objective: Objective, exact: Solved, device: str) -> Solved
 
 def _is_separated(objective: Objective, device: str) -> bool:
     """Training stops too early to show separation, so an exact solver looks for it."""
-    if not (isinstance(objective, LinearObjective) and objective.loss.binary_loss.can_separate):
+    if not (isinstance(objective, LinearObjective) and objective.loss.summand.can_separate):
         return False
     solver = exact_solver_for(objective.loss, objective.penalty, objective.y)
     if solver is None:

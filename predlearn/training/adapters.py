@@ -48,15 +48,15 @@ class Whitened(Stack):
         self,
         hypothesis: FeatureMap,
         problem: LinearProblem,
-        units: tuple[float, float],
+        units: Tensor,
         null: float,
     ) -> None:
         center, scale = units
-        super().__init__(1, (center if problem.coordinates.intercept else 0.0, scale))
         if not problem.coordinates.intercept:
-            self.scale += abs(center)
-        basis = _whitening(problem, float(self.scale), null)
-        weights = hypothesis.weights_of(problem.coordinates.lift(basis) * self.scale[0])
+            center, scale = 0 * center, scale + center.abs()
+        super().__init__(1, torch.stack([center, scale]))
+        basis = _whitening(problem, float(scale.max()), null)
+        weights = hypothesis.weights_of(problem.coordinates.lift(basis))
         self.register_buffer("basis", basis.unsqueeze(0))
         self.register_buffer("to_weights", weights.reshape(1, len(weights), len(basis)))
         self.position = nn.Parameter(problem.zeros().unsqueeze(0))
@@ -65,11 +65,11 @@ class Whitened(Stack):
         return self.in_units(torch.bmm(x, self.position))
 
     def penalized(self) -> Tensor:
-        return torch.bmm(self.to_weights, self.position).squeeze(2)
+        return torch.bmm(self.to_weights, self.position * self.scale).squeeze(2)
 
     def theta(self) -> Tensor:
         """The design's parameters (p, c)."""
-        theta = (self.scale * self.basis @ self.position.detach())[0]
+        theta = (self.basis @ self.position.detach() * self.scale)[0]
         theta[:1] += self.center[0]
         return theta
 

@@ -16,7 +16,7 @@ _VALIDATION_ENTRIES = 2**21
 
 
 class Batch(NamedTuple):
-    """Inputs (k, n, ...), targets (k, n), and weights (k, n) unless they are all the same."""
+    """Inputs and targets (k, n, ...), and weights (k, n) unless they are all the same."""
 
     x: Tensor
     y: Tensor
@@ -115,7 +115,7 @@ class StackRows:
 
         x = pick(self.x) if self.encode is None else self.encode(pick(self.x))
         weight = pick(self.weight).view(index.shape) if weighted else None
-        return Batch(x.unflatten(0, index.shape), pick(self.y).view(index.shape), weight)
+        return Batch(x.unflatten(0, index.shape), pick(self.y).unflatten(0, index.shape), weight)
 
 
 def _join_inputs(inputs: list[Tensor], job: Job) -> Tensor:

@@ -15,6 +15,7 @@ from predlearn.hypotheses.stacks import Stack
 from predlearn.hypotheses.trained import Trained, default_budget, mixed_seed
 from predlearn.linear.model import LinearObjective
 from predlearn.losses.base import SuppliedLoss
+from predlearn.losses.curvature import BlockCurvature
 from predlearn.objective import Objective, risk
 from predlearn.penalties.base import SuppliedPenalty
 from predlearn.training.adapters import SingleMember, Whitened
@@ -176,12 +177,13 @@ def is_built_in(module: torch.nn.Module) -> bool:
 
 def null_risk(task: Task) -> float:
     """The size of the risk before anything is learned, which makes gradients free of units."""
-    center, scale = task.units
-    shape = (len(task.y), task.loss.outputs)
     at_center, nearby = (
-        float(risk(task.loss, task.weight.new_full(shape, score).squeeze(1), task.y, task.weight))
-        for score in (center, center + scale)
+        float(risk(task.loss, score, task.y, task.weight))
+        for score in (task.constant, task.constant + task.units[1])
     )
+    if task.loss.curvature_type is BlockCurvature:
+        # Such a loss, as a log-density, need not have a natural zero.
+        at_center = nearby - at_center
     usable = [abs(value) for value in (at_center, nearby) if np.isfinite(value) and value]
     return usable[0] if usable else 1.0
 

@@ -23,15 +23,21 @@ class Scoreboard(Metric):
 
     def __init__(self, loss: Loss, members: int = 1) -> None:
         super().__init__(compute_with_cache=False)
-        self.classifies = isinstance(loss, ClassLoss)
+        self.classifies = loss.classifies
         self.add_state("sums", torch.zeros(3, members, dtype=torch.float64), dist_reduce_fx="sum")
 
     def update(self, loss: Loss, score: Tensor, y: Tensor, weight: Tensor) -> None:
         """Count scores (k, n) or (k, n, c) for targets and weights (k, n)."""
+        loss, score, y = loss.apply_offset(score, y)
         if isinstance(loss, ClassLoss):
             outcome = (loss.targets(loss.decide(score)) == y).double()
         else:
-            outcome = (loss.inverse_link(score) - y).square()
+            prediction = loss.inverse_link(score.flatten(0, 1)).unflatten(0, weight.shape)
+            prediction, target = (part.reshape(*weight.shape, -1) for part in (prediction, y))
+            # Predictions that are not one for each target, such as quantiles, have no rmse.
+            comparable = prediction.shape == target.shape
+            outcome = (prediction - target).square() if comparable else weight * torch.nan
+        outcome = outcome.reshape(*weight.shape, -1).mean(-1)
         total, mean_loss = weight.sum(-1), risk(loss, score, y, weight.clamp_min(LEAST_WEIGHT))
         self.sums += torch.stack([total, mean_loss * total, (outcome * weight).sum(-1)])
 

@@ -144,7 +144,7 @@ class ERMModule(LightningModule):
         task = Task(self.loss, self._targets(y), features.weight, penalized, self.seed)
         self.loss.check_link(task.y)
         if self.loss.needs_residual_scale:
-            self.loss.set_residual_scale(task.units[1])
+            self.loss.set_residual_scale(float(task.units[1].max()))
         self.hypothesis.start(features, task)
         if isinstance(self.hypothesis, Trained):
             labelled = isinstance(self.loss, losses.ClassLoss)
@@ -154,7 +154,8 @@ class ERMModule(LightningModule):
         if isinstance(self.hypothesis, hypotheses.FeatureMap):
             self.hypothesis.theta.data[0] = task.units[0] * self.hypothesis.intercept
             # Its parameters are in the target's units, so its steps must be too.
-            lr, unit = _LINEAR_LR * task.units[1], unit / task.units[1]
+            spread = float(task.units[1].max())
+            lr, unit = _LINEAR_LR * spread, unit / spread
         if isinstance(self.hypothesis, Network):
             self.hypothesis.layers.set_precision(torch.float32)
         described = losses.FAMILY.describe(given) or self.learned.get("loss")

@@ -65,7 +65,7 @@ def _trials(objective: Objective, optimizer: Any) -> Iterator[tuple[Any, ...]]:
         noise = torch.randn(len(y), loss.outputs, dtype=torch.float64).squeeze(1)
         for size in _SIZES:
             yield _with_slope, loss, center + size * scale * noise, y
-            if loss.outputs == 1:
+            if noise.shape == y.shape:
                 yield _with_slope, loss, y + size * noise, y
     for term in objective.penalty.terms():
         if not is_built_in(term):

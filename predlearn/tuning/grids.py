@@ -11,6 +11,7 @@ from predlearn.linalg.moments import largest
 from predlearn.linear.model import LinearObjective
 from predlearn.linear.problem import LinearProblem
 from predlearn.losses import Loss
+from predlearn.losses.curvature import BlockCurvature
 from predlearn.objective import Objective, risk
 from predlearn.penalties import Penalty, Sum
 from predlearn.solving import Solver
@@ -37,20 +38,18 @@ def _grid(objective: Objective, term: Penalty, few: bool, device: str) -> list[f
     alone = Sum([term.at(1.0)])
     if not isinstance(objective, LinearObjective) or alone.form() is None:
         # Such weights are of order 1, so strengths are in the units of the risk.
-        constant = torch.full_like(objective.weight, objective.task.units[0])
-        outputs = objective.loss.outputs
-        score = constant.unsqueeze(1).expand(-1, outputs).squeeze(1)
-        size = abs(float(risk(objective.loss, score, objective.y, objective.weight)))
-        if objective.loss.has_link:
-            curvature = _half_curvature(objective.loss, score, objective.y, objective.weight)
-            size = curvature * objective.task.units[1] ** 2 or size
+        loss, task = objective.loss, objective.task
+        size = abs(float(risk(loss, task.constant, task.y, task.weight)))
+        if _lacks_natural_zero(loss):
+            curvatures = _half_curvatures(loss, task.constant, task.y, task.weight)
+            size = float(curvatures @ task.units[1].square()) or size
         return ((size or 1.0) * np.geomspace(1e-2, 1e-6, 5)).tolist()
     problem = objective.problem(device).at(alone)
     if problem.shrinkage.smooth:
         top, bottom = _quadratic_range(problem)
         # Under a loss with a kink, every strength and fold needs factorizations of its own.
         costly = problem.design.rows * problem.design.width**2 > 1e7
-        per_decade = 1.5 if costly and problem.loss.binary_loss.smooth is False else 3
+        per_decade = 1.5 if costly and problem.loss.summand.smooth is False else 3
         count = min(40, 1 + math.ceil(per_decade * math.log10(top / bottom)))
     else:
         top = all_zero_strength(problem)
@@ -72,9 +71,13 @@ def all_zero_strength(problem: LinearProblem) -> float:
     return largest(scaled) or 1.0
 
 
-def _half_curvature(loss: Loss, score: Tensor, y: Tensor, weight: Tensor) -> float:
-    """The scale of a loss such as ``exp(score) - y * score``, whose value has no natural zero."""
-    return float(loss.derivatives(score, y)[1].abs() @ weight) / 2
+def _lacks_natural_zero(loss: Loss) -> bool:
+    """Whether its value, as that of ``exp(score) - y * score``, may say nothing of its scale."""
+    return loss.summand.has_link or loss.curvature_type is BlockCurvature
+
+
+def _half_curvatures(loss: Loss, score: Tensor, y: Tensor, weight: Tensor) -> Tensor:
+    return weight @ loss.curvature(score, y).diagonal().abs() / 2
 
 
 def _quadratic_range(problem: LinearProblem) -> tuple[float, float]:
@@ -83,11 +86,11 @@ def _quadratic_range(problem: LinearProblem) -> tuple[float, float]:
     halving = (problem.design.column_squares(problem.weight) / ridge)[ridge > 0]
     point = problem.evaluate(problem.constant())
     curvature = (point.risk and problem.slope_size(point) ** 2 / (4 * abs(point.risk))) or 1.0
-    if problem.loss.has_link and point.score is not None:
-        curvature = (
-            _half_curvature(problem.loss, point.score, problem.y, problem.weight) or curvature
-        )
+    least = most = curvature
+    if _lacks_natural_zero(problem.loss) and point.score is not None:
+        curvatures = _half_curvatures(problem.loss, point.score, problem.y, problem.weight)
+        least, most = float(curvatures.min()) or least, float(curvatures.max()) or most
     if not halving.any():
-        return curvature, curvature / 10
-    top = 100 * curvature * float(halving.sum())
-    return top, max(1e-6 * curvature * float(halving.min()), 1e-13 * top)
+        return most, most / 10
+    top = 100 * most * float(halving.sum())
+    return top, max(1e-6 * least * float(halving.min()), 1e-13 * top)

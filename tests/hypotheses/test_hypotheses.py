@@ -13,7 +13,7 @@ from sklearn.preprocessing import PolynomialFeatures, scale
 from sklearn.svm import SVC
 
 import predlearn as pr
-from predlearn.hypotheses.terms import parse
+from predlearn.data.terms import parse
 
 
 def curved(n=120, d=2, seed=0):

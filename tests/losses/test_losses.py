@@ -30,7 +30,8 @@ EXTREME = torch.tensor([-1e8, -800, -30, -0.5, 0, 0.5, 30, 800, 1e8], dtype=torc
 
 
 def test_every_loss_has_a_formula_here():
-    assert set(FORMULAS) >= set(losses.FAMILY.members)
+    # Those that take other targets than -1 and +1 have theirs in test_glm.py.
+    assert set(losses.FAMILY.members) - set(FORMULAS) == {"poisson", "gamma", "tweedie", "gaussian"}
 
 
 @pytest.mark.parametrize("name", FORMULAS)

@@ -1,9 +1,9 @@
-"""What the exact solvers share: paths of penalties, refits, and several classes."""
+"""What the exact solvers share: paths of penalties, refits, and several outputs."""
 
 import itertools
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -18,7 +18,6 @@ from predlearn.linear.problem import LinearProblem
 from predlearn.linear.solvers.folds import FoldProblems
 from predlearn.linear.solvers.separation import is_separated
 from predlearn.losses import Loss
-from predlearn.losses.margin import BinaryReduction
 from predlearn.objective import Objective
 from predlearn.penalties import Form, Sum
 from predlearn.solving import Result, Solved, Solver, Trials
@@ -54,6 +53,8 @@ class ExactSolver(Solver):
     certificate_kind: str
     #: Whether it needs no preconditioning of nearly dependent columns.
     handles_collinearity = False
+    #: Whether it takes all targets of a quadratic loss at once, and not one output at a time.
+    shares_factor = False
 
     def __init__(self, max_iterations: int = 1000) -> None:
         self.max_iterations = check_integer("max_iterations", max_iterations)
@@ -93,7 +94,7 @@ class ExactSolver(Solver):
         """
         if (form := penalty.structure()) is None:
             return f"the penalty {penalty} has no form that it knows"
-        return self._mismatch(loss.binary_loss, form, y[:1].double())
+        return self._mismatch(loss.summand, form, y[:1].double())
 
     def solve(self, objectives: Sequence[LinearObjective], device: str) -> list[Solved]:  # type: ignore[override]
         with single_threaded():
@@ -106,7 +107,7 @@ class ExactSolver(Solver):
         with single_threaded():
             problem = objective.problem(device)
             parts = FoldProblems(problem, folds.splits)
-            if problem.loss.binary_loss.quadratic:
+            if problem.loss.summand.quadratic:
                 path, chunk = self._inexact_paths(parts.problems(), penalties, None), 25
             else:
                 path, chunk = self.refits(problem, penalties, parts.stacked_weights()), 2
@@ -146,8 +147,8 @@ class ExactSolver(Solver):
         Solution
             The parameters (p, c), objective, certificate and status for each penalty.
         """
-        if isinstance(problem.loss, BinaryReduction):
-            yield from self._by_binary_problems(problem, problem.loss, penalties, inexact)
+        if problem.loss.output_losses() and not (self.shares_factor and problem.loss.quadratic):
+            yield from self._by_outputs(problem, penalties, inexact)
         elif problem.design.width == 0:
             value = float(problem.risks(problem.zeros().unsqueeze(0)))
             yield from (Solution(problem.zeros(), value, 0.0, "optimal", 0) for _ in penalties)
@@ -208,14 +209,14 @@ class ExactSolver(Solver):
             The minimizers for each penalty.
         """
         loss = problem.loss
-        if isinstance(loss, BinaryReduction) and loss.strategy == "ovr":
-            labels = loss.code.to(weights).T[:, problem.y]
-            binaries = [problem.relabelled(label, loss.binary) for label in labels]
-            parts = zip(*(self.refits(b, penalties, weights) for b in binaries), strict=True)
+        if loss.output_losses() and (targets := loss.output_targets(problem.y))[1].all():
+            scaled = _divided(penalties, loss.output_share)
+            outputs = map(problem.relabelled, _columns(targets[0]), loss.output_losses())
+            parts = zip(*(self.refits(own, scaled, weights) for own in outputs), strict=True)
             yield from (torch.cat(part, dim=2) for part in parts)
             return
         inner, to_original = reconditioned(problem)
-        plain = loss.convex is not False and not isinstance(loss, BinaryReduction)
+        plain = loss.convex is not False and not loss.output_losses()
         near = start if inner is problem else None
         stack = self._minimize_stack(inner, penalties, weights, near) if plain else None
         if stack is None:
@@ -260,28 +261,28 @@ class ExactSolver(Solver):
                 steps += solution.iterations
             yield replace(solution, iterations=steps)
 
-    def _by_binary_problems(
-        self, problem: LinearProblem, loss: BinaryReduction, penalties: Sequence[Sum], inexact: bool
+    def _by_outputs(
+        self, problem: LinearProblem, penalties: Sequence[Sum], inexact: bool
     ) -> Iterator[Solution]:
-        """One-versus-rest or one-versus-one: solve each binary problem, and join them."""
+        """A sum over targets, quantiles, classes or pairs of them: solve each, and join them."""
 
-        def solve(label: Tensor) -> Iterator[Solution]:
-            binary = problem.relabelled(label, loss.binary)
-            rows = ((label != 0) & (problem.weight > 0)).nonzero()[:, 0]
-            if len(rows) == 0:
-                return itertools.repeat(Solution(binary.zeros(), 0.0, 0.0, "optimal", 0))
-            if loss.strategy == "ovr":
-                return self.path(binary, penalties, inexact)
-            # A pair's risk is a mean over all rows, of which it holds only this share.
-            share = float(problem.weight[rows].sum())
-            scaled = [Sum([t.at(t.strength / share) for t in p.terms()]) for p in penalties]
-            solutions = list(self.path(binary.take(rows), scaled, inexact))
-            return (
+        def solve(loss: Loss, y: Tensor, counted: Tensor) -> Iterable[Solution]:
+            own, share = problem.relabelled(y, loss), problem.loss.output_share
+            if not (whole := counted.all()):
+                rows = (counted & (problem.weight > 0)).nonzero()[:, 0]
+                if len(rows) == 0:
+                    return itertools.repeat(Solution(own.zeros(), 0.0, 0.0, "optimal", 0))
+                # A pair's risk is a mean over all rows, of which it holds only this share.
+                own, share = own.take(rows), share * float(problem.weight[rows].sum())
+            solutions = (
                 replace(s, objective=share * s.objective, certificate=share * s.certificate)
-                for s in solutions
+                for s in self.path(own, _divided(penalties, share), inexact)
             )
+            # A copy of some rows is let go before the next is made.
+            return solutions if whole else list(solutions)
 
-        paths = [solve(code[problem.y]) for code in loss.code.to(problem.weight).T]
+        targets, counted = map(_columns, problem.loss.output_targets(problem.y))
+        paths = list(map(solve, problem.loss.output_losses(), targets, counted))
         combine = sum if self.certificate_kind == "duality_gap" else max
         for _, *parts in zip(penalties, *paths, strict=False):
             yield Solution(
@@ -291,3 +292,14 @@ class ExactSolver(Solver):
                 max((part.status for part in parts), key=_STATUSES.index),
                 max(part.iterations for part in parts),
             )
+
+
+def _columns(table: Tensor) -> list[Tensor]:
+    return [column.contiguous() for column in table.unbind(1)]
+
+
+def _divided(penalties: Sequence[Sum], share: float) -> Sequence[Sum]:
+    """The penalties under which a loss has the minimizers that ``share`` times the loss had."""
+    if share == 1:
+        return penalties
+    return [Sum([t.at(t.strength / share) for t in penalty.terms()]) for penalty in penalties]

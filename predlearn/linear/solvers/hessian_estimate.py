@@ -32,7 +32,8 @@ class HessianEstimate:
         #: How much of a curvature that bounds the loss from above is added to the true one.
         self.damping = 0.0 if problem.loss.unbounded_margin or problem.loss.quadratic else 1.0
         #: Whether there are so many classes that a block diagonal Hessian is used.
-        self.by_class = problem.loss.outputs >= 20 and design.width <= 128 and self.order > 600
+        many = problem.loss.classifies and problem.loss.outputs >= 20
+        self.by_class = many and design.width <= 128 and self.order > 600
         self._matrix: Tensor | None = None
         self._pencil: tuple[Tensor, Pencil] | None = None
 
@@ -79,13 +80,14 @@ class HessianEstimate:
         if self.by_class and refresh:
             return self._inverse_by_class(point, ridge)
         # With several classes, a short run may converge on the Kronecker approximation alone.
-        if self.order > MAX_ORDER or (outputs > 1 and self._matrix is None and not refresh):
+        softmax = self.problem.loss.curvature_type.shift_invariant
+        if self.order > MAX_ORDER or (softmax and self._matrix is None and not refresh):
             return self._kronecker_inverse(point, ridge)
         if refresh or self._matrix is None:
             self._matrix = self.estimate(point)
         matrix = self._matrix.clone()
         matrix.diagonal().add_(ridge.repeat_interleave(outputs))
-        if self.problem.loss.curvature_type.shift_invariant:
+        if softmax:
             # Shifting all classes together is a null direction, so give it an average curvature.
             own = matrix.view(len(ridge), outputs, len(ridge), outputs).diagonal(dim1=0, dim2=2)
             own += own.diagonal().mean(1) / outputs

@@ -9,7 +9,7 @@ from torch import Tensor
 from predlearn.linalg import extended
 from predlearn.linalg.extended import Pair
 from predlearn.linalg.factors import Cholesky, Pencil
-from predlearn.linalg.moments import largest
+from predlearn.linalg.moments import column_moments, largest
 from predlearn.linalg.threads import map_blocks, slices
 from predlearn.linear.problem import LinearProblem, Point
 from predlearn.linear.solvers.exact import ExactSolver, Solution, status_of
@@ -30,8 +30,8 @@ class LeastSquares(ExactSolver):
 
     It solves the normal equations ``(Z.T @ W @ Z + ridge) @ theta = Z.T @ W @ y`` by Cholesky, with
     iterative refinement against the rows. Where the Gram matrix has lost digits, a QR factorization
-    takes over, and the refinement runs in extended precision. The certificate, ``gradient_norm``,
-    is the gradient's largest entry in standardized coordinates.
+    takes over, and the refinement runs in extended precision. Several targets share one factor. The
+    certificate, ``gradient_norm``, is the gradient's largest entry in standardized coordinates.
 
     Parameters
     ----------
@@ -50,7 +50,7 @@ class LeastSquares(ExactSolver):
 
     name = "least_squares"
     certificate_kind = "gradient_norm"
-    handles_collinearity = True
+    handles_collinearity = shares_factor = True
 
     def _mismatch(self, loss: Loss, form: Form, y: Tensor) -> str | None:
         if not loss.quadratic:
@@ -79,7 +79,8 @@ class LeastSquares(ExactSolver):
 
     def _refined(self, problem: LinearProblem) -> Solution:
         """Iterative refinement: Newton steps with one factor, until they stop shrinking."""
-        point, ridge = problem.origin(), problem.shrinkage.quadratic[:, 0]
+        point, share = problem.origin(), problem.loss.output_share
+        ridge = problem.shrinkage.quadratic[:, 0] / share
         factor = Cholesky.attempt(problem.gram() + ridge.diag())
         smallest = 0.0 if factor is None else factor.smallest_eigenvalue()
         # A penalized problem is not sensitive to the last digits of its data.
@@ -87,13 +88,16 @@ class LeastSquares(ExactSolver):
         if factor is None or smallest < _NEEDS_QR:
             factor = Cholesky.by_qr(problem.design, problem.weight, ridge)
         small = problem.design.rows * problem.design.width <= _SMALL and not ridge.any()
-        precise = problem.exact_rows is not None and (ill_conditioned or small)
-        null_risk, low = point.risk, torch.zeros_like(point.theta)
-        gradient, last_decrement, iteration = problem.subgradient(point), torch.inf, 0
+        precise = problem.exact_rows is not None and (ill_conditioned or (small and share == 1))
+        # Each target counts in its own units, so that a small one is solved as well as a large.
+        null_risk, size = _null_risks_and_sizes(problem, point)
+        gradient, low = problem.subgradient(point), torch.zeros_like(point.theta)
+        last_decrement, iteration = torch.inf, 0
         while True:
-            step = -factor.solve(gradient) / 2
-            decrement = abs(float((step * gradient).sum()))
-            converged = decrement <= _ROUNDING * null_risk and not precise
+            step = -factor.solve(gradient) / (2 * share)
+            decrements = (step * gradient).sum(0).abs()
+            decrement = largest(decrements / null_risk.clamp_min(1e-300))
+            converged = decrement <= _ROUNDING and not precise
             improving = 0 < decrement < last_decrement / 4
             if converged or not improving or iteration == self.max_iterations:
                 break
@@ -101,53 +105,70 @@ class LeastSquares(ExactSolver):
             if precise:
                 theta, low = extended.add((point.theta, low), (step, torch.zeros_like(step)))
                 # A step leaves about 1e-13 / smallest of the error; 22 digits are enough.
-                if iteration > 1 and largest(step) * 1e-13 <= smallest * 1e-22 * largest(theta):
+                left, wanted = step.abs().amax(0) * 1e-13, smallest * 1e-22 * theta.abs().amax(0)
+                if iteration > 1 and (left <= wanted).all():
                     point = replace(point, theta=theta)
                     break
                 point, gradient = _in_extended_precision(problem, (theta, low))
             else:
                 point = problem.evaluate(point.theta + step)
                 gradient = problem.subgradient(point)
-        value, offset = problem.value(point), largest(problem.y) ** 2
-        converged = decrement <= _TOLERANCE * null_risk + _ROUNDING * offset
+        converged = bool((decrements <= _TOLERANCE * null_risk + _ROUNDING * size.square()).all())
+        value = problem.value(point)
         status = status_of(converged, problem.loss, value)
         return Solution(point.theta, value, largest(gradient), status, iteration, low)
 
 
+def _null_risks_and_sizes(problem: LinearProblem, origin: Point) -> tuple[Tensor, Tensor]:
+    """Each target's part (c,) of the risk at ``origin``, and its largest value."""
+    y = problem.y.reshape(len(problem.y), -1)
+    if y.shape[1] == 1:
+        return y.new_tensor([origin.risk]), y.abs().amax(0)
+    mean, deviation = column_moments(y, problem.weight)
+    null_risk = deviation.square() + (mean - origin.theta[0] * problem.coordinates.intercept) ** 2
+    return null_risk * problem.loss.output_share, mean.abs() + deviation
+
+
 def _in_extended_precision(problem: LinearProblem, theta: Pair) -> tuple[Point, Tensor]:
     """The point, and the objective's gradient, without the cancellation in either."""
-    exact_rows, design = problem.exact_rows, problem.design
+    exact_rows, design, share = problem.exact_rows, problem.design, problem.loss.output_share
     assert exact_rows is not None
 
-    def visit(rows: slice) -> Tensor:
-        block, y, weight = exact_rows(rows), problem.y[rows], problem.weight[rows]
-        score = extended.total(extended.multiply(block, (theta[0].T, theta[1].T)), dim=1)
+    def of_target(block: Pair, y: Tensor, weight: Tensor, own: Pair) -> Tensor:
+        score = extended.total(extended.multiply(block, own), dim=1)
         zero = torch.zeros_like(y)
         error = extended.add(score, (-y, zero))
         high, low = extended.multiply(error, (weight, zero))
         sums = extended.total(extended.multiply(block, (high[:, None], low[:, None])), dim=0)
         return torch.stack([*sums, (high @ error[0]).expand_as(sums[0])])
 
+    def visit(rows: slice) -> Tensor:
+        block, weight = exact_rows(rows), problem.weight[rows]
+        y = problem.y[rows].reshape(len(weight), -1)
+        targets = zip(y.T, theta[0].T, theta[1].T, strict=True)
+        return torch.stack([of_target(block, y, weight, (h, lo)) for y, h, lo in targets], dim=2)
+
     size = max(16, 2**16 // max(1, design.width)) * (256 if problem.y.is_cuda else 1)
     parts = torch.stack(map_blocks(visit, slices(design.rows, size), problem.y))
-    high, low = extended.total((parts[:, 0, :, None], parts[:, 1, :, None]), dim=0)
-    ridge = problem.shrinkage.quadratic
+    high, low = extended.total((parts[:, 0], parts[:, 1]), dim=0)
+    ridge = problem.shrinkage.quadratic / share
     total = extended.add((high, low), extended.multiply(theta, (ridge, torch.zeros_like(ridge))))
-    return Point(theta[0], float(parts[:, 2, 0].sum()), 2 * high), 2 * total[0]
+    point = Point(theta[0], share * float(parts[:, 2, 0].sum()), 2 * share * high)
+    return point, 2 * share * total[0]
 
 
 def _without_refinement(problem: LinearProblem, penalties: Sequence[Sum]) -> Iterator[Solution]:
     """Many strengths of one penalty share one eigendecomposition."""
     origin, middle = problem.origin(), penalties[len(penalties) // 2]
-    pencil = None
+    pencil, share = None, problem.loss.output_share
     if len(penalties) > 12 and len(middle.terms()) == 1:
         pencil = Pencil.of(problem.gram(), problem.at(middle).shrinkage.quadratic[:, 0])
     for penalty in penalties:
         if pencil is None:
             ridge = problem.at(penalty).shrinkage.quadratic[:, 0]
-            step = Cholesky.nearest(problem.gram() + ridge.diag()).solve(origin.gradient)
+            step = Cholesky.nearest(share * problem.gram() + ridge.diag()).solve(origin.gradient)
         else:
             ratio = penalty.terms()[0].strength / middle.terms()[0].strength
-            step = pencil.solve(origin.gradient, 1.0, ratio)
+            step = pencil.solve(origin.gradient, share, ratio)
         value = origin.risk - float((step * origin.gradient).sum()) / 4
         yield Solution(origin.theta - step / 2, value, torch.nan, "not_converged", 1)

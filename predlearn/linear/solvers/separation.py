@@ -8,6 +8,7 @@ from torch.nn import functional as F
 from predlearn.linalg.design import Design
 from predlearn.linear.problem import LinearProblem
 from predlearn.linear.solvers.hessian_estimate import MAX_ORDER
+from predlearn.losses import Loss
 from predlearn.losses.curvature import Curvature
 from predlearn.losses.links import unattainable
 
@@ -24,20 +25,19 @@ def is_separated(problem: LinearProblem, theta: Tensor) -> bool:
     free = problem.shrinkage.free.nonzero()[:, 0]
     if len(free) <= int(problem.coordinates.intercept and not problem.loss.has_link):
         return False
-    present, y = problem.weight > 0, problem.y
-    is_softmax = problem.loss.curvature_type.shift_invariant
+    present, is_softmax = problem.weight > 0, problem.loss.curvature_type.shift_invariant
     margins = _softmax_margins if is_softmax else torch.mul
-    score = problem.design.matvec(theta).squeeze(1)
-    slope = problem.loss.value_and_slope(score, y)[1].abs()
-    if problem.loss.has_link:
-        y, active = _as_labels(problem, score, slope)
+    loss, score, y = problem.loss.apply_offset(problem.design.matvec(theta).squeeze(1), problem.y)
+    slope = loss.value_and_slope(score, y)[1].abs()
+    if loss.has_link:
+        y, active = _as_labels(loss, y, problem.weight, score, slope)
     else:
         active = slope > _SATURATED
     if active[present].all():
         return False
-    if not (is_softmax or problem.loss.has_link):
+    if not (is_softmax or loss.has_link):
         # A loss that is flat just beyond the fitted margins, as a squared hinge is, has a minimum.
-        beyond = problem.loss.value_and_slope(score + y, y)[1]
+        beyond = loss.value_and_slope(score + y, y)[1]
         if not beyond[present & ~active].any():
             return False
     design = problem.design.keep(free)
@@ -67,18 +67,19 @@ def is_separated(problem: LinearProblem, theta: Tensor) -> bool:
     return _can_raise_all(torch.stack([gains(d) for d in null_space], dim=1))
 
 
-def _as_labels(problem: LinearProblem, score: Tensor, slope: Tensor) -> tuple[Tensor, Tensor]:
+def _as_labels(
+    loss: Loss, y: Tensor, weight: Tensor, score: Tensor, slope: Tensor
+) -> tuple[Tensor, Tensor]:
     """Under a link: the sign of the infinite score that each row wants, and the active rows.
 
     A count of 0 is then like a class, while any other count holds its score in place.
     """
-    loss, y = problem.loss, problem.y
     label = unattainable(loss.inverse_link, y)
     if not label.any():
         return label, label == 0
-    center, spread = loss.score_units(y, problem.weight)
+    center, spread = loss.score_units(y, weight)
     label = label.masked_fill(loss(score + spread * label, y) > loss(score, y) + 1e-9, 0.0)
-    typical = loss.value_and_slope(torch.full_like(y, center), y)[1].abs() @ problem.weight
+    typical = loss.value_and_slope(torch.full_like(y, center), y)[1].abs() @ weight
     return label, (label == 0) | (slope > 1e-3 * typical)
 
 
