@@ -10,8 +10,8 @@ from torch import Tensor, nn
 def output_layers(module: nn.Module, run: Callable[[], Tensor]) -> list[nn.Module]:
     """The linear layers whose outputs add up to ``run()``, if they are free to take any scale.
 
-    ``run`` calls ``module`` on fixed rows, with gradients. If the module ends otherwise, the list
-    is empty.
+    ``run`` calls ``module`` on fixed rows, with gradients. With several outputs, the list has the
+    one layer behind each. If the module ends otherwise, the list is empty.
     """
     layers, called = [layer for layer in module.modules() if _is_linear(layer)], []
 
@@ -36,14 +36,22 @@ def output_layers(module: nn.Module, run: Callable[[], Tensor]) -> list[nn.Modul
     # Nothing else may reach the scores, not even a path whose weights start at zero.
     if held.requires_grad:
         return []
+    feeds = []
     for layer in ends:
         # The large values show any clamp or activation after the layer.
         large = min(torch.finfo(next(layer.parameters()).dtype).max, 2.0**60)
         zeros = dict.fromkeys(ends, 0.0)
-        gain = torch.cat([run_with(zeros | {layer: c}) / c for c in (0.375, large, -large)])
-        if gain.unique().tolist() not in ([1.0], [-1.0]):
+        gains = torch.cat([run_with(zeros | {layer: c}) / c for c in (0.375, large, -large)])
+        gain, *others = gains.detach().reshape(len(gains), -1).unique(dim=0)
+        if others or not set(gain.abs().tolist()) <= {0.0, 1.0}:
             return []
-    return ends if _scales_with(ends, run, score) else []
+        feeds.append(gain != 0)
+    if not ends or not _scales_with(ends, run, score):
+        return []
+    if len(feeds[0]) == 1:
+        return ends
+    counts, places = torch.stack(feeds).sum(0), torch.stack(feeds).long().argmax(0)
+    return [ends[place] for place in places] if (counts == 1).all() else []
 
 
 def _is_linear(layer: nn.Module) -> bool:

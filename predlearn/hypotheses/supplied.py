@@ -57,7 +57,8 @@ class Supplied(Trained):
     scale: Tensor
     offset: Tensor
     amplitude: Tensor
-    #: The places, among the module's weights, of the layers that give the scores.
+    #: The places, among the module's weights, of the layers that give the scores: of several
+    #: outputs, one for each.
     last: Tensor
 
     def __init__(self, module: nn.Module) -> None:
@@ -110,10 +111,11 @@ class Supplied(Trained):
                     "nearer their values, or rescale the target."
                 )
             return
-        places = [i for i, weight in enumerate(weights) if any(weight is m.weight for m in ends)]
-        self.last = torch.tensor(places)
-        shifts = any(getattr(layer, "bias", None) is not None for layer in ends)
-        self.offset, self.amplitude = center * shifts, spread.clone() if shifts else sizes
+        place = {id(weight): index for index, weight in enumerate(weights)}
+        self.last = torch.tensor([place[id(layer.weight)] for layer in ends])
+        shifts = torch.tensor([getattr(layer, "bias", None) is not None for layer in ends])
+        shifts = shifts.any() if self.outputs == 1 else shifts
+        self.offset, self.amplitude = center * shifts, torch.where(shifts, spread, sizes)
 
     def _output(self, x: Tensor) -> Tensor:
         dtype = next(p.dtype for p in self.module.parameters() if p.is_floating_point())
@@ -142,11 +144,11 @@ class Supplied(Trained):
     def penalized(self) -> Tensor:
         weights = [self.amplitude.new_zeros(0)]
         for place, weight in enumerate(weights_in(self.module)):
-            # A last layer has a row for each output.
-            by_row = self.amplitude.ndim and weight.shape[:1] == self.amplitude.shape
-            rows = weight.reshape(self.outputs if by_row else 1, -1)
-            unit = self.amplitude.unsqueeze(1) if by_row else self.amplitude.mean().view(1, 1)
-            weights.append((rows * torch.where((self.last == place).any(), unit, 1.0)).flatten())
+            # A last layer has a row for each of the outputs that it gives.
+            units = self.amplitude.expand_as(self.last)[self.last == place].unsqueeze(1)
+            by_row = len(units) > 1 and weight.shape[0] == len(units)
+            scaled = weight * (units if by_row else units.mean() if len(units) else 1.0)
+            weights.append(scaled.flatten().double())
         return torch.cat(weights)
 
     def budget(self, rows: int) -> Budget:

@@ -95,7 +95,11 @@ class TableInputs(nn.Module):
         self.bin_center = weight @ self._filled(x)
 
     def _filled(self, x: Tensor) -> Tensor:
-        return ((x.index_select(1, self.binned) - self.bin_low) / self.bin_width).clamp(0, 1)
+        share = (x.index_select(1, self.binned) - self.bin_low) / self.bin_width
+        if not share.requires_grad:
+            return share.clamp_(0, 1)
+        # A value on an edge gets the slope of the bin above. clamp would give it both, or neither.
+        return torch.where((share >= 0) & (share < 1), share, share.detach().clamp(0, 1))
 
     def forward(self, x: Tensor) -> Tensor:
         x = x.flatten(1).double()

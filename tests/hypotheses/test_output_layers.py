@@ -67,3 +67,23 @@ def test_a_module_with_more_than_a_last_layer_keeps_its_units(combine):
     solver = {"lightning": {"epochs": 1}}
     model = pr.ERM(Beside(combine), solver=solver, standardize=False).fit(x, 50 + 10 * x[:, 0])
     assert (model.module_.offset, model.module_.amplitude) == (0, 1)
+
+
+class TwoHeads(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = nn.Linear(1, 1), nn.Linear(1, 1)
+
+    def forward(self, x):
+        return torch.cat([self.second(x), self.first(x)], dim=1)
+
+
+@pytest.mark.parametrize("module", [TwoHeads(), nn.Linear(1, 2)], ids=["two heads", "one layer"])
+def test_each_output_takes_its_own_units_and_the_penalty_keeps_its_meaning(module):
+    x = torch.linspace(-1, 1, 50, dtype=torch.float64).unsqueeze(1)
+    y = torch.cat([500 + 200 * x, 3 - 5 * x], dim=1)
+    solver = {"lightning": {"validation": 0}}
+    trained = pr.ERM(module, penalty={"ridge": 0.5}, solver=solver).fit(x, y)
+    exact = pr.OLS(0.5).fit(x, y)
+    torch.testing.assert_close(trained.predict(x), exact.predict(x), rtol=1e-3, atol=1e-2)
+    assert trained.objective_ == pytest.approx(exact.objective_, rel=1e-4)
