@@ -4,9 +4,11 @@ import warnings
 
 import cvxpy as cp
 import numpy as np
+from scipy import special
 
 KINDS = ["plain", "weighted", "badly_scaled", "collinear", "wide", "tied", "rare", "heavy_tailed"]
 CLASSIFYING = {"logistic", "hinge", "squared_margin", "probit"}
+LOG_LINK = ["poisson", "gamma", "tweedie"]
 
 
 def problem(kind, seed, classify, rows=None):
@@ -38,7 +40,7 @@ def standardized(X, weight):
 
 
 def _loss(name, score, y):
-    residual = y - score
+    residual, half = y - score, score / 2
     return {
         "squared": lambda: cp.square(residual),
         "squared_margin": lambda: cp.square(residual),
@@ -47,7 +49,17 @@ def _loss(name, score, y):
         "huber": lambda: cp.huber(residual, 0.3) / 2,
         "logistic": lambda: cp.logistic(-cp.multiply(y, score)),
         "hinge": lambda: cp.pos(1 - cp.multiply(y, score)),
+        "poisson": lambda: cp.exp(score) - cp.multiply(y, score) + special.xlogy(y, y) - y,
+        "gamma": lambda: score + cp.multiply(y, cp.exp(-score)) - np.log(y) - 1,
+        "tweedie": lambda: 2 * (cp.exp(half) + cp.multiply(y, cp.exp(-half))) - 4 * y**0.5,
     }[name]()
+
+
+def in_range(loss, y):
+    """Targets that rise with ``y``, and that ``loss`` takes."""
+    if loss not in LOG_LINK:
+        return y
+    return np.exp(np.clip(y / 2, -5, 5)) if loss == "gamma" else np.round(np.maximum(2 * y + 2, 0))
 
 
 def loss_spec(name):
@@ -81,6 +93,6 @@ def minimum(objective):
 
 def value_at(model, loss, penalty, X, y, weight):
     """The objective from the reported coefficients, by other code than predlearn's."""
-    score = cp.Constant(model.decision_function(X) if loss in CLASSIFYING else model.predict(X))
+    score = cp.Constant(getattr(model, "decision_function", model.predict)(X))
     w = cp.Constant(model.coef_ * np.sqrt(weight @ (X - weight @ X) ** 2))
     return float((weight @ _loss(loss, score, y) + penalty_value(penalty, w)).value)

@@ -50,8 +50,12 @@ def test_integer_weights_are_repeated_rows_for_each_stacked_model(seed):
 
 
 def test_a_loss_that_averages_is_refused():
+    class Averaging(pr.losses.Loss):
+        def forward(self, score, y):
+            return (score - y).square().mean()
+
     with pytest.raises(pr.InputError, match="one value per row"):
-        risk(torch.nn.MSELoss(), torch.zeros(3), torch.ones(3))
+        risk(Averaging(), torch.zeros(3), torch.ones(3))
 
 
 @settings(max_examples=5)

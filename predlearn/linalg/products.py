@@ -12,6 +12,12 @@ def product(left: Tensor, right: Tensor) -> Tensor:
     """``left @ right``. NumPy's BLAS is faster on the CPU, and halves the work of ``a.T @ a``."""
     if left.is_cuda or left.numel() < 20_000:
         return left @ right
+    # A trial step may overflow, which its line search notices. torch does not warn of it either.
+    with np.errstate(all="ignore"):
+        return _by_numpy(left, right)
+
+
+def _by_numpy(left: Tensor, right: Tensor) -> Tensor:
     a, b = left.numpy(), right.numpy()
     if b.ndim == 1 or b.shape[1] == 1:
         return torch.from_numpy(_times_vector(a, b.reshape(-1)).reshape(len(a), *b.shape[1:]))

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from sklearn.base import clone
+from sklearn.base import clone, is_classifier
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -19,7 +19,9 @@ NETWORK = pr.ERM({"mlp": {"width": 8}}, solver={"lightning": {"epochs": 40}})
 
 
 def expected_failures(model):
-    reasons = {"check_supervised_y_2d": "A target of shape (n, 1) is taken without a warning."}
+    reasons = {}
+    if is_classifier(model):
+        reasons["check_supervised_y_2d"] = "A target of shape (n, 1) is taken without a warning."
     if getattr(model, "solver", None) == NETWORK.solver:
         reasons["check_sample_weight_equivalence_on_dense_data"] = (
             "Repeated rows make other random batches than weighted ones."

@@ -184,8 +184,11 @@ def test_every_loss_learns_a_curve(hypothesis, loss):
     (X, y), (new, truth) = curved(200), curved(seed=1)
     if isinstance(pr.losses.resolve(loss), pr.losses.MarginLoss):
         y, truth = y > 0, truth > 0
+    if pr.losses.resolve(loss).support:
+        y, truth = np.exp(y / 2), np.exp(truth / 2)
     name = "roughness" if hypothesis == "spline" else "ridge"
-    model = pr.ERM(hypothesis, loss, {name: 1e-5}).fit(X, y)
+    # Under a weaker penalty the SD would shrink to 0 wherever the mean can pass through a row.
+    model = pr.ERM(hypothesis, loss, {name: 0.01 if loss == "gaussian" else 1e-5}).fit(X, y)
     assert model.result_.status in ("optimal", "stationary")
     assert model.score(new, truth) > 0.8
 

@@ -11,6 +11,8 @@ from hypothesis import strategies as st
 from problems import (
     CLASSIFYING,
     KINDS,
+    LOG_LINK,
+    in_range,
     loss_spec,
     minimum,
     optimum,
@@ -38,7 +40,7 @@ PENALTIES = {
 KINKED = ["absolute", "quantile", "hinge"]
 COMBINATIONS = [
     (loss, name)
-    for loss in ["squared", "squared_margin", "huber", "logistic", *KINKED]
+    for loss in ["squared", "squared_margin", "huber", "logistic", *LOG_LINK, *KINKED]
     for name in PENALTIES
     if not (loss in KINKED and "group" in name)
 ]
@@ -53,12 +55,13 @@ def expected_solver(loss, penalty):
 
 
 def check_against_cvxpy(loss, penalty, X, y, weight):
+    y = in_range(loss, y)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*separation", pr.FitWarning)
         model = pr.ERM("linear", loss_spec(loss), penalty).fit(X, y, weight)
     result, best = model.result_, optimum(loss, penalty, X, y, weight)
     assert result.solver == expected_solver(loss, penalty)
-    assert result.status == "optimal" or (loss == "logistic" and not penalty)
+    assert result.status == "optimal" or (result.status == "separation" and not penalty)
     reached = value_at(model, loss, penalty, X, y, weight)
     assert model.objective_ == pytest.approx(reached, rel=1e-8, abs=1e-9)
     assert reached <= best + 1e-7 * abs(best) + 1e-8
@@ -347,6 +350,7 @@ def test_ill_conditioned_columns_do_not_hide_the_optimum():
 @pytest.mark.parametrize("rows", [100, 50_000])
 def test_cuda_equals_cpu(loss, name, rows):
     X, y, weight = problem("weighted", 15, loss in CLASSIFYING, rows)
+    y = in_range(loss, y)
     cpu, cuda = (
         pr.ERM("linear", loss_spec(loss), PENALTIES[name], device=device).fit(X, y, weight)
         for device in ("cpu", "cuda")

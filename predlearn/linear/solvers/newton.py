@@ -23,6 +23,7 @@ _TOLERANCE, _LARGE_TOLERANCE, _INEXACT_TOLERANCE, _LARGE = 1e-13, 1e-11, 1e-6, 1
 #: A step that gains less than ``_STALLED`` of the objective is lost in rounding. After several in
 #: a row the solver stops, and has converged if it meets the looser tolerance.
 _STALLED, _STALLED_TOLERANCE = 1e-15, 1e-9
+_UNBOUNDED_STEPS = 40
 
 
 class Newton(ExactSolver):
@@ -64,7 +65,10 @@ class Newton(ExactSolver):
     ) -> Iterator[Solution]:
         large = problem.design.rows * problem.design.width * problem.loss.outputs > _LARGE
         tolerance = _INEXACT_TOLERANCE if inexact else _LARGE_TOLERANCE if large else _TOLERANCE
-        return newton_path(problem, penalties, start, tolerance, self.max_iterations)
+        # A likelihood with a free variance may fall forever under the weak penalties of a grid.
+        unbounded = inexact and problem.loss.outputs > 1 and not problem.loss.convex
+        limit = min(self.max_iterations, _UNBOUNDED_STEPS) if unbounded else self.max_iterations
+        return newton_path(problem, penalties, start, tolerance, limit)
 
     def _minimize_stack(
         self, problem: LinearProblem, penalties: Sequence[Sum], weights: Tensor,
