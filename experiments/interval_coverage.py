@@ -3,10 +3,12 @@
     python experiments/interval_coverage.py [NAME ...] [--trials 1000]
 
 Each trial draws new data from a seed of its own. A rate is among the intervals that were not
-withheld. The exit status is 1 if a rate is out of bounds.
+withheld. The exit status is 1 if a rate is out of bounds. The name ``networks`` checks
+calibrated 90% intervals where the noise varies tenfold.
 """
 
 import argparse
+import itertools
 import sys
 import time
 import warnings
@@ -267,6 +269,84 @@ def width(design):
     return trial
 
 
+def counts(spread, target, rows=300):
+    """Counts over unequal exposures, with the variance ``mu + spread * mu ** 2``."""
+
+    def trial(random):
+        X = np.c_[random.normal(size=(rows, 3)), random.uniform(0.2, 3, rows)]
+        mean = X[:, 3] * np.exp(0.5 + X[:, :3] @ SLOPES / 2)
+        y = random.poisson(mean * random.gamma(1 / spread, spread, rows) if spread else mean)
+        model = pr.ERM(loss="poisson", offset="log(x3)").fit(X, y)
+        if target == "mean":
+            truth = 2 * np.exp(0.5 + NEW[0] @ SLOPES / 2)
+            return inside(model.predict_interval(np.c_[NEW, 2], kind="mean"), truth)
+        table = model.posterior().table() if target == "posterior" else model.summary(target).table
+        return slope(table, 0.5)
+
+    return trial
+
+
+def amounts(loss):
+    """Amounts whose variance is that of neither loss: it is in proportion to the mean."""
+
+    def trial(random):
+        X = random.normal(size=(300, 3))
+        y = random.gamma(2 * np.exp(X @ SLOPES / 2), 0.5)
+        return slope(pr.ERM(loss=loss).fit(X, y).summary().table, 0.5)
+
+    return trial
+
+
+def log_sd(random):
+    """The slope of the log SD, where the noise is not normal."""
+    X = random.normal(size=(500, 2))
+    y = X[:, 1] + np.exp(X[:, 0] / 2) * random.logistic(size=500)
+    return slope(pr.ERM(loss="gaussian").fit(X, y).summary().table.loc["log_sd"], 0.5)
+
+
+def balanced(random):
+    X, y = linear(random, 600, "logistic")
+    return slope(pr.ERM(loss="logistic", class_weight="balanced").fit(X, y > 2).summary().table)
+
+
+#: The noise's SD, from 0.1 to 1, along ``u`` from 0 to 1; and its distribution.
+SHAPES = {
+    "rising": (lambda u: 0.1 + 0.9 * u, lambda random, n: random.normal(size=n)),
+    "wave": (lambda u: 10 ** -(np.sin(5 * u) ** 2), lambda random, n: random.standard_t(5, n)),
+    "skewed": (lambda u: 10 ** (u - 1), lambda random, n: random.exponential(size=n) - 1),
+}
+NETWORKS = {"gaussian": "gaussian", "quantile": {"quantile": {"tau": [0.05, 0.5, 0.95]}}}
+
+
+def by_noise_level(loss, shape, seed, rows=4000, **arguments):
+    """A calibrated network's coverage at 90% within each third of the noise level."""
+    random, (deviation, noise) = np.random.default_rng(seed), SHAPES[shape]
+
+    def sample(n):
+        X = random.uniform(size=(n, 4))
+        sd = deviation(X[:, 0])
+        return X, np.sin(6 * X[:, 1]) + X[:, 0] * X[:, 2] + sd * noise(random, n), sd
+
+    model = pr.ERM("mlp", loss, random_state=seed, **arguments).fit(*sample(rows)[:2])
+    model.calibrate(*sample(2000)[:2])
+    X, y, sd = sample(30_000)
+    low, high = model.predict_interval(X, level=0.9).T
+    return ((low <= y) & (y <= high))[sd.argsort()].reshape(3, -1).mean(1)
+
+
+def check_networks(seeds=3):
+    """Print the least and the greatest coverage in each third. True if any is out of bounds."""
+    failed = False
+    for name, shape in itertools.product([*NETWORKS, "squared"], SHAPES):
+        runs = range(seeds if name in NETWORKS else 1)
+        rates = np.array([by_noise_level(NETWORKS.get(name, name), shape, s) for s in runs])
+        unexpected = (np.abs(rates - 0.9).max() <= 0.04) != (name in NETWORKS)
+        failed |= unexpected
+        thirds = "".join(f"{own.min():9.1%} to {own.max():.1%}" for own in rates.T)
+        print(f"{name + ', ' + shape:20}{thirds}  {'UNEXPECTED' * bool(unexpected)}", flush=True)
+    return failed
+
+
 #: A trial, the least coverage, and the largest share that may be withheld.
 DEFAULTS = {
     "lognormal_slope": (default(lognormal, "x0"), 0.92, 0.05),
@@ -291,6 +371,15 @@ DEFAULTS = {
     "four_treated_mean": (default(clusters(20, 4), "mean"), 0.92, 0.0),
     "small_weights": (small_weights(False), 0.92, 0.0),
     "small_weights_conformal": (small_weights(True), 0.92, 0.0),
+    "poisson_slope": (counts(0, None), 0.92, 0.0),
+    "poisson_posterior": (counts(0, "posterior"), 0.92, 0.0),
+    "overdispersed_slope": (counts(1, None), 0.92, 0.05),
+    "overdispersed_mean": (counts(1, "mean"), 0.92, 0.05),
+    "overdispersed_posterior": (counts(1, "posterior"), 0.92, 0.05),
+    "gamma_slope": (amounts("gamma"), 0.92, 0.05),
+    "tweedie_slope": (amounts("tweedie"), 0.92, 0.05),
+    "log_sd_slope": (log_sd, 0.92, 0.05),
+    "balanced_slope": (balanced, 0.92, 0.05),
     "training_rows": (calibrated_on_training_rows, 0.92, 1.0),
 }
 #: On independent rows with equal noise, robustness may cost a tenth.
@@ -334,6 +423,7 @@ REJECTION = {
 #: What goes wrong without the methods above. These must fall outside the bounds.
 CONTROLS = {
     "classical_unequal": coefficient("squared", "classical", "unequal", 200),
+    "classical_overdispersed": counts(1, "classical"),
     "naive_lasso": after_selection("naive"),
 }
 
@@ -352,12 +442,15 @@ def main():
     checks = {name: case[0] for name, case in DEFAULTS.items()}
     checks |= WIDTHS | COVERAGE | REJECTION | CONTROLS
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=list(checks))
+    parser.add_argument("names", nargs="*", default=[*checks, "networks"])
     parser.add_argument("--trials", type=int, default=1000)
     options, failed = parser.parse_args(), False
     warnings.filterwarnings("ignore", "No interval", pr.FitWarning)
     print(f"{'':24}{'rate':>7}{'withheld':>10}")
     for name in options.names:
+        if name == "networks":
+            failed |= check_networks()
+            continue
         started, seed = time.perf_counter(), list(name.encode())
         trials = [checks[name](np.random.default_rng([t, *seed])) for t in range(options.trials)]
         outcomes = np.hstack(trials).astype(float)

@@ -21,12 +21,12 @@ from predlearn.differentiable.minimum import Minimum, minimize, without_row
 from predlearn.differentiable.models import FitOnRows
 from predlearn.errors import DataWarning, InputError, check_choice, check_integer
 from predlearn.estimator import ERM
+from predlearn.estimator.fitted import Fitted
 from predlearn.inference.covariance import LEVERAGE_TOL
 from predlearn.inference.tables import CoefficientTable
 from predlearn.limits import check_entries
 from predlearn.linalg.threads import single_threaded
 from predlearn.linear.columns import reconditioned
-from predlearn.losses import ClassLoss
 from predlearn.objective import risk
 
 
@@ -39,9 +39,10 @@ class LeaveOneOut:
     risk : float
         The weighted mean of their losses.
     table : DataFrame
-        The columns ``prediction``, ``loss`` and ``leverage``, with the index of ``X``.
+        The columns ``prediction``, ``loss`` and ``leverage``, with the index of ``X``. Several
+        targets or labels each have a ``prediction[name]``.
     scores : ndarray of shape (n,) or (n, c)
-        The raw scores.
+        The raw scores, any offset included.
 
     Examples
     --------
@@ -106,7 +107,7 @@ def leave_one_out(
         fitted as a copy.
     X : data frame, array or tensor of shape (n, d)
         The rows of the fit; others are refused.
-    y : array-like of shape (n,)
+    y : array-like of shape (n,) or (n, t)
         Their targets or class labels.
     sample_weight : array-like of shape (n,), default=None
         The weights of the fit.
@@ -139,14 +140,14 @@ def leave_one_out(
         for row in moved.topk(min(refit, int(known.sum()))).indices.tolist():
             theta = minimize(without_row(problem, row), minimum.theta)
             score[row] = problem.design.dense(slice(row, row + 1))[0] @ theta
-        loss, score, classes = problem.loss, score.squeeze(1), solved.fitted.classes
-        if classes is not None and isinstance(loss, ClassLoss):
-            prediction = pd.Series(classes[loss.decide(score).numpy()]).where(known.numpy())
-        else:
-            prediction = pd.Series(loss.inverse_link(score).numpy(), dtype=float)
-        columns = {"loss": loss(score, problem.y).numpy(), "leverage": leverage.numpy()}
-        table = pd.DataFrame({"prediction": prediction, **columns}).set_axis(solved.index)
-        mean = risk(loss, score[known], problem.y[known], problem.weight[known])
+        fitted, given = solved.fitted, solved.rows
+        score = fitted.with_offset(score.squeeze(1), fitted.encoder.offsets(given.table))
+        y = fitted.targets(given)
+        table = pd.DataFrame(fitted.predictions(score))[known.numpy()].reindex(range(len(y)))
+        table.columns = _prediction_names(fitted, table.shape[1])
+        table = table.assign(loss=fitted.loss(score, y).numpy(), leverage=leverage.numpy())
+        table = table.set_axis(solved.index)
+        mean = risk(fitted.loss, score[known], y[known], given.weight[known])
     return LeaveOneOut(float(mean), table, score.numpy())
 
 
@@ -168,7 +169,7 @@ def influence(
         fitted as a copy.
     X : data frame, array or tensor of shape (n, d)
         The rows of the fit; others are refused.
-    y : array-like of shape (n,)
+    y : array-like of shape (n,) or (n, t)
         Their targets or class labels.
     sample_weight : array-like of shape (n,), default=None
         The weights of the fit.
@@ -198,10 +199,10 @@ def influence(
         minimum, lift = _expansion(solved)
         problem, hypothesis = minimum.problem, solved.hypothesis
         gradient = None if test is None else lift.T @ _risk_gradient(solved, Rows.of(*test))
-        classes, terms = solved.fitted.classes, None
+        terms = None
         if hypothesis.has_coefficients:
             penalized = bool(problem.penalty.terms())
-            terms = CoefficientTable(hypothesis, problem.loss, penalized, classes)
+            terms = CoefficientTable(hypothesis, problem.loss, penalized, solved.fitted.outputs)
             check_entries("The influences would fill a table", len(solved.index), len(terms.index))
         shift_invariant = minimum.hessian.curvature.shift_invariant
         gram, parts, coefs = problem.gram(), [], []
@@ -222,6 +223,12 @@ def influence(
     return Influence(table, pd.DataFrame(np.concatenate(coefs), solved.index, terms.index))
 
 
+def _prediction_names(fitted: Fitted, count: int) -> list[str]:
+    if count == 1 or (outputs := fitted.outputs) is None:
+        return ["prediction"]
+    return [f"prediction[{name}]" for name in (outputs if len(outputs) == count else range(count))]
+
+
 def _expansion(solved: FitOnRows) -> tuple[Minimum, Tensor]:
     """The minimum in well-conditioned columns, and the matrix back to the hypothesis's own."""
     problem, theta = solved.problem, solved.theta
@@ -240,6 +247,10 @@ def _steps(minimum: Minimum, deletion: bool) -> Iterator[tuple[slice, Tensor, Te
         if deletion:
             # The row's curvature leaves the Hessian with it: Woodbury's identity.
             alone = torch.linalg.det(identity - hat) < LEVERAGE_TOL
+            if len(identity) > 1 and alone.any():
+                # Many outputs of moderate leverage have a small determinant too.
+                least = torch.linalg.eigvals(identity - hat[alone]).real.amin(1)
+                alone[alone.clone()] = least < LEVERAGE_TOL
             solved = torch.linalg.solve(identity - hat * ~alone[:, None, None], descent[..., None])
             descent = solved.squeeze(2).masked_fill(alone.unsqueeze(1), torch.nan)
         yield rows, torch.einsum("na,napb->npb", descent, response), hat.diagonal(0, 1, 2).sum(1)
@@ -268,5 +279,6 @@ def _risk_gradient(solved: FitOnRows, rows: Rows) -> Tensor:
     fitted, hypothesis = solved.fitted, solved.hypothesis
     with torch.enable_grad():
         score = hypothesis.requires_grad_()(fitted.encoder.transform(rows.table))
+        score = fitted.with_offset(score, fitted.encoder.offsets(rows.table))
         value = risk(fitted.loss, score, fitted.targets(rows), rows.weight)
         return torch.autograd.grad(value, hypothesis.theta)[0]

@@ -14,7 +14,7 @@ from predlearn.losses import Loss
 from predlearn.penalties import Sum
 
 _NO_MINIMUM = {
-    "separation": "the classes are separated, so the coefficients grow forever. Add a ridge",
+    "separation": "the rows are separated, so the coefficients grow forever. Add a ridge",
     "not_converged": (
         "the solver stopped short of the minimum. The loss may have a kink; if not, add a ridge"
     ),

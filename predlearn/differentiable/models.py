@@ -6,18 +6,22 @@ from typing import Any, cast
 
 import numpy as np
 import pandas as pd
+import torch
 from torch import Tensor
 
 from predlearn.data.features import Features
 from predlearn.data.inputs import as_table
+from predlearn.data.labels import class_indices, class_weights
 from predlearn.data.rows import Rows
 from predlearn.differentiable.minimum import check_smooth, check_status
 from predlearn.errors import InputError, InputTypeError
 from predlearn.estimator import ERM
 from predlearn.estimator.fitted import Fitted
 from predlearn.hypotheses import FeatureMap, Task
+from predlearn.inference.training_problem import reproduces
 from predlearn.linear.model import FittedProblem
 from predlearn.linear.problem import LinearProblem
+from predlearn.losses.targets import with_offset
 
 
 def check_model(model: Any) -> None:
@@ -42,6 +46,8 @@ class FitOnRows:
     problem: LinearProblem
     theta: Tensor
     index: pd.Index
+    #: The rows as they were given: their weights know no ``class_weight``.
+    rows: Rows
 
     @classmethod
     def of(cls, model: ERM, X: Any, y: Any, sample_weight: Any) -> "FitOnRows":
@@ -62,12 +68,19 @@ class FitOnRows:
             raise InputError(
                 f"Differentiating a fit needs ridge, roughness or lasso penalties, not {penalty}."
             )
-        features = Features.of(fitted.encoder.transform(rows.table), rows.weight)
-        task = Task(fitted.loss, fitted.targets(rows), rows.weight, bool(penalty.terms()))
+        weight = rows.weight
+        if fitted.classes is not None and (setting := model.settings().class_weight) is not None:
+            indices = class_indices(rows.y, fitted.classes)
+            shares = np.bincount(indices, weight.numpy(), len(fitted.classes)).clip(1e-300)
+            factor = class_weights(setting, fitted.classes, shares)[indices]
+            weight = rows.reweighted(torch.from_numpy(factor)).weight
+        features = Features.of(fitted.encoder.transform(rows.table), weight)
+        stated = with_offset(fitted.loss, fitted.targets(rows), fitted.encoder.offsets(rows.table))
+        task = Task(*stated, weight, bool(penalty.terms()))
         fit = FittedProblem.of(hypothesis, features, task, penalty, reduced=True)
-        if not fit.reproduces(hypothesis, fitted.result.objective):
+        if not reproduces(fit, hypothesis, fitted.result.objective):
             raise InputError(
                 "These are not the rows and weights that the model was fitted to, as its objective "
                 "on them differs. Pass those, or a model that is not fitted."
             )
-        return cls(fitted, hypothesis, fit.problem, fit.theta, index[rows.groups])
+        return cls(fitted, hypothesis, fit.problem, fit.theta, index[rows.groups], rows)

@@ -80,7 +80,7 @@ def tune_ridge(
         A linear, polynomial or basis model with a smooth loss. It stays as it is.
     X : data frame, array or tensor of shape (n, d)
         The rows.
-    y : array-like of shape (n,)
+    y : array-like of shape (n,) or (n, t)
         Their targets or class labels.
     sample_weight : array-like of shape (n,), default=None
         The rows' relative weights, as in ``ERM.fit``.
@@ -166,7 +166,7 @@ class _HeldOut:
         # In these columns the coefficients are the weights that penalties act on.
         self.x = (expanded - hypothesis.center) / (hypothesis.scale * hypothesis.unit)
         self.y, self.weight = data.task.y, data.task.weight
-        self.loss, self.intercept = fitted.loss, hypothesis.intercept
+        self.loss, self.intercept = data.task.loss, hypothesis.intercept
         self.names, self.block = list(layout.names), layout.block
         self.folds = CrossValidation.of(data.structure, self.weight, folds, data.task.seed)
 

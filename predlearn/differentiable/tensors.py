@@ -19,6 +19,7 @@ from predlearn.linalg.moments import column_moments
 from predlearn.linalg.threads import single_threaded
 from predlearn.linear.problem import Coordinates, LinearProblem
 from predlearn.losses import Loss, MarginLoss
+from predlearn.losses.base import check_support
 from predlearn.objective import risk
 from predlearn.penalties import Form, Penalty, Sum
 
@@ -29,7 +30,7 @@ class LinearFit:
 
     Attributes
     ----------
-    coef : Tensor of shape (d,), or (c, d) for more than two classes
+    coef : Tensor of shape (d,), or (c, d) for several scores
         The coefficients.
     intercept : Tensor of shape () or (c,)
         The intercept.
@@ -251,6 +252,7 @@ def _loss(spec: Any, labels: Tensor) -> tuple[Loss, np.ndarray | None]:
 
 def _targets(y: Tensor, loss: Loss, classes: np.ndarray | None) -> Tensor:
     if classes is None or not isinstance(loss, losses.ClassLoss):
+        check_support(loss, y.detach())
         return y
     index = class_indices(y.detach().cpu().numpy(), classes)
     return loss.targets(torch.from_numpy(index).to(y.device))

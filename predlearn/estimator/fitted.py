@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any, cast
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -18,9 +19,10 @@ from predlearn.estimator.encoded import encode_targets
 from predlearn.estimator.probes import made_up_inputs, own_roles
 from predlearn.hypotheses import FeatureMap, Hypothesis
 from predlearn.inference.cache import InferenceCache
+from predlearn.inference.conformal import Calibration
 from predlearn.losses import ClassLoss, Loss, MarginLoss
 from predlearn.losses.base import check_support
-from predlearn.losses.targets import for_targets
+from predlearn.losses.targets import PerTarget, for_targets
 from predlearn.objective import risk
 from predlearn.penalties import Sum
 from predlearn.solvers import Result
@@ -42,10 +44,7 @@ class Fitted:
     rank: int | None = None
     edf: float | None = None
     inference: InferenceCache | None = None
-    #: The sorted sizes of held-out residuals, scaled to a weight of 1.
-    calibration: Tensor | None = None
-    #: The mean weight of the rows that they came from.
-    calibration_weight: float = 1.0
+    calibration: Calibration | None = None
     #: Made-up inputs, on which a saved model records what the user's own modules give.
     probes: dict[str, Tensor] = field(default_factory=dict)
     target_count: int = 1
@@ -74,10 +73,29 @@ class Fitted:
         table = self.loss.identified(self.linear_model.coefficients(), bool(self.penalty.terms()))
         return table.T.squeeze(0).numpy()
 
+    @property
+    def outputs(self) -> pd.Index | None:
+        """What each score stands for, if there are several."""
+        loss, numbers = self.loss, range(self.loss.outputs)
+        if loss.outputs == 1:
+            return None
+        if isinstance(loss, PerTarget):
+            return pd.Index(self.target_names or [f"y{n}" for n in numbers], name="target")
+        if isinstance(loss, ClassLoss) and self.classes is not None:
+            return pd.Index(loss.output_names(list(self.classes)), name="class")
+        if hasattr(loss, "taus"):
+            return pd.Index(loss.get_buffer("taus").tolist(), name="tau")
+        return pd.Index(
+            ["mean", "log_sd"] if hasattr(loss, "mean_and_sd") else numbers, name="output"
+        )
+
     def scores(self, table: Table) -> Tensor:
         """The scores of these rows, any offset included."""
         score = self.hypothesis.scores(self.encoder.transform(table))
-        offset = self.encoder.offsets(table)
+        return self.with_offset(score, self.encoder.offsets(table))
+
+    def with_offset(self, score: Tensor, offset: Tensor | None) -> Tensor:
+        """A hypothesis's scores, with what ``encoder.offsets`` gave for their rows."""
         return score if offset is None else self.loss.shifted(score, offset)
 
     def predictions(self, score: Tensor) -> np.ndarray:

@@ -1,10 +1,12 @@
 """The methods of ``ERM`` that treat a fit as a statistical model."""
 
+import math
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
+import torch
 from sklearn.exceptions import NotFittedError
 from torch import Tensor
 
@@ -13,10 +15,11 @@ from predlearn.data.inputs import as_table
 from predlearn.data.rows import Rows
 from predlearn.errors import InputError, check_choice, check_integer
 from predlearn.estimator.fitted import Fitted
-from predlearn.inference.cache import DRAWS, Covariances
-from predlearn.inference.conformal import conformal_half_width
-from predlearn.inference.fit_info import is_gaussian
-from predlearn.inference.posterior import Posterior, posterior_objection
+from predlearn.inference import families
+from predlearn.inference.cache import DRAWS, Covariances, InferenceCache
+from predlearn.inference.conformal import Calibration, by_row, fitted_interval
+from predlearn.inference.fit_info import has_dispersion, is_gaussian
+from predlearn.inference.posterior import Posterior, posterior_objection, posterior_of
 from predlearn.inference.summary import Summary, summarize
 from predlearn.inference.tables import around, precisions
 from predlearn.inference.uncertainty import Uncertainty
@@ -29,6 +32,7 @@ class InferenceMixin:
     """The methods of ``ERM`` for statistical inference: summaries, intervals and posteriors."""
 
     _fitted: Fitted
+    class_weight: Any
 
     def fitted_state(self) -> Fitted:
         """Everything that the fit learned, for tools that build on the estimator.
@@ -82,7 +86,15 @@ class InferenceMixin:
         ([1.1489, 0.3464], 3)
         """
         fitted = self.fitted_state()
-        return summarize(fitted.inference, fitted.classes, cov, level, draws, weights)
+        self._check_class_weight(cov, weights)
+        found = summarize(
+            fitted.inference, fitted.classes, fitted.outputs, cov, level, draws, weights
+        )
+        if self.class_weight is None or fitted.inference is None:
+            return found
+        notes = [note for note in found.notes if "weights='counts'" not in note]
+        notes.append("class_weight shifts the intercept: probabilities are those of weighted rows.")
+        return replace(found, notes=notes, loglik=math.nan, aic=math.nan, bic=math.nan)
 
     def calibrate(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn the size of a regressor's errors, for conformal prediction intervals.
@@ -91,7 +103,7 @@ class InferenceMixin:
         ----------
         X : data frame, array or tensor of shape (n, d)
             Rows that the fit did not see. Training rows are refused.
-        y : array-like of shape (n,)
+        y : array-like of shape (n,) or (n, t)
             Their targets.
         sample_weight : array-like of shape (n,), default=None
             The precision of each response.
@@ -111,10 +123,9 @@ class InferenceMixin:
         fitted, rows = self._regressor("calibrate"), Rows.of(X, y, sample_weight)
         x, target = self._encoded(rows.table), fitted.targets(rows)
         refuse_training_rows(fitted.row_hashes, x, target, "Calibration")
-        residual = target - fitted.loss.inverse_link(fitted.hypothesis.scores(x))
-        sizes = residual.abs() * (rows.weight * rows.weight_total).sqrt()
-        typical = rows.weight_total / len(sizes)
-        self._fitted = replace(fitted, calibration=sizes.sort().values, calibration_weight=typical)
+        score, weight = fitted.scores(rows.table), rows.weight * rows.weight_total
+        calibration = Calibration.of(fitted.loss, score, target, weight)
+        self._fitted = replace(fitted, calibration=calibration)
         return self
 
     def predict_interval(
@@ -123,8 +134,10 @@ class InferenceMixin:
     ) -> np.ndarray:  # fmt: skip
         """Intervals for new responses, or for their mean.
 
-        After ``calibrate``, prediction intervals are conformal. Otherwise they are Student's,
-        which only unpenalized least squares has. A loss with a link has them for the mean.
+        After ``calibrate``, prediction intervals are conformal, and follow any fitted SD,
+        quantiles or variance function. Before, ``gaussian`` and a list of quantiles give what
+        they fitted, and unpenalized least squares gives Student's. A loss with a link has
+        intervals for the mean.
 
         Parameters
         ----------
@@ -142,7 +155,7 @@ class InferenceMixin:
 
         Returns
         -------
-        ndarray of shape (n, 2)
+        ndarray of shape (n, 2), or (n, t, 2) for several targets
             Low and high. They are NaN, with a warning, where too few rows, groups or periods
             decide the prediction.
 
@@ -155,31 +168,25 @@ class InferenceMixin:
         """
         fitted = self._regressor("predict_interval")
         check_choice("kind", kind, ["prediction", "mean"])
-        x = self._encoded(X)
-        score, loss = fitted.hypothesis.scores(x), fitted.loss
-        if kind == "prediction" and fitted.calibration is not None:
-            spread = precisions(sample_weight, len(x), fitted.calibration_weight).rsqrt()
-            half_width = conformal_half_width(fitted.calibration, level) * spread
-            return around(loss.inverse_link(score), half_width)
-        modelled = is_gaussian(loss) or (kind == "mean" and loss.has_link)
-        covariances = Covariances(fitted.inference) if fitted.inference and modelled else None
-        if covariances is None or covariances.objection is not None:
-            raise InputError(
-                "Only plain least squares has intervals of its own, as has the mean under a link: "
-                "no penalty, selection or imputation, and more rows than terms. For prediction "
-                f"intervals, {_CALIBRATE}. For the mean under ridge or roughness, use "
-                "posterior().credible_interval."
-            )
-        info = covariances.info
-        spread = precisions(sample_weight, len(x), info.mean_weight).rsqrt()
-        if kind == "prediction" and not (cov or info.groups or info.timed):
-            # One noise level for all rows is assumed anyway, and under it this interval is exact.
-            cov = "classical"
-        errors = Uncertainty(covariances, cov).of_scores(x)
-        if kind == "prediction":
-            noise = info.noise_level * spread.numpy()
-            errors = replace(errors, se=np.hypot(errors.scale * errors.se, noise), scale=1.0)
-        return around(score, errors.half_width(level), loss)
+        table = as_table(X)
+        score, loss, calibration = fitted.scores(table), fitted.loss, fitted.calibration
+        if kind == "prediction" and calibration is not None:
+            weight = precisions(sample_weight, len(score), calibration.weight)
+            return calibration.interval(loss, score, level, weight).numpy()
+        if kind == "prediction" and (stated := fitted_interval(loss, score, level)) is not None:
+            _refuse_precisions(fitted, sample_weight)
+            return stated.numpy()
+        x, caches = (
+            self._encoded(table),
+            fitted.inference.by_output() if fitted.inference else [None],
+        )
+        # Of the several scores of one fit, the first is the mean.
+        scores = score.view(len(x), -1).T[: len(caches)]
+        bounds = [
+            _student_interval(cache, x, own, level, kind, sample_weight, cov)
+            for cache, own in zip(caches, scores, strict=True)
+        ]
+        return np.stack(bounds, axis=1) if len(bounds) > 1 else bounds[0]
 
     def posterior(self, *, weights: str = "relative") -> Posterior:
         """The Bayesian posterior, with any ridge or roughness as the prior.
@@ -206,12 +213,15 @@ class InferenceMixin:
         fitted = self.fitted_state()
         if fitted.inference is None:
             raise InputError("A posterior needs a hypothesis that is linear in its parameters.")
-        return Posterior(Covariances(fitted.inference, weights), fitted.classes, fitted.encoder)
+        self._check_class_weight(None, weights)
+        return posterior_of(fitted.inference, weights, fitted.outputs, fitted.encoder)
 
     def sample(
         self, X: Any, draws: int | None = None, random_state: Any = None, sample_weight: Any = None
     ) -> np.ndarray:
-        """New responses from the fitted Gaussian or class probabilities.
+        """New responses from the distribution that the loss stands for.
+
+        Several targets or labels are drawn independently of each other.
 
         Parameters
         ----------
@@ -222,12 +232,14 @@ class InferenceMixin:
         random_state : int or Generator, default=None
             The seed.
         sample_weight : float or array-like of shape (n,), default=None
-            As in ``predict_interval``.
+            As in ``predict_interval``. Under ``poisson`` it is 1 by default, and a response of
+            weight w is a count over w.
 
         Returns
         -------
         ndarray of shape (n,), or with ``draws`` (draws, n)
-            Numbers or labels. A lasso or a network needs ``calibrate`` first, to learn the noise.
+            Numbers or labels, with a last axis for several targets. To learn a noise level, a
+            lasso or a network needs ``calibrate`` first.
 
         Examples
         --------
@@ -238,32 +250,88 @@ class InferenceMixin:
         """
         fitted, random = self.fitted_state(), np.random.default_rng(random_state)
         count = 1 if draws is None else check_integer("draws", draws)
-        score, loss = fitted.hypothesis.scores(self._encoded(X)), fitted.loss
+        score, loss = fitted.scores(as_table(X)), fitted.loss
         log_p = loss.log_probabilities(score) if isinstance(loss, ClassLoss) else None
-        if log_p is not None and fitted.classes is not None:
+        if log_p is not None and fitted.target_count > 1:
+            drawn = fitted.labels(1 * (random.random((count, *score.shape)) < log_p.exp().numpy()))
+        elif log_p is not None:
             uniform, thresholds = random.random((count, len(score))), log_p.exp().numpy().cumsum(1)
-            drawn = fitted.classes[sum(uniform >= threshold for threshold in thresholds.T[:-1])]
-        elif is_gaussian(loss):
-            level, typical = self._noise()
-            noise = level / precisions(sample_weight, len(score), typical).sqrt()
-            drawn = random.normal(score.numpy(), noise.numpy(), (count, len(score)))
+            drawn = fitted.labels((uniform[..., None] >= thresholds[:, :-1]).sum(2))
+        elif normal := getattr(loss, "mean_and_sd", None):
+            _refuse_precisions(fitted, sample_weight)
+            mean, sd = normal(score)
+            drawn = random.normal(mean.numpy(), sd.numpy(), (count, len(score)))
+        elif not loss.classifies and has_dispersion(loss):
+            power = families.variance_power(loss) or 0
+            dispersion, typical = (1.0, 1.0) if power == 1 else self._dispersion()
+            scale = dispersion / by_row(precisions(sample_weight, len(score), typical), score)
+            drawn = families.draw(power, fitted.predictions(score), scale.numpy(), count, random)
         else:
             raise InputError(
-                f"{loss} defines no distribution to sample; squared, logistic and probit do."
+                f"{loss} defines no distribution to sample; squared, gaussian, poisson, gamma, "
+                "tweedie, logistic and probit do."
             )
         return drawn[0] if draws is None else drawn
 
-    def _noise(self) -> tuple[float, float]:
-        """The standard deviation of a response of weight 1, and the weight of a typical one."""
+    def _dispersion(self) -> tuple[Any, float]:
+        """Each target's dispersion at a weight of 1, and the weight of a typical response."""
         fitted = self.fitted_state()
         if fitted.calibration is not None:
-            return float(fitted.calibration.square().mean().sqrt()), fitted.calibration_weight
+            return fitted.calibration.dispersion, fitted.calibration.weight
         with suppress(InputError):
-            if fitted.inference and not posterior_objection(fit := Covariances(fitted.inference)):
-                return fit.info.noise_level, fit.info.mean_weight
+            fits = list(map(Covariances, fitted.inference.by_output())) if fitted.inference else []
+            if fits and not any(map(posterior_objection, fits)):
+                dispersions = [fit.info.dispersion for fit in fits]
+                return torch.tensor(dispersions, dtype=torch.float64), fits[0].info.mean_weight
         raise InputError(f"This model's training residuals understate the noise: {_CALIBRATE}.")
+
+    def _check_class_weight(self, cov: str | None, weights: str) -> None:
+        if self.class_weight is not None and (
+            cov in ("classical", "expected") or weights == "counts"
+        ):
+            raise InputError(
+                "With class_weight the objective is no likelihood, and its weights count no rows. "
+                "Use the default errors, which are a sandwich; or fit without class_weight."
+            )
 
     def _regressor(self, method: str) -> Fitted:
         if self.fitted_state().classes is not None:
             raise InputError(f"{method} is for regression; a classifier has predict_proba.")
         return self.fitted_state()
+
+
+def _student_interval(
+    cache: InferenceCache | None, x: Tensor, score: Tensor, level: float, kind: str,
+    sample_weight: Any, cov: str | None,
+) -> np.ndarray:  # fmt: skip
+    """The bounds (n, 2) for one target that follow from the covariance of the coefficients."""
+    covariances = None
+    if cache is not None:
+        loss = cache.loss
+        linked = loss.has_link and (loss.outputs == 1 or hasattr(loss, "mean_and_sd"))
+        if is_gaussian(loss) or (kind == "mean" and linked):
+            covariances = Covariances(cache)
+    if covariances is None or covariances.objection is not None:
+        raise InputError(
+            "Only plain least squares has intervals of its own, as has the mean under a link: "
+            "no penalty, selection or imputation, and more rows than terms. For prediction "
+            f"intervals, {_CALIBRATE}. For the mean under ridge or roughness, use "
+            "posterior().credible_interval."
+        )
+    info = covariances.info
+    weight = precisions(sample_weight, len(x), info.mean_weight).numpy()
+    if kind == "prediction" and not (cov or info.groups or info.timed):
+        # One noise level for all rows is assumed anyway, and under it this interval is exact.
+        cov = "classical"
+    errors = Uncertainty(covariances, cov).of_scores(x)
+    if kind == "prediction":
+        noise = np.sqrt(info.dispersion / weight)
+        errors = replace(errors, se=np.hypot(errors.scale * errors.se, noise), scale=1.0)
+    return around(score, errors.half_width(level), covariances.loss)
+
+
+def _refuse_precisions(fitted: Fitted, sample_weight: Any) -> None:
+    if sample_weight is not None:
+        raise InputError(
+            f"{fitted.loss} fits the spread of each response itself, so leave out sample_weight."
+        )

@@ -29,7 +29,7 @@ from predlearn.hypotheses import FeatureMap
 from predlearn.hypotheses.base import seeded
 from predlearn.hypotheses.state import replace_tensors
 from predlearn.inference.cache import InferenceCache
-from predlearn.inference.fit_info import FitInfo
+from predlearn.inference.conformal import Calibration
 from predlearn.losses.base import SuppliedLoss
 from predlearn.losses.margin import BinaryReduction, Softmax
 from predlearn.losses.targets import PerTarget, for_targets
@@ -56,8 +56,9 @@ def save(
     for prefix, part in {"root": roots, "probe": fitted.probes, "output": given}.items():
         tensors |= {f"{prefix}.{name}": tensor for name, tensor in part.items()}
     tensors["marks"] = fitted.row_hashes.hashes()
-    if fitted.calibration is not None:
-        tensors["calibration"] = fitted.calibration
+    if (calibration := fitted.calibration) is not None:
+        tensors["calibration"] = calibration.sizes
+        tensors |= {} if calibration.spreads is None else {"spreads": calibration.spreads}
     document = {
         "format": FORMAT,
         "version": predlearn.__version__,
@@ -76,7 +77,7 @@ def save(
         "rank": fitted.rank,
         "edf": fitted.edf,
         "evidence": inference,
-        "calibration_weight": fitted.calibration_weight,
+        "calibration_weight": 1.0 if calibration is None else calibration.weight,
         "strengths": [term.strength for term in fitted.penalty.terms()],
     }
     own = {
@@ -197,12 +198,15 @@ def _rebuilt[T](
         _under("output.", tensors), inputs, hypothesis.eval(), loss, penalty
     )
     if (stored := document["evidence"]) is not None and isinstance(hypothesis, FeatureMap):
-        info, roots = stored["facts"] and FitInfo(**stored["facts"]), _under("root.", tensors)
-        inference = InferenceCache(hypothesis, loss, penalty, None, stored["selected"], info, roots)
+        roots = _under("root.", tensors)
+        inference = InferenceCache.from_json(hypothesis, loss, penalty, stored, roots)
+    calibration = None
+    if (sizes := tensors.get("calibration")) is not None:
+        calibration = Calibration(sizes, document["calibration_weight"], tensors.get("spreads"))
     fitted = Fitted(
         hypothesis, loss, penalty, encoder, classes, result, RowHashes(None, tensors["marks"]),
-        path, document["rank"], document["edf"], inference, tensors.get("calibration"),
-        document["calibration_weight"], inputs, targets["count"], targets["names"],
+        path, document["rank"], document["edf"], inference, calibration, inputs, targets["count"],
+        targets["names"],
     )  # fmt: skip
     return kinds[document["estimator"]](**arguments), fitted
 

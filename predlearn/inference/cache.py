@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import torch
@@ -12,12 +12,15 @@ from torch import Tensor
 from predlearn.errors import InputError, check_choice
 from predlearn.hypotheses import FeatureMap, Hypothesis
 from predlearn.inference import fit_info
+from predlearn.inference.families import variance_power
 from predlearn.inference.fit_info import ROBUST, FitInfo, has_kink, is_gaussian
-from predlearn.inference.training_problem import TrainingData, TrainingProblem
+from predlearn.inference.training_problem import TrainingData, TrainingProblem, reproduces
 from predlearn.limits import check_entries
 from predlearn.linalg.threads import single_threaded
 from predlearn.linear.model import FittedProblem
 from predlearn.losses import Loss
+from predlearn.losses.margin import BinaryReduction
+from predlearn.objective import risk
 from predlearn.penalties import Sum
 
 DRAWS = 1000
@@ -41,14 +44,84 @@ class InferenceCache:
     info: FitInfo | None = None
     #: Covariance roots and their small-sample corrections, under their names in a model file.
     roots: dict[str, Tensor] = field(default_factory=dict)
+    #: What ``by_output`` gives, once it has been asked for.
+    parts: list["InferenceCache"] = field(default_factory=list)
+
+    @property
+    def separates(self) -> bool:
+        """Whether the fit is as good as separate ones, to each target, label or quantile."""
+        return bool(self.loss.output_losses()) and not isinstance(self.loss, BinaryReduction)
+
+    def by_output(self) -> list["InferenceCache"]:
+        """The separate fits that this one amounts to; or else this one alone."""
+        if not self.separates:
+            return [self]
+        if not self.parts:
+            data = self.training
+            fit = None if data is None else self.rebuilt("A summary")
+            self.parts = [self._part(place, fit) for place in range(self.loss.outputs)]
+        return self.parts
+
+    def _part(self, place: int, fit: FittedProblem | None) -> "InferenceCache":
+        whole, own, data = self.hypothesis, slice(place, place + 1), self.training
+        theta, low = whole.theta.detach()[:, own], whole.theta_low[:, own]
+        hypothesis, share = whole.with_parameters(theta, low, whole.aliased), self.loss.output_share
+        penalty = Sum([term.at(term.strength / share) for term in self.penalty.terms()])
+        if data is not None and fit is not None:
+            task = data.task
+            y = task.loss.output_targets(task.y)[0][:, place].contiguous()
+            task = replace(task, loss=task.loss.output_losses()[place], y=y)
+            value = risk(task.loss, fit.score[:, place], y, task.weight)
+            objective = float((value + hypothesis.penalty_value(penalty)).detach())
+            data = replace(data, task=task, result=replace(data.result, objective=objective))
+        loss = self.loss.output_losses()[place]
+        return InferenceCache(hypothesis, loss, penalty, data, self.selected)
+
+    def rebuilt(self, purpose: str) -> FittedProblem:
+        """The problem that the fit solved, unless its rows are gone or have changed."""
+        data, hypothesis = self.training, self.hypothesis
+        if data is None:
+            raise InputError(
+                f"{purpose} needs the training rows, which a saved or pickled model does not hold. "
+                "Ask for it before saving, and it is kept; or fit again."
+            )
+        with single_threaded():
+            fit = FittedProblem.of(hypothesis, data.features, data.task, self.penalty, False)
+            if not reproduces(fit, hypothesis, data.result.objective):
+                raise InputError(
+                    "The training data or the model's parameters have changed since the fit, "
+                    f"and {purpose.lower()} needs them as they were. Fit again."
+                )
+        return fit
 
     def to_json(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
         """Plain values and tensors that stand in for the training rows."""
         if self.training is not None:
             # A model must be saved even if its rows have changed, or a covariance is undefined.
             with suppress(InputError):
-                Covariances(self).compute_for_saving()
-        return {"facts": self.info and asdict(self.info), "selected": self.selected}, self.roots
+                for part in self.by_output():
+                    Covariances(part).compute_for_saving(self.hypothesis.theta.numel())
+        facts = [cache.info and asdict(cache.info) for cache in [self, *self.parts]]
+        roots = dict(self.roots)
+        for place, part in enumerate(self.parts):
+            roots |= {f"{place}.{name}": root for name, root in part.roots.items()}
+        return {"facts": facts[0], "parts": facts[1:], "selected": self.selected}, roots
+
+    @classmethod
+    def from_json(
+        cls, hypothesis: FeatureMap, loss: Loss, penalty: Sum, stored: dict[str, Any],
+        roots: dict[str, Tensor],
+    ) -> "InferenceCache":  # fmt: skip
+        """The inverse of ``to_json``."""
+        whole = cls(hypothesis, loss, penalty, None, stored["selected"])
+        several = {f"{place}.": facts for place, facts in enumerate(stored.get("parts", []))}
+        own = several or {"": stored["facts"]}
+        for part, (prefix, facts) in zip(whole.by_output(), own.items(), strict=False):
+            part.info = facts and FitInfo(**facts)
+            part.roots = {
+                n.removeprefix(prefix): r for n, r in roots.items() if n.startswith(prefix)
+            }
+        return whole
 
     def __getstate__(self) -> dict[str, Any]:
         self.to_json()
@@ -84,13 +157,14 @@ class Covariances:
 
         The kind ``curvature`` is the objective's inverse Hessian, not yet scaled to a covariance.
         """
+        if kind == "classical" and variance_power(self.loss) is not None:
+            # As in every GLM program, which fits by Fisher scoring.
+            kind = "expected"
         info, key = self.info, self._key(kind, draws)
         root = self._cached(key, kind, lambda problem: problem.covariance_root(kind, info, draws))
         if kind not in ("classical", "expected"):
             return root
-        if is_gaussian(self.loss):
-            return root * math.sqrt(2 * info.risk / (info.rows - info.rank))
-        return root / math.sqrt(info.rows)
+        return root * math.sqrt(fit_info.classical_scale(info, self.loss))
 
     def coefficient_corrections(self, kind: str) -> Tensor | None:
         """``small_sample.for_coefficients``, if this kind has them."""
@@ -108,20 +182,20 @@ class Covariances:
             return self.cache.roots.setdefault(key, torch.zeros(0))
         return self._cached(key, kind, lambda p: p.prediction_corrections(kind, self.info))
 
-    def compute_for_saving(self) -> None:
-        """Cache the covariances that a saved model holds, and the corrections of robust ones."""
-        for kind in self._kinds_to_save():
+    def compute_for_saving(self, size: int) -> None:
+        """Cache the covariances that a model of this many parameters saves, and corrections."""
+        for kind in self._kinds_to_save(size):
             with suppress(InputError):
                 self.root(kind)
         for key in list(self.cache.roots):
             if (kind := key.removeprefix("counts.").split("_")[0]) in ROBUST:
                 own = Covariances(self.cache, "counts") if key.startswith("counts.") else self
                 own.coefficient_corrections(kind)
-                if self.loss.outputs == 1 and not has_kink(self.loss):
+                if (self.loss.outputs == 1 or not self.loss.classifies) and not has_kink(self.loss):
                     own.prediction_corrections(kind)
 
-    def _kinds_to_save(self) -> list[str]:
-        info, loss, size = self.info, self.loss, self.hypothesis.theta.numel()
+    def _kinds_to_save(self, size: int) -> list[str]:
+        info, loss = self.info, self.loss
         if has_kink(loss) or fit_info.shortfall(info, loss) or size > _SAVE_DEFAULT:
             return []
         if self.objection is not None:
@@ -147,21 +221,11 @@ class Covariances:
         return self.cache.roots[key]
 
     def _compute[T](self, purpose: str, compute: Callable[[TrainingProblem], T]) -> T:
-        data, hypothesis, penalty = self.cache.training, self.hypothesis, self.cache.penalty
-        if data is None:
-            raise InputError(
-                f"{purpose} needs the training rows, which a saved or pickled model does not hold. "
-                "Ask for it before saving, and it is kept; or fit again."
-            )
+        if self._problem is None:
+            fit, data = self.cache.rebuilt(purpose), self.cache.training
+            assert data is not None
+            self._problem = TrainingProblem(self.hypothesis, data, fit, self.weights == "counts")
         with single_threaded(), torch.no_grad():
-            if self._problem is None:
-                fit = FittedProblem.of(hypothesis, data.features, data.task, penalty, reduced=False)
-                if not fit.reproduces(hypothesis, data.result.objective):
-                    raise InputError(
-                        "The training data or the model's parameters have changed since the fit, "
-                        f"and {purpose.lower()} needs them as they were. Fit again."
-                    )
-                self._problem = TrainingProblem(hypothesis, data, fit, self.weights == "counts")
             return compute(self._problem)
 
 
@@ -169,7 +233,6 @@ def inference_for(
     hypothesis: Hypothesis, loss: Loss, penalty: Sum, training: TrainingData
 ) -> InferenceCache | None:
     """What serves a fit's summaries and intervals, if it has any. ``loss`` knows no offset."""
-    one_score = training.task.y.ndim == 1 and (loss.outputs == 1 or loss.classifies)
-    if isinstance(hypothesis, FeatureMap) and one_score:
+    if isinstance(hypothesis, FeatureMap):
         return InferenceCache(hypothesis, loss, penalty, training)
     return None

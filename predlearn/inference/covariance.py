@@ -91,12 +91,14 @@ def square_root(matrix: Tensor) -> Tensor:
 
 
 def _curvature(problem: LinearProblem, score: Tensor, expected: bool) -> Curvature:
-    loss = problem.loss
+    loss, score, y = problem.loss.apply_offset(score, problem.y)
     # The curvature of the squared loss and of softmax does not depend on the targets.
     if not expected or loss.quadratic or loss.curvature_type.shift_invariant:
-        return loss.curvature(score, problem.y)
+        return loss.curvature(score, y)
+    if information := getattr(loss, "expected_curvature", None):
+        return information(score)
     log_p = loss.log_probabilities(score) if isinstance(loss, MarginLoss) else None
     if log_p is None:
         raise InputError(f"cov='expected' needs class probabilities, and {loss} defines none.")
-    curvatures = [loss.derivatives(score, torch.full_like(score, y))[1] for y in (-1.0, 1.0)]
+    curvatures = [loss.derivatives(score, torch.full_like(score, s))[1] for s in (-1.0, 1.0)]
     return Curvature((log_p.exp() * torch.stack(curvatures, dim=1)).sum(1))

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, replace
 
 from predlearn.errors import InputError
+from predlearn.inference.families import variance_power
 from predlearn.losses import ClassLoss, Loss
 
 KINDS = ("classical", "expected", "HC3", "sandwich", "HAC", "bootstrap")
@@ -44,8 +45,14 @@ class FitInfo:
     penalized: bool
     #: Whether so many rows lie on the loss's kink that the fit has no smooth distribution.
     tied: bool
-    #: Whether the residuals of least squares clearly vary in size with a column.
+    #: Whether the residuals clearly contradict the variance of least squares or of a GLM.
     unequal_noise: bool
+    #: Of a GLM: the mean squared Pearson residual, and the risk of an intercept beside the offset.
+    pearson: float | None = None
+    null_risk: float | None = None
+    #: Its log-likelihood, if it has one; and the same where the weights are counts.
+    loglik: float | None = None
+    counted_loglik: float | None = None
 
     @property
     def mean_weight(self) -> float:
@@ -53,9 +60,15 @@ class FitInfo:
         return self.weight_total / self.rows
 
     @property
-    def noise_level(self) -> float:
-        """The SD of a response of weight 1 under least squares, with any penalty as the prior."""
-        return math.sqrt(self.objective * self.weight_total / (self.rows - self.free))
+    def dispersion(self) -> float:
+        """The variance of a response of weight 1, over any variance function.
+
+        It is Pearson's estimate, with any penalty as the prior.
+        """
+        squares = self.objective
+        if self.pearson is not None:
+            squares = self.pearson + 2 * (self.objective - self.risk)
+        return squares * self.weight_total / max(1, self.rows - self.free)
 
     @property
     def short_panel(self) -> bool:
@@ -75,12 +88,28 @@ class FitInfo:
         """The same for a table in which each row is repeated as often as its weight says."""
         if not self.whole_weights:
             raise InputError("weights='counts' needs a fit whose sample_weight was whole numbers.")
-        return replace(self, rows=round(self.weight_total), log_weights=0.0, even_weights=True)
+        rows, loglik = round(self.weight_total), self.counted_loglik
+        return replace(self, rows=rows, log_weights=0.0, even_weights=True, loglik=loglik)
 
 
 def is_gaussian(loss: Loss) -> bool:
     """Whether the loss is the squared error of a number."""
     return loss.quadratic and not isinstance(loss, ClassLoss)
+
+
+def has_dispersion(loss: Loss) -> bool:
+    """Whether it is a likelihood up to a noise level, as are least squares and the GLMs."""
+    return is_gaussian(loss) or variance_power(loss) is not None
+
+
+def is_modelled(loss: Loss) -> bool:
+    """Whether it states a distribution of the targets."""
+    return loss.likelihood or has_dispersion(loss)
+
+
+def is_joint(loss: Loss) -> bool:
+    """Whether a regressor has several scores, such as a spread whose error rests on the tails."""
+    return loss.outputs > 1 and not loss.classifies
 
 
 def has_kink(loss: Loss) -> bool:
@@ -93,7 +122,7 @@ def valid_kinds(info: FitInfo, loss: Loss) -> list[str]:
     if has_kink(loss):
         return ["bootstrap"]
     # A likelihood without a noise level has no place for precisions.
-    modelled = is_gaussian(loss) or (loss.likelihood and info.even_weights)
+    modelled = is_gaussian(loss) or (loss.likelihood and info.even_weights and not is_joint(loss))
     kinds = ["sandwich"]
     if modelled and not info.groups:
         kinds = ["HC3"] * is_gaussian(loss) + ["classical"]
@@ -104,13 +133,21 @@ def posterior_kind(info: FitInfo, loss: Loss) -> str:
     """The inverse Hessian, unless the rows contradict the likelihood that makes it a covariance."""
     if is_gaussian(loss):
         return "HC3" if info.unequal_noise else "curvature"
-    return "curvature" if info.even_weights else "sandwich"
+    if is_joint(loss) or info.unequal_noise:
+        return "sandwich"
+    return "curvature" if info.even_weights or has_dispersion(loss) else "sandwich"
 
 
-def posterior_scale(info: FitInfo, loss: Loss) -> float:
-    """The factor from the objective's inverse Hessian to the covariance of the posterior."""
-    df = max(1, info.rows - info.free)
-    return 2 * info.objective / df if is_gaussian(loss) else 1 / info.rows
+def classical_scale(info: FitInfo, loss: Loss, estimated: bool = False) -> float:
+    """The factor from the objective's inverse Hessian to a covariance, or to a posterior's.
+
+    Poisson's dispersion is 1, unless it is to be ``estimated``.
+    """
+    if not has_dispersion(loss):
+        return 1 / info.rows
+    dispersion = 1.0 if variance_power(loss) == 1 and not estimated else info.dispersion
+    # The squared loss is a whole deviance, and the others are half of one.
+    return (2 if is_gaussian(loss) else 1) * dispersion / info.weight_total
 
 
 def residual_df(info: FitInfo, loss: Loss) -> float:
@@ -126,7 +163,8 @@ def shortfall(info: FitInfo, loss: Loss) -> str | None:
             "the rows show separation, so some coefficients have no finite value. Add a "
             "penalty, such as {'ridge': 'cv'}, and use posterior()"
         )
-    if loss.summand.convex is False:
+    # A likelihood has the usual errors at a local maximum, and the Hessian shows if it is one.
+    if loss.summand.convex is False and not is_modelled(loss):
         return "the loss is not convex, so the fit may be one of many. Use a convex loss"
     if info.status not in ("optimal", "stationary"):
         return (

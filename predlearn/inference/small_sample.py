@@ -36,7 +36,7 @@ def for_coefficients(models: list["WorkingModel"], to_terms: Callable[[Tensor], 
     problem = models[0].problem
     found = torch.stack([model.corrections(to_terms(model.whitener).T) for model in models], dim=1)
     slopes = problem.loss.slopes(problem.y[:1])
-    if slopes is not None and not isinstance(problem.loss, ClassLoss):
+    if slopes is not None and not problem.loss.classifies:
         # An extreme quantile rests on the rows beyond it.
         low, high = map(float, slopes)
         found[..., 1] *= 2 * min(-low, high) / (high - low)
@@ -79,18 +79,22 @@ def working_models(
 
 def _information(problem: LinearProblem, score: Tensor) -> Tensor:
     """The working weights (n, c): each row's information about each output."""
-    loss, y = problem.loss, problem.y
-    if loss.curvature_type.shift_invariant:
+    loss, score, y = problem.loss.apply_offset(score, problem.y)
+    if expected := getattr(loss, "expected_curvature", None):
+        information = expected(score).diagonal()
+    elif loss.curvature_type.shift_invariant:
         p = score.softmax(1)
         information = p * p[:, :1] / (p + p[:, :1]).clamp_min(1e-300)
     elif has_kink(loss) and isinstance(loss, ClassLoss):
         label = loss.output_targets(y)[0].view_as(score)
         information = loss.summand(score - 1e-6 * label, label).gt(0) * label.abs()
     elif isinstance(loss, ClassLoss) or loss.likelihood or loss.quadratic:
-        information = loss.derivatives(score, y)[1].clamp_min(0)
+        information = loss.curvature(score, y).diagonal().clamp_min(0)
     else:
         information = torch.ones_like(score)
-    return information.reshape(len(y), -1) + 1e-9 * information.mean()
+    information = information.reshape(len(y), -1)
+    # The scores of classes have one unit; other outputs each have their own.
+    return information + 1e-9 * (information.mean() if loss.classifies else information.mean(0))
 
 
 class WorkingModel:
@@ -116,11 +120,12 @@ class WorkingModel:
         may grow along a line in the root of the leverage, fitted to the sizes of the residuals.
         """
         loss, weight = self.problem.loss, self.problem.weight / self.counts
-        if isinstance(loss, ClassLoss) or has_kink(loss):
+        if loss.classifies or has_kink(loss):
             return weight
         leverage, shares = self.leverage / self.counts, self.counts / self.counts.sum()
         # A robust loss caps its slope, which would hide the noise.
-        residual = self.problem.y - self.score if isinstance(loss, ResidualLoss) else self.slope
+        capped = isinstance(loss, ResidualLoss) and loss.outputs == 1
+        residual = self.problem.y - self.score if capped else self.slope
         size = residual.abs() / (self.information * (1 - leverage).clamp_min(LEVERAGE_TOL)).sqrt()
         size = size.masked_fill(leverage > 1 - LEVERAGE_TOL, 0.0)
         distance = leverage.sqrt() - leverage.sqrt() @ shares

@@ -12,7 +12,7 @@ from torch import Tensor
 from predlearn.data.inputs import as_numbers
 from predlearn.errors import InputError, check_number
 from predlearn.hypotheses import FeatureMap
-from predlearn.losses import ClassLoss, Loss
+from predlearn.losses import Loss
 
 
 def critical_value(level: float, df: Any = math.inf) -> Any:
@@ -22,19 +22,21 @@ def critical_value(level: float, df: Any = math.inf) -> Any:
 
 
 class CoefficientTable:
-    """The layout of a table of coefficients: the intercept first, for one output after another."""
+    """The layout of a table of coefficients: the intercept first, for one output after another.
+
+    ``outputs`` names the scores, if there are several.
+    """
 
     def __init__(
-        self, hypothesis: FeatureMap, loss: Loss, penalized: bool, classes: np.ndarray | None
+        self, hypothesis: FeatureMap, loss: Loss, penalized: bool, outputs: pd.Index | None
     ) -> None:
         self.hypothesis, self.loss, self.penalized = hypothesis, loss, penalized
         self._terms = slice(1 - hypothesis.intercept, None)
         self._outputs = slice(0 if penalized else loss.outputs - loss.free_outputs, None)
         names = ["intercept", *(term.name for term in hypothesis.terms())][self._terms]
         self.index = pd.Index(names, name="term")
-        if classes is not None and isinstance(loss, ClassLoss) and loss.outputs > 1:
-            outputs = loss.output_names(list(classes))[self._outputs]
-            self.index = pd.MultiIndex.from_product([outputs, names], names=["class", "term"])
+        if outputs is not None and loss.outputs > 1:
+            self.index = pd.MultiIndex.from_product([outputs[self._outputs], self.index])
 
     def estimates(self) -> np.ndarray:
         """The fitted coefficients (rows,); aliased ones are NaN."""
@@ -56,17 +58,17 @@ class CoefficientTable:
 
 
 def score_deviations(hypothesis: FeatureMap, root: Tensor, x: Tensor) -> Tensor:
-    """The standard deviation (n,) of a single score at each row of ``x``."""
+    """The standard deviation (n,) of the first score at each row of ``x``."""
     size = max(1, 2**21 // len(root))
     parts = [hypothesis.scores_at(root[:, 0], block).norm(dim=1) for block in x.split(size)]
     return torch.cat(parts)
 
 
 def around(center: Tensor, half_width: Any, loss: Loss | None = None) -> np.ndarray:
-    """Intervals (n, 2): low and high. With a ``loss``, they go from scores to its predictions."""
+    """Intervals (n, 2): low and high. A ``loss`` of one score takes them to its predictions."""
     half = torch.as_tensor(half_width)
     bounds = torch.stack([center - half, center + half], dim=1)
-    if loss is not None and loss.has_link:
+    if loss is not None and loss.has_link and loss.outputs == 1:
         bounds = loss.inverse_link(bounds.flatten()).view(-1, 2).sort(1).values
     return bounds.numpy()
 

@@ -14,11 +14,18 @@ from torch import Tensor
 from predlearn.data.features import Features
 from predlearn.data.splits import RowStructure
 from predlearn.hypotheses import FeatureMap, Task
-from predlearn.inference import small_sample
+from predlearn.inference import families, small_sample
 from predlearn.inference.bootstrap import bootstrap_root
 from predlearn.inference.clustering import Clustering, cosine_count, gradient_sums
 from predlearn.inference.covariance import hessian_at, sandwich_root
-from predlearn.inference.fit_info import ROBUST, FitInfo, has_kink, is_gaussian, posterior_scale
+from predlearn.inference.fit_info import (
+    ROBUST,
+    FitInfo,
+    classical_scale,
+    has_kink,
+    is_gaussian,
+    is_joint,
+)
 from predlearn.linalg.products import is_even
 from predlearn.linear.columns import reconditioned
 from predlearn.linear.model import FittedProblem
@@ -29,6 +36,10 @@ from predlearn.solving import Result
 
 #: Rows that are enough to show unequal noise, and the chance of seeing it where there is none.
 _NOISE_ROWS, _NOISE_LEVEL = 4096, 1e-3
+#: The same chance for a dispersion other than 1. Missing a small one would already cost coverage.
+_DISPERSION_LEVEL = 0.1
+#: How far a recomputed objective may be from the fit's: as a share of it, and of a constant's risk.
+_SAME_OBJECTIVE, _SAME_RISK = 1e-6, 1e-9
 
 
 @dataclass(frozen=True)
@@ -56,16 +67,17 @@ class TrainingProblem:
     def info(self) -> FitInfo:
         """The counts, risks and diagnostics that summaries need."""
         problem, score, data = self.fit.problem, self.fit.score, self.data
-        weight, y, width = problem.weight, problem.y.double(), problem.design.width
+        weight, width = problem.weight, problem.design.width
         penalized, gaussian = bool(problem.penalty.terms()), is_gaussian(problem.loss)
         intercept = problem.coordinates.intercept
         if not intercept and gaussian and self.hypothesis.has_coefficients:
             intercept = _spans_constant(problem, data.features.precision)
+        y = problem.y.double() if gaussian else torch.zeros_like(weight)
         centred, given = y - y @ weight * intercept, weight * data.weight_total
         # The solver's own value may carry more digits than one from rounded scores.
         value = risk(problem.loss, score, problem.y, weight) if penalized else data.result.objective
         times = _distinct(data.structure.time)
-        return FitInfo(
+        info = FitInfo(
             rows=len(y),
             weight_total=data.weight_total,
             log_weights=float(weight.log().sum()) + len(y) * math.log(data.weight_total),
@@ -86,7 +98,34 @@ class TrainingProblem:
             free=0 if problem.penalty.form() is None else int(problem.shrinkage.free.sum()),
             penalized=penalized,
             tied=has_kink(problem.loss) and _is_tied(problem, score),
-            unequal_noise=gaussian and _is_unequal(problem, score),
+            unequal_noise=gaussian and _is_unequal(problem, y - score),
+        )
+        return self._with_deviances(info)
+
+    def _with_deviances(self, info: FitInfo) -> FitInfo:
+        """``info`` with what only a generalized linear model has."""
+        problem, weight = self.fit.problem, self.fit.problem.weight
+        loss, score, y = problem.loss.apply_offset(self.fit.score, problem.y)
+        if (power := families.variance_power(loss)) is None:
+            return info
+        residual, given = families.pearson_residuals(power, score, y), weight * info.weight_total
+        offset = problem.loss.apply_offset(torch.zeros_like(score), problem.y)[1]
+        null = risk(loss, families.null_score(power, offset, y, weight), y, weight)
+        info = replace(info, pearson=float(residual.square() @ weight))
+
+        def loglik(own: FitInfo, precision: Tensor, repeats: Tensor) -> float | None:
+            scale = (1.0 if power == 1 else own.dispersion) / precision
+            total = float(families.log_density(power, y, loss(score, y), scale) @ repeats)
+            return total if math.isfinite(total) else None
+
+        ones, counted = torch.ones_like(y), info.whole_weights
+        unequal = _is_unequal(problem, residual)
+        return replace(
+            info,
+            null_risk=float(null.nan_to_num(0.0)),
+            loglik=loglik(info, given, ones),
+            counted_loglik=loglik(info.as_counts(), ones, given) if counted else None,
+            unequal_noise=unequal or (power == 1 and _is_not_poisson(info, given * score.exp())),
         )
 
     def covariance_root(self, kind: str, info: FitInfo, draws: int) -> Tensor:
@@ -99,7 +138,7 @@ class TrainingProblem:
             start = self.fit.theta if problem is self.fit.problem else None
             problem, seed = replace(problem, conditioned=True), self.data.task.seed
             return self._lift(bootstrap_root(problem, start, clustering, draws, seed))
-        prior = posterior_scale(info, problem.loss)
+        prior = classical_scale(info, problem.loss.apply_offset(score, problem.y)[0], True)
         return self._lift(sandwich_root(problem, score, clustering, kind, prior))
 
     def coefficient_corrections(self, kind: str, info: FitInfo) -> Tensor:
@@ -108,8 +147,8 @@ class TrainingProblem:
         return small_sample.for_coefficients(models, lambda steps: coefficients(self._lift(steps)))
 
     def prediction_corrections(self, kind: str, info: FitInfo) -> Tensor:
-        """``small_sample.for_predictions`` of this kind of covariance."""
-        return self._lift(small_sample.for_predictions(*self._working_models(kind, info)))
+        """``small_sample.for_predictions`` of this kind of covariance, for the first score."""
+        return self._lift(small_sample.for_predictions(self._working_models(kind, info)[0]))
 
     @cached_property
     def _reconditioned(self) -> tuple[LinearProblem, Callable[[Tensor], Tensor]]:
@@ -135,6 +174,17 @@ class TrainingProblem:
         return Clustering(groups, times, counts, cosine_count(gradient_sums(problem, slope, times)))
 
 
+def reproduces(fit: FittedProblem, hypothesis: FeatureMap, objective: float) -> bool:
+    """Whether these rows and parameters give a fit's ``objective``, as its own rows do."""
+    loss, y, score, weight = fit.problem.loss, fit.problem.y, fit.score, fit.problem.weight
+    with torch.no_grad():
+        value = float(risk(loss, score, y, weight) + hypothesis.penalty_value(fit.problem.penalty))
+        null = abs(float(risk(loss, score.mean(0).expand_as(score), y)))
+        rounding = float((loss(score * (1 + 1e-12), y) - loss(score, y)).abs() @ weight)
+    allowed = _SAME_OBJECTIVE * abs(objective) + _SAME_RISK * null + rounding
+    return abs(value - objective) <= allowed
+
+
 def _codes(values: Any, in_order: bool = False) -> Tensor:
     return torch.from_numpy(pd.factorize(values, sort=in_order)[0])
 
@@ -150,10 +200,10 @@ def _spans_constant(problem: LinearProblem, precision: float) -> bool:
     return bool(miss.abs().max() <= max(1e-10, 10 * precision))
 
 
-def _is_unequal(problem: LinearProblem, score: Tensor) -> bool:
+def _is_unequal(problem: LinearProblem, residual: Tensor) -> bool:
     """Glejser's test: whether the size of the residuals follows any column, or its size."""
-    rows = slice(None, None, 1 + len(score) // _NOISE_ROWS)
-    size = (problem.y[rows] - score[rows]).abs() * problem.weight[rows].sqrt()
+    rows = slice(None, None, 1 + len(residual) // _NOISE_ROWS)
+    size = residual[rows].abs() * problem.weight[rows].sqrt()
     dense = problem.design.dense(rows)
     columns, size = torch.cat([dense, dense.abs()], dim=1), size - size.mean()
     columns = columns - columns.mean(0)
@@ -162,10 +212,19 @@ def _is_unequal(problem: LinearProblem, score: Tensor) -> bool:
     return bool((correlation.abs() * math.sqrt(len(size)) > bound).any())
 
 
-def _is_tied(problem: LinearProblem, score: Tensor) -> bool:
-    loss, (target, present) = problem.loss.summand, problem.loss.output_targets(problem.y)
+def _is_not_poisson(info: FitInfo, counts: Tensor) -> bool:
+    """Whether Pearson's dispersion is not 1, for Poisson counts with these means (n,)."""
+    deviation = math.sqrt(float((2 + 1 / counts.clamp_min(1.0)).mean()) / info.rows)
+    return bool(abs(info.dispersion - 1) > -special.ndtri(_DISPERSION_LEVEL / 2) * deviation)
+
+
+def _is_tied(problem: LinearProblem, raw: Tensor) -> bool:
+    whole, score, y = problem.loss.apply_offset(raw, problem.y)
+    if is_joint(whole):
+        return False  # No exact solver takes such a kink, so it has no errors anyway.
+    loss, (target, present) = whole.summand, whole.output_targets(y)
     spread = loss.score_units(target[:, 0], problem.weight)[1]
     # In a binary problem that the hinge separates, any larger multiple fits as well.
     costless = (loss(score.view_as(target), target) * present).amax(0) <= 1e-6 * spread
     most = max(3 * problem.design.width, 0.1 * len(target))
-    return bool(costless.any() or rows_on_kink(problem, score).max() > most)
+    return bool(costless.any() or rows_on_kink(problem, raw).max() > most)

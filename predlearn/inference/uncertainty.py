@@ -13,7 +13,8 @@ from predlearn.errors import FitWarning, InputError, check_choice
 from predlearn.inference import fit_info
 from predlearn.inference.cache import DRAWS, Covariances
 from predlearn.inference.covariance import cluster_factor
-from predlearn.inference.fit_info import KINDS, ROBUST, has_kink, is_gaussian
+from predlearn.inference.families import variance_power
+from predlearn.inference.fit_info import KINDS, ROBUST, has_dispersion, has_kink, is_gaussian
 from predlearn.inference.tables import CoefficientTable, critical_value, score_deviations
 from predlearn.losses import Loss
 
@@ -70,7 +71,7 @@ class Uncertainty:
         return StandardErrors(np.hypot.reduce(root, axis=1, initial=0.0), scale, df), root
 
     def of_scores(self, x: Tensor) -> StandardErrors:
-        """The errors of a single score at each row of ``x``. A warning tells of withheld ones."""
+        """The errors of the first score at each row of ``x``. A warning tells of withheld ones."""
         covariances, hypothesis = self._covariances, self._covariances.hypothesis
         roots = covariances.prediction_corrections(self.kind)
         se, corrections = score_deviations(hypothesis, self.root, x).numpy(), None
@@ -107,12 +108,18 @@ class Uncertainty:
 
     def notes(self) -> list[str]:
         """What these errors allow for, and what they do not."""
-        info, modelled = self._info, self.kind not in ROBUST
+        info, loss, modelled = self._info, self._covariances.loss, self.kind not in ROBUST
         notes = {
             f"Errors are by group, over {info.groups} groups.": self._by_group,
             f"Errors allow for dependence over {info.times} distinct times.": self._over_time,
             "These errors take the weights, scaled to a mean of 1, for counts.": (
-                modelled and not (info.even_weights or is_gaussian(self._covariances.loss))
+                modelled and not (info.even_weights or has_dispersion(loss))
+            ),
+            "These errors take the dispersion for 1. If it is larger, they are too small.": (
+                modelled and variance_power(loss) == 1
+            ),
+            "The loss is not convex, so these are the errors at one local minimum.": (
+                loss.convex is False
             ),
             "If the weights count identical rows, use summary(weights='counts').": (
                 info.whole_weights and info.weight_total > info.rows + 0.5
@@ -148,7 +155,7 @@ def _checked(kind: str, loss: Loss, timed: bool) -> str:
     check_choice("cov", kind, KINDS)
     if has_kink(loss) and kind != "bootstrap":
         raise InputError(f"{loss} has a kink, so only cov='bootstrap' is valid for it.")
-    if kind in ("classical", "expected") and not (loss.likelihood or is_gaussian(loss)):
+    if kind in ("classical", "expected") and not fit_info.is_modelled(loss):
         raise InputError(
             f"cov={kind!r} needs a loss that is a negative log-likelihood, and {loss} does not "
             "declare likelihood = True. Use cov='sandwich'."

@@ -139,7 +139,7 @@ def effective_df(problem: LinearProblem, theta: Tensor) -> float:
 
 def rows_on_kink(problem: LinearProblem, score: Tensor) -> Tensor:
     """For each output (c,), how many rows a piecewise linear loss fits exactly."""
-    loss, score, y = problem.loss.apply_offset(score.squeeze(1), problem.y)
+    loss, score, y = problem.loss.apply_offset(score.squeeze(-1), problem.y)
     target, present = loss.output_targets(y)
     spread = loss.output_units(y, problem.weight)[1]
     return (((target - score.view_as(target)).abs() <= _ON_KINK * spread) & present).sum(0)

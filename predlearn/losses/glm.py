@@ -46,8 +46,28 @@ class Tweedie(Loss):
     def convex(self) -> bool:  # type: ignore[override]
         return self.power <= 2
 
+    @property
+    def variance_power(self) -> float | None:
+        """``power``, for inference; None in a subclass with a formula of its own."""
+        return self.power if type(self).forward is Tweedie.forward else None
+
     def inverse_link(self, score: Tensor) -> Tensor:
         return score.exp()
+
+    def expected_curvature(self, score: Tensor) -> Curvature:
+        """For inference: each row's Fisher information, at a dispersion of 1.
+
+        Parameters
+        ----------
+        score : Tensor
+            Scores (n,).
+
+        Returns
+        -------
+        Curvature
+            The mean of ``curvature`` over the targets.
+        """
+        return Curvature(((2 - self.power) * score).exp(), nonnegative=True)
 
     def forward(self, score: Tensor, y: Tensor) -> Tensor:
         check_shapes(score, y)
@@ -65,6 +85,10 @@ class Tweedie(Loss):
         rising = torch.where(positive, (a * log_ratio).expm1(), (a * log_ratio).exp())
         falling, size = (b * own_ratio).expm1(), (a * log_y).exp()
         value = (rising / a if a else log_ratio) - (falling / b if b else own_ratio)
+        if y.requires_grad:
+            # This adds 0, but gives the slope its derivative in a target of 0.
+            at_zero = torch.where(positive, 0.0, y)
+            value = value - at_zero * ((b * score).exp() / b if b else score)
         return size * value, size * (rising - falling)
 
     def derivatives(self, score: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
@@ -140,6 +164,37 @@ class Gaussian(Loss):
 
     def inverse_link(self, score: Tensor) -> Tensor:
         return score[..., 0]
+
+    def mean_and_sd(self, score: Tensor) -> tuple[Tensor, Tensor]:
+        """The normal distributions that scores stand for.
+
+        Parameters
+        ----------
+        score : Tensor
+            Scores (n, 2).
+
+        Returns
+        -------
+        mean, sd : Tensor
+            Both (n,).
+        """
+        return score[..., 0], score[..., 1].exp()
+
+    def expected_curvature(self, score: Tensor) -> Curvature:
+        """For inference: each row's Fisher information.
+
+        Parameters
+        ----------
+        score : Tensor
+            Scores (n, 2).
+
+        Returns
+        -------
+        Curvature
+            The mean of ``curvature`` over the targets, which is diagonal.
+        """
+        precision = (-2 * score[:, 1]).exp()
+        return Curvature(torch.stack([precision, torch.full_like(precision, 2.0)], dim=1), True)
 
     def shifted(self, score: Tensor, offset: Tensor) -> Tensor:
         return torch.stack([score[..., 0] + offset, score[..., 1]], dim=-1)

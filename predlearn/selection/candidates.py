@@ -9,9 +9,10 @@ import torch
 from torch import Tensor
 
 from predlearn.data.dependence import Dependence
-from predlearn.data.encoding import declared_levels
+from predlearn.data.encoding import column_named, declared_levels
 from predlearn.data.inputs import Table, as_table, take_rows
 from predlearn.data.rows import Rows
+from predlearn.data.terms import parse
 from predlearn.devices import choose_device
 from predlearn.errors import InputError, check_keys
 from predlearn.estimator import ERM
@@ -24,7 +25,16 @@ from predlearn.linear.solvers import exact_solver_for
 from predlearn.losses import ClassLoss
 from predlearn.penalties import GroupLasso, Sum
 
-OPTIONS = ("loss", "categorical", "missing", "multiclass", "device", "random_state")
+OPTIONS = (
+    "loss",
+    "offset",
+    "class_weight",
+    "categorical",
+    "missing",
+    "multiclass",
+    "device",
+    "random_state",
+)
 
 
 @dataclass(frozen=True)
@@ -54,7 +64,7 @@ class Selection:
     table: pd.DataFrame = field(repr=False)
 
     def transform(self, X: Any) -> pd.DataFrame:
-        """Keep the chosen columns, which is what ``model`` takes.
+        """Keep the chosen columns and any that the offset reads, which is what ``model`` takes.
 
         Parameters
         ----------
@@ -74,8 +84,9 @@ class Selection:
         (300, 2)
         """
         frame = named(as_table(X))
-        check_keys("column", self.columns, frame.columns)
-        return frame[self.columns]
+        kept = self.columns if self.model is None else self.model.fitted_state().encoder.names
+        check_keys("column", kept, frame.columns)
+        return frame[kept]
 
     def summary(self, cov: str | None = None, level: float = 0.95) -> Summary:
         """The summary of ``model``. It has p-values only after ``split_inference``.
@@ -113,6 +124,14 @@ def named(table: Table) -> pd.DataFrame:
     return frame.set_axis([f"x{n}" if unnamed else str(n) for n in frame.columns], axis=1)
 
 
+def offset_columns(offset: str | None, names: list[str]) -> list[str]:
+    """Those of ``names`` that an offset reads. They are no features, and so no candidates."""
+    if offset is None:
+        return []
+    used = [offset] if offset in names else [column_named(n, names) for n in parse(offset).names()]
+    return [name for name in names if name in used]
+
+
 @dataclass(frozen=True)
 class SelectionData:
     """The rows that count, and those of ``ERM``'s arguments that selection takes."""
@@ -131,13 +150,22 @@ class SelectionData:
         settings = ERM(**options).settings()
         rows = Rows.of(X, y, sample_weight, groups, time, settings.missing == "drop", dependence)
         rows = rows.examined(isinstance(settings.loss, ClassLoss))
-        return cls(replace(rows, table=named(rows.table)), options)
+        table = named(rows.table)
+        if isinstance(settings.offset, int):
+            options["offset"] = column_named(settings.offset, list(table.columns))
+        return cls(replace(rows, table=table), options)
 
     def arguments(self, rows: Any) -> tuple[Any, ...]:
         """``X, y, sample_weight, groups, time`` of these positions, or of this slice."""
         own = self.rows
         parts = [own.y, own.weight.numpy() * own.weight_total, own.groups, own.time]
-        return take_rows(own.table, rows), *(None if p is None else p[rows] for p in parts)
+        y, *rest = (None if part is None else part[rows] for part in parts)
+        table: Any = take_rows(own.table, rows)
+        return (
+            table,
+            pd.DataFrame(y, table.index, own.target_names) if own.target_names else y,
+            *rest,
+        )
 
     def refit(self, columns: list[str], rows: np.ndarray | None = None) -> ERM | None:
         """The plain fit of these columns: on fresh ``rows``, or on those that chose them."""
@@ -147,7 +175,10 @@ class SelectionData:
         declared = declared_levels(self.options.get("categorical"), list(X.columns))
         kept = {name: levels for name, levels in declared.items() if name in columns}
         model = ERM(penalty=None, **{**self.options, "categorical": kept or None})
-        inference = model.fit(X[columns], *rest).fitted_state().inference
+        read = offset_columns(self.options.get("offset"), list(X.columns))
+        inference = (
+            model.fit(X[[*dict.fromkeys([*columns, *read])]], *rest).fitted_state().inference
+        )
         assert inference is not None
         inference.selected = rows is None
         return model
@@ -162,7 +193,11 @@ class Candidates:
     def __init__(self, data: SelectionData, sparse: bool) -> None:
         settings = ERM(penalty={"lasso": "cv"} if sparse else None, **data.options).settings()
         encoded = encode(settings, data.rows)
-        objective, self.names = encoded.objective, encoded.encoder.names
+        objective, names = encoded.objective, encoded.encoder.names
+        read = offset_columns(encoded.encoder.offset, names)
+        self.names = [name for name in names if name not in read]
+        #: It knows no offset, unlike the problem's.
+        self.loss = encoded.loss
         assert isinstance(objective, LinearObjective)
         hypothesis = objective.hypothesis
         if sparse and len(hypothesis.terms()) > len(self.names):

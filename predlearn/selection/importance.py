@@ -10,6 +10,7 @@ from predlearn.data.copies import refuse_training_rows
 from predlearn.data.rows import Rows
 from predlearn.errors import InputError, check_integer
 from predlearn.estimator import ERM
+from predlearn.selection.candidates import offset_columns
 
 
 def permutation_importance(
@@ -18,7 +19,8 @@ def permutation_importance(
 ) -> pd.DataFrame:  # fmt: skip
     """The rise in held-out risk when one column is shuffled.
 
-    It serves any hypothesis, and understates columns that have close substitutes.
+    It serves any hypothesis, and understates columns that have close substitutes. An offset stays
+    with its row, and its columns are not listed.
 
     Parameters
     ----------
@@ -26,7 +28,7 @@ def permutation_importance(
         A fitted model.
     X : data frame, array or tensor of shape (n, d)
         Rows that the fit did not see. Training rows are refused.
-    y : array-like of shape (n,)
+    y : array-like of shape (n,) or (n, t)
         Their targets or class labels.
     sample_weight : array-like of shape (n,), default=None
         The rows' relative weights, as in ``ERM.fit``.
@@ -57,12 +59,16 @@ def permutation_importance(
         raise InputError("permutation_importance needs a table with columns, not images.")
     x, target = model.transform_features(rows.table), fitted.targets(rows)
     refuse_training_rows(fitted.row_hashes, x, target, "Permutation importance")
-    names, sources = fitted.encoder.names, [f.source for f in fitted.encoder.features()]
+    encoder = fitted.encoder
+    offset, read = encoder.offsets(rows.table), offset_columns(encoder.offset, encoder.names)
+    names = [name for name in encoder.names if name not in read]
+    sources = [feature.source for feature in encoder.features()]
     random = np.random.default_rng(random_state)
     orders = [random.permutation(len(x)) for _ in range(check_integer("repeats", repeats, 2))]
 
     def risk() -> float:
-        return fitted.risk(fitted.hypothesis.scores(x), target, rows.weight, loss)
+        score = fitted.with_offset(fitted.hypothesis.scores(x), offset)
+        return fitted.risk(score, target, rows.weight, loss)
 
     plain, rises = risk(), np.zeros((len(names), repeats))
     for column, name in enumerate(names):

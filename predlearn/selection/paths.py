@@ -49,14 +49,14 @@ def lasso_path(X: Any, y: Any, sample_weight: Any = None, **options: Any) -> Las
     ----------
     X : data frame, array or tensor of shape (n, d)
         The rows.
-    y : array-like of shape (n,)
+    y : array-like of shape (n,) or (n, t)
         Their targets or class labels.
     sample_weight : array-like of shape (n,), default=None
         The rows' relative weights, as in ``ERM.fit``.
     **options : dict
-        ``ERM``'s ``loss``, ``categorical``, ``missing``, ``multiclass``, ``device`` and
-        ``random_state``, and ``independent`` of its ``fit``. Under ``device="auto"`` the search
-        runs on the CPU.
+        ``ERM``'s ``loss``, ``offset``, ``class_weight``, ``categorical``, ``missing``,
+        ``multiclass``, ``device`` and ``random_state``, and ``independent`` of its ``fit``. Under
+        ``device="auto"`` the search runs on the CPU.
 
     Returns
     -------
@@ -98,7 +98,7 @@ def lasso(
     ----------
     X : data frame, array or tensor of shape (n, d)
         The rows.
-    y : array-like of shape (n,)
+    y : array-like of shape (n,) or (n, t)
         Their targets or class labels.
     sample_weight : array-like of shape (n,), default=None
         The rows' relative weights, as in ``ERM.fit``.
@@ -110,9 +110,9 @@ def lasso(
         ``best`` takes the strength of least held-out risk, and ``one_se`` the strongest one
         within a standard error of that risk.
     **options : dict
-        ``ERM``'s ``loss``, ``categorical``, ``missing``, ``multiclass``, ``device`` and
-        ``random_state``, and ``independent`` of its ``fit``. Under ``device="auto"`` the search
-        runs on the CPU.
+        ``ERM``'s ``loss``, ``offset``, ``class_weight``, ``categorical``, ``missing``,
+        ``multiclass``, ``device`` and ``random_state``, and ``independent`` of its ``fit``. Under
+        ``device="auto"`` the search runs on the CPU.
 
     Returns
     -------
@@ -157,7 +157,7 @@ def stability(
     ----------
     X : data frame, array or tensor of shape (n, d)
         The rows.
-    y : array-like of shape (n,)
+    y : array-like of shape (n,) or (n, t)
         Their targets or class labels.
     sample_weight : array-like of shape (n,), default=None
         The rows' relative weights, as in ``ERM.fit``.
@@ -170,9 +170,9 @@ def stability(
     draws : int, default=100
         The number of half-samples, which come in complementary pairs.
     **options : dict
-        ``ERM``'s ``loss``, ``categorical``, ``missing``, ``multiclass``, ``device`` and
-        ``random_state``, and ``independent`` of its ``fit``. Under ``device="auto"`` the search
-        runs on the CPU.
+        ``ERM``'s ``loss``, ``offset``, ``class_weight``, ``categorical``, ``missing``,
+        ``multiclass``, ``device`` and ``random_state``, and ``independent`` of its ``fit``. Under
+        ``device="auto"`` the search runs on the CPU.
 
     Returns
     -------

@@ -30,7 +30,7 @@ def split_inference(
     ----------
     X : data frame, array or tensor of shape (n, d)
         The rows.
-    y : array-like of shape (n,)
+    y : array-like of shape (n,) or (n, t)
         Their targets or class labels.
     sample_weight : array-like of shape (n,), default=None
         The rows' relative weights, as in ``ERM.fit``.
@@ -39,9 +39,9 @@ def split_inference(
     select : {"lasso", "forward", "stability"} or callable, default="lasso"
         The method. A function is called as they are, and gives a ``Selection`` or a list of names.
     **options : dict
-        ``ERM``'s ``loss``, ``categorical``, ``missing``, ``multiclass``, ``device`` and
-        ``random_state``, and ``independent`` of its ``fit``. Under ``device="auto"`` the search
-        runs on the CPU.
+        ``ERM``'s ``loss``, ``offset``, ``class_weight``, ``categorical``, ``missing``,
+        ``multiclass``, ``device`` and ``random_state``, and ``independent`` of its ``fit``. Under
+        ``device="auto"`` the search runs on the CPU.
 
     Returns
     -------
@@ -59,7 +59,7 @@ def split_inference(
     method = select if callable(select) else _METHODS[check_choice("select", select, _METHODS)]
     data = SelectionData.of(X, y, sample_weight, groups, None, options)
     rows, settings = data.rows, ERM(**data.options).settings()
-    classifies = isinstance(settings.loss, ClassLoss)
+    classifies = isinstance(settings.loss, ClassLoss) and rows.target_count == 1
     classes = class_indices(rows.y, learn_classes(rows.y)) if classifies else None
     half = rows.structure(classes).parts(2, settings.seed)
     table, target, weight, ties, _ = data.arguments(np.flatnonzero(half == 0))

@@ -12,7 +12,8 @@ import torch
 from torch import Tensor
 
 from predlearn.errors import InputError, check_choice, check_integer
-from predlearn.inference.fit_info import is_gaussian
+from predlearn.inference.families import pearson_residuals, variance_power
+from predlearn.inference.fit_info import is_gaussian, is_modelled
 from predlearn.linalg.factors import Cholesky
 from predlearn.linalg.threads import single_threaded
 from predlearn.linear.problem import LinearProblem
@@ -48,7 +49,7 @@ def forward(
     ----------
     X : data frame, array or tensor of shape (n, d)
         The rows.
-    y : array-like of shape (n,)
+    y : array-like of shape (n,) or (n, t)
         Their targets or class labels.
     sample_weight : array-like of shape (n,), default=None
         The rows' relative weights, as in ``ERM.fit``.
@@ -59,13 +60,15 @@ def forward(
     criterion : {"auto", "bic", "aic", "cv"}, default="auto"
         The columns are kept up to its least value, and the search stops four steps later. ``cv``
         repeats the search inside five folds. ``auto`` is BIC for a likelihood with independent
-        rows, at least twice as many as terms, and otherwise ``cv``.
+        rows, at least twice as many as terms, and otherwise ``cv``; also for ``poisson``,
+        ``gamma`` and ``tweedie``, whose variance function may be wrong. For the last two, AIC and
+        BIC take the dispersion from the fit to all columns.
     size : int, default=None
         Take this many columns instead.
     **options : dict
-        ``ERM``'s ``loss``, ``categorical``, ``missing``, ``multiclass``, ``device`` and
-        ``random_state``, and ``independent`` of its ``fit``. Under ``device="auto"`` the search
-        runs on the CPU.
+        ``ERM``'s ``loss``, ``offset``, ``class_weight``, ``categorical``, ``missing``,
+        ``multiclass``, ``device`` and ``random_state``, and ``independent`` of its ``fit``. Under
+        ``device="auto"`` the search runs on the CPU.
 
     Returns
     -------
@@ -82,14 +85,20 @@ def forward(
     check_choice("criterion", criterion, ["auto", "bic", "aic", "cv"])
     data = SelectionData.of(X, y, sample_weight, groups, time, options)
     candidates = Candidates(data, sparse=False)
-    loss, design = candidates.problem.loss, candidates.problem.design
-    modelled = is_gaussian(loss) or loss.likelihood
+    loss, design = candidates.loss, candidates.problem.design
+    power, reweighted = variance_power(loss), data.options.get("class_weight") is not None
+    modelled = is_modelled(loss) and not reweighted
     if criterion == "auto":
         plain = candidates.objective.rows.independent and design.rows >= 2 * design.width
-        criterion = "bic" if modelled and plain else "cv"
+        criterion = "bic" if modelled and plain and power is None else "cv"
     if criterion != "cv" and not modelled:
-        raise InputError(f"{criterion} needs a likelihood, which {loss} is not; use 'cv'.")
+        what = f"{loss}{' with class_weight' * reweighted}"
+        raise InputError(f"{criterion} needs a likelihood, which {what} is not; use 'cv'.")
     cost = math.log(design.rows) if criterion == "bic" else 2.0 if modelled else 0.0
+    if power == 1:
+        cost *= design.rows / data.rows.weight_total
+    elif power is not None:
+        cost = 0.0 if criterion == "cv" else cost * _dispersion(candidates, power)
     most_steps = None if size is None else check_integer("size", size) + 1
     steps: list[_Step] = []
     values: list[float] = []
@@ -111,7 +120,21 @@ def _information(problem: LinearProblem, step: _Step, cost: float) -> float:
     """Minus twice the log-likelihood, up to a constant, plus ``cost`` for each parameter."""
     loss = problem.loss
     fit = math.log(max(step.risk, 1e-300)) if is_gaussian(loss) else 2 * step.risk
-    return problem.design.rows * fit + cost * step.terms * loss.free_outputs
+    # The risk of several targets is their mean.
+    responses = problem.design.rows / (loss.output_share if loss.output_losses() else 1)
+    return responses * fit + cost * step.terms * loss.free_outputs
+
+
+def _dispersion(candidates: Candidates, power: float) -> float:
+    """Pearson's estimate from the fit to all columns, for a row of the mean weight."""
+    problem, design = candidates.problem, candidates.problem.design
+    if design.rows <= design.width:
+        raise InputError("Here AIC and BIC need more rows than terms; use criterion='cv'.")
+    with single_threaded():
+        [solution] = candidates.solver.path(problem, [problem.penalty])
+    _, score, y = problem.loss.apply_offset(design.matvec(solution.theta).squeeze(1), problem.y)
+    squares = problem.weight @ pearson_residuals(power, score, y).square()
+    return float(squares.mean()) * design.rows / (design.rows - design.width)
 
 
 def _held_out_risks(candidates: Candidates, cost: float) -> Iterator[float]:

@@ -113,7 +113,7 @@ class Classification(Simulator):
         return np.abs(2 * mean - 1) * ((prediction > 0) != (mean > 0.5))
 
     def _predictions(self, model: Any, X: Any, loss: Any) -> np.ndarray:
-        if list(model.classes_) != [-1, 1]:
+        if not np.array_equal(model.classes_, [-1, 1]):
             raise InputError(f"The model's classes must be -1 and 1, not {list(model.classes_)}.")
         if self._is_log(loss) and not hasattr(model, "predict_proba"):
             raise InputError("The log loss needs probabilities, and this model gives none.")
