@@ -14,7 +14,7 @@ from predlearn.hypotheses import FeatureMap, Hypothesis
 from predlearn.inference import fit_info
 from predlearn.inference.families import variance_power
 from predlearn.inference.fit_info import ROBUST, FitInfo, has_kink, is_gaussian
-from predlearn.inference.training_problem import TrainingData, TrainingProblem, reproduces
+from predlearn.inference.training_problem import RebuiltProblem, TrainingData, TrainingProblem
 from predlearn.limits import check_entries
 from predlearn.linalg.threads import single_threaded
 from predlearn.linear.model import FittedProblem
@@ -46,6 +46,8 @@ class InferenceCache:
     roots: dict[str, Tensor] = field(default_factory=dict)
     #: What ``by_output`` gives, once it has been asked for.
     parts: list["InferenceCache"] = field(default_factory=list)
+    #: Whether it is a part whose share of a formless penalty is unknown; its whole was checked.
+    trusted: bool = False
 
     @property
     def separates(self) -> bool:
@@ -67,15 +69,16 @@ class InferenceCache:
         theta, low = whole.theta.detach()[:, own], whole.theta_low[:, own]
         hypothesis, share = whole.with_parameters(theta, low, whole.aliased), self.loss.output_share
         penalty = Sum([term.at(term.strength / share) for term in self.penalty.terms()])
+        formless = penalty.form() is None
         if data is not None and fit is not None:
             task = data.task
             y = task.loss.output_targets(task.y)[0][:, place].contiguous()
             task = replace(task, loss=task.loss.output_losses()[place], y=y)
             value = risk(task.loss, fit.score[:, place], y, task.weight)
-            objective = float((value + hypothesis.penalty_value(penalty)).detach())
-            data = replace(data, task=task, result=replace(data.result, objective=objective))
+            value = value if formless else value + hypothesis.penalty_value(penalty).detach()
+            data = replace(data, task=task, result=replace(data.result, objective=float(value)))
         loss = self.loss.output_losses()[place]
-        return InferenceCache(hypothesis, loss, penalty, data, self.selected)
+        return InferenceCache(hypothesis, loss, penalty, data, self.selected, trusted=formless)
 
     def rebuilt(self, purpose: str) -> FittedProblem:
         """The problem that the fit solved, unless its rows are gone or have changed."""
@@ -86,8 +89,8 @@ class InferenceCache:
                 "Ask for it before saving, and it is kept; or fit again."
             )
         with single_threaded():
-            fit = FittedProblem.of(hypothesis, data.features, data.task, self.penalty, False)
-            if not reproduces(fit, hypothesis, data.result.objective):
+            fit = RebuiltProblem.of(hypothesis, data.features, data.task, self.penalty, False)
+            if not (self.trusted or fit.reproduces(hypothesis, data.result.objective)):
                 raise InputError(
                     "The training data or the model's parameters have changed since the fit, "
                     f"and {purpose.lower()} needs them as they were. Fit again."

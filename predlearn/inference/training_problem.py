@@ -38,8 +38,6 @@ from predlearn.solving import Result
 _NOISE_ROWS, _NOISE_LEVEL = 4096, 1e-3
 #: The same chance for a dispersion other than 1. Missing a small one would already cost coverage.
 _DISPERSION_LEVEL = 0.1
-#: How far a recomputed objective may be from the fit's: as a share of it, and of a constant's risk.
-_SAME_OBJECTIVE, _SAME_RISK = 1e-6, 1e-9
 
 
 @dataclass(frozen=True)
@@ -174,15 +172,13 @@ class TrainingProblem:
         return Clustering(groups, times, counts, cosine_count(gradient_sums(problem, slope, times)))
 
 
-def reproduces(fit: FittedProblem, hypothesis: FeatureMap, objective: float) -> bool:
-    """Whether these rows and parameters give a fit's ``objective``, as its own rows do."""
-    loss, y, score, weight = fit.problem.loss, fit.problem.y, fit.score, fit.problem.weight
-    with torch.no_grad():
-        value = float(risk(loss, score, y, weight) + hypothesis.penalty_value(fit.problem.penalty))
-        null = abs(float(risk(loss, score.mean(0).expand_as(score), y)))
-        rounding = float((loss(score * (1 + 1e-12), y) - loss(score, y)).abs() @ weight)
-    allowed = _SAME_OBJECTIVE * abs(objective) + _SAME_RISK * null + rounding
-    return abs(value - objective) <= allowed
+class RebuiltProblem(FittedProblem):
+    """A ``FittedProblem`` whose check also takes offsets and several outputs."""
+
+    def _rounding(self) -> float:
+        loss, rows = self.problem.loss, slice(None, None, 1 + len(self.score) // 100)
+        score, y = self.score[rows], self.problem.y[rows]
+        return float((loss(score * (1 + 1e-12), y) - loss(score, y)).abs().mean())
 
 
 def _codes(values: Any, in_order: bool = False) -> Tensor:

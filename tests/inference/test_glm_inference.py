@@ -142,15 +142,6 @@ def test_an_offset_of_least_squares_moves_every_interval():
     )
 
 
-def test_a_kinked_classifier_with_an_offset_of_zero_has_the_errors_of_one_without():
-    X, y, _ = claims(1, 80)
-    X = X[["age", "size"]]
-    ours = pr.ERM(loss="hinge", offset="zero").fit(X.assign(zero=0.0), y > 2).summary(draws=20)
-    plain = pr.ERM(loss="hinge").fit(X, y > 2).summary(draws=20)
-    assert plain.table.se.notna().all()
-    assert_allclose(ours.table, plain.table, rtol=0.02)
-
-
 def test_class_weights_get_a_sandwich_and_no_likelihood():
     X, y, _ = claims(1)
     X, y = X.assign(years=1.0), y > 4

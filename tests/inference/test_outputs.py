@@ -85,6 +85,17 @@ def test_the_posterior_of_several_targets_is_that_of_separate_fits(loss, tmp_pat
         assert_allclose(joint.predict_interval(X)[:, 1], alone.predict_interval(X), rtol=1e-5)
 
 
+def test_several_targets_under_a_penalty_without_a_form_have_their_fit_but_no_errors():
+    class Quartic(pr.penalties.Penalty):
+        def measure(self, weights):
+            return weights.pow(4).sum()
+
+    (X, y), brief = rows(), {"lightning": {"epochs": 2}}
+    model = pr.ERM(penalty=Quartic(0.1), solver=brief).fit(X, y)
+    assert model.summary().table.se.isna().all()
+    assert model.summary().r2.mean() == pytest.approx(model.score(X, y))
+
+
 def test_several_targets_notice_changed_rows():
     X, y = (part.to_numpy().copy() for part in rows())
     model = pr.OLS().fit(X, y)
@@ -175,7 +186,7 @@ def test_a_calibrated_network_covers_within_each_third_of_the_noise_level(name):
 
 
 def test_strata_of_the_spread_keep_the_guarantee_exactly():
-    """Each of 1,200 rows is in turn the new one, so the share that is covered is the probability."""
+    """Each of 1,200 rows is in turn the new one, so the covered share is the probability."""
     random, loss = torch.Generator().manual_seed(0), pr.losses.Gaussian()
     score = torch.randn(1200, 2, generator=random).double()
     # The fitted SDs are too even.

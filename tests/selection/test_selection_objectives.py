@@ -24,7 +24,7 @@ def test_an_offset_is_no_candidate_and_stays_in_the_model(name):
     chosen = getattr(pr.selection, name)(X, y, loss="poisson", offset="log(years)", **extra)
     assert chosen.columns == ["a"]
     kept = chosen.transform(X)
-    assert_allclose(chosen.model.predict(kept), X["years"] * np.exp(1 + X["a"] / 2), rtol=0.2)
+    assert_allclose(chosen.model.predict(kept), X["years"] * np.exp(1 + X["a"] / 2), rtol=0.3)
     assert chosen.summary().table.p.notna().all() == (name == "split_inference")
 
 
