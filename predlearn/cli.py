@@ -3,6 +3,7 @@
 import atexit
 import gc
 import itertools
+import re
 import sys
 import warnings
 from pathlib import Path
@@ -14,10 +15,16 @@ import predlearn
 from predlearn.errors import FitWarning, InputError, check_choice
 from predlearn.files import write_atomically
 from predlearn.reading.settings import SETTINGS
-from predlearn.studies.planning.config import Config, holds_study, load_config
+from predlearn.studies.planning.config import MODEL_KEYS, Config, holds_study, load_config
 from predlearn.terminal import printable
 
 FAILED, MISTAKE = 1, 2
+_NAMED = r'({0})(_[^,"]*)?|"({0})_([^"]|"")*"'
+#: The header of a file that ``predict`` wrote.
+_PREDICTIONS = re.compile(
+    f"(file,)?({_NAMED.format('prediction')})"
+    f"(,({_NAMED.format('prediction|probability|sd|low|high')}))*"
+)
 
 app = typer.Typer(
     help="Does the network really beat the linear model? Compare models on your data.",
@@ -99,6 +106,9 @@ def predict(
     probabilities: Annotated[
         bool, typer.Option("--probabilities", help="Add each class's probability.")
     ] = False,
+    interval: Annotated[
+        float | None, typer.Option(help="Add prediction intervals of this level, such as 0.9.")
+    ] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace --out, whatever it is.")] = False,
     decimal: Annotated[str | None, typer.Option(help="The decimal mark: . or ,")] = None,
     date_order: Annotated[str | None, typer.Option(help="dmy, mdy or ymd.")] = None,
@@ -115,7 +125,7 @@ def predict(
         str | None, typer.Option(help="All columns, as a,b,c, if DATA has no header.")
     ] = None,
 ) -> None:
-    """Write CSV with one prediction for each row of DATA, in order.
+    """Write CSV with the predictions for each row of DATA, in order.
 
     The training file's types and conventions apply; the options decide what is still ambiguous.
     """
@@ -141,15 +151,35 @@ def predict(
         # The options from --decimal on are settings of read_table, under the same names.
         settings = {name: context.params.get(name) for name in SETTINGS}
         X = predlearn.read_table(data, like=fitted if data.exists() else None, **settings)
-    columns["prediction"] = fitted.predict(X)
-    if probabilities:
-        columns |= export.probability_columns(fitted.classes_, fitted.predict_proba(X))
+    columns |= _predictions(fitted, X, probabilities, interval)
     content = export.csv(pd.DataFrame(columns))
     if out is None:
         sys.stdout.buffer.write(content)
         sys.stdout.buffer.flush()
     else:
         write_atomically(out, content)
+
+
+def _predictions(model: Any, X: Any, probabilities: bool, level: float | None) -> dict[str, Any]:
+    """One named column for each target, label, quantile or output, and for what goes with them."""
+    import numpy as np
+
+    from predlearn.studies import outputs
+    from predlearn.studies.metrics import Output
+
+    targets = getattr(model, "target_names_", None)
+    probability = model.predict_proba(X) if probabilities else None
+    if probability is not None and targets:
+        probability = outputs.both_classes(probability)
+    sd = np.exp(model.decision_function(X)[:, 1]) if outputs.predicts_sd(model.loss_) else None
+    names = outputs.output_names(model.loss_, len(targets) if targets else 1) or targets
+    output = Output(model.predict(X), probability, sd=sd)
+    columns = outputs.columns(output, names, getattr(model, "classes_", None))
+    if level is not None:
+        ends = model.predict_interval(X, level)
+        columns |= outputs.named("low", ends[..., 0], targets)
+        columns |= outputs.named("high", ends[..., 1], targets)
+    return columns
 
 
 @app.command("list")
@@ -168,9 +198,12 @@ def list_components() -> None:
             )
             also = [alias for alias, meant in family.aliases.items() if meant == name]
             print(f"  {name}" + f"({arguments})" * bool(arguments), *(f"or {a}" for a in also))
+    print(f"Keys of a model\n  {', '.join(MODEL_KEYS)}")
     print("Metrics")
     for task, known in (("regression", metrics.REGRESSION), ("classes", metrics.CLASSIFICATION)):
         print(f"  {task}: {', '.join(metric.name for metric in known)}")
+    print(f"  losses, with their arguments: {', '.join(metrics.loss_metrics())}")
+    print(f"  several targets: also {metrics.SCALED}rmse, {metrics.SCALED}mae and so on")
     print("Datasets")
     for name, target in predlearn.datasets.TARGETS.items():
         print(f"  {name} (target {target})")
@@ -194,8 +227,8 @@ def _check_destination(out: Path, inputs: list[Path], force: bool) -> None:
     if any(path.exists() and out.samefile(path) for path in inputs):
         raise InputError(f"--out {out} is one of the inputs; choose another file.")
     with out.open("rb") as file:
-        names = file.readline(2**16).strip().removeprefix(b"file,").split(b",")
-    ours = names[0] == b"prediction" and all(n.startswith(b"probability_") for n in names[1:])
+        header = file.readline(2**16).strip()
+    ours = _PREDICTIONS.fullmatch(header.decode(errors="replace"))
     if not (force or ours or out.stat().st_size == 0):
         raise InputError(f"{out} exists and holds no predictions; --force would replace it.")
 

@@ -4,6 +4,7 @@ import os
 import warnings
 from collections.abc import Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +16,14 @@ from predlearn.errors import FitWarning, InputError, check_integer
 from predlearn.process import filters_kept, interruptible
 from predlearn.reporting import export
 from predlearn.studies.judging.excess import known_truth
-from predlearn.studies.metrics import deciding_metric
+from predlearn.studies.planning.baseline import fair_baseline
 from predlearn.studies.planning.config import check_slurm
-from predlearn.studies.planning.contenders import choose_metric, enlist
+from predlearn.studies.planning.contenders import Contender, enlist
 from predlearn.studies.planning.leaks import check_columns
 from predlearn.studies.planning.sample import gather
+from predlearn.studies.planning.scoring import choose_scoring, class_metric
 from predlearn.studies.planning.splitting import Splits, evidence_units, make_splits
+from predlearn.studies.planning.suitability import check_models, check_range
 from predlearn.studies.records import ALL_ROWS, Plan
 from predlearn.studies.running.execution import run_pending
 from predlearn.studies.running.fitting import Setup
@@ -56,9 +59,10 @@ def compare(
 ) -> Study:
     """Fit and score several models on the same splits, and test the differences between them.
 
-    A trivial ``baseline`` always joins: it predicts the mean, or the shares of the classes.
-    Without ``groups`` or ``time``, splits keep copies of a row together, and cut rows whose
-    neighbours are alike in unbroken blocks.
+    A trivial ``baseline`` always joins: it predicts the mean, the shares of the classes, or the
+    best constant under a loss that is the metric, and it uses the models' offset. Without
+    ``groups`` or ``time``, splits keep copies of a row together, and cut rows whose neighbours are
+    alike in unbroken blocks.
 
     Parameters
     ----------
@@ -67,8 +71,9 @@ def compare(
         be ``tune([...])`` or ``sweep([...])``. All must be classifiers, or all regressors.
     X : data frame, array or tensor of shape (n, d)
         The features; or images (n, c, h, w), or n texts for a scikit-learn pipeline.
-    y : array-like of shape (n,)
-        Numbers or class labels. Rows without a target are left out.
+    y : array-like of shape (n,) or (n, t)
+        Numbers or class labels; several columns are several targets, or several yes/no labels.
+        Rows that lack a target are left out.
     sample_weight : array-like of shape (n,), default=None
         Weights, which count in fitting and in scoring. Rows with a weight of 0 are left out.
     groups : array-like of shape (n,), default=None
@@ -91,10 +96,13 @@ def compare(
     independent : bool, default=False
         Whether to shuffle plainly, whatever the rows look like.
     metric : str, mapping or Loss, default=None
-        What ranks, tunes and tests the models. For regression ``"rmse"``, ``"mae"``, ``"r2"`` or a
-        loss of the residual; the default is rmse, or the quantile loss that all models share. For
-        classes ``"error"``, ``"log_loss"``, ``"brier"``, ``"balanced_error"`` or ``"auroc"``; the
-        default is log_loss, or error if a model gives no probabilities.
+        What ranks, tunes and tests the models. For regression ``"rmse"``, ``"mae"``, ``"r2"``, a
+        built-in loss, or ``"poisson_deviance"``, ``"gamma_deviance"`` or ``"tweedie_deviance"``.
+        The default is rmse, unless all models share a deviance, a quantile loss, ``gaussian`` or a
+        loss of your own with several outputs. Of several targets it is ``"scaled_rmse"`` or the
+        like, which takes each in units of its standard deviation. For classes ``"error"``,
+        ``"log_loss"``, ``"brier"``, ``"balanced_error"``, ``"auroc"`` or ``"average_precision"``;
+        the default is log_loss, or error if a model gives no probabilities.
     simulator : str, mapping or Simulator, default=None
         The built-in simulator that drew the rows. The scores then include ``excess_risk``.
     seed : int, default=0
@@ -138,14 +146,23 @@ def compare(
             raise InputError("Cluster jobs hand back their fits in the run folder: give out=.")
         slurm = check_slurm(slurm)
     with filters_kept(), interruptible(), ExitStack() as stack:
-        # The models, and the metric that decides between them.
-        contenders, classify = enlist(models, seed, sample_weight is not None)
-        metric = choose_metric(metric, contenders, classify)
-        deciding = deciding_metric(classify, metric)
-        contenders = [on_paths(contender, deciding, inner_folds) for contender in contenders]
-
-        # The rows and their splits.
+        # The models and the rows, and whether they suit each other.
+        (*contenders, baseline), classify = enlist(models, seed, sample_weight is not None)
+        metric = class_metric(metric, contenders) if classify else metric
         sample = gather((X, y, sample_weight, groups, time), test, classify, independent)
+        given = [y] if test is None else [y, test[1]]
+        check_models(contenders, sample, given)
+
+        # The metric that decides between them, and a baseline that is fair by it.
+        scoring = choose_scoring(metric, contenders, sample)
+        deciding = scoring.deciding
+        check_range(f"The metric {deciding.name}", deciding.support, sample, given)
+        candidates = [model for contender in contenders for model in contender.candidates]
+        if (fair := fair_baseline(candidates, scoring.aim(contenders))) is not None:
+            baseline = Contender(baseline.name, fair, [fair], [{}])
+        contenders = [*(on_paths(each, deciding, inner_folds) for each in contenders), baseline]
+
+        # The splits.
         splits = make_splits(sample, folds, repeats, test_fraction, seed)
         ours = [contender.candidates[0] for contender in contenders if contender.ours]
         target, copies = sample.target[: len(sample.X)], sample.dependence.copies
@@ -154,8 +171,9 @@ def compare(
         # What to fit. With one split, the model that was tested is the one to keep.
         wanted = folder is not None if refit is None else refit
         kept = 0 if len(splits.pairs) == 1 else ALL_ROWS if wanted else None
-        setup = Setup(contenders, sample, splits.pairs, metric, seed, inner_folds, kept)
+        setup = Setup(contenders, sample, splits.pairs, scoring, seed, inner_folds, kept)
         plan = _plan(setup, splits, y, simulator, notes)
+        plan = replace(plan, baseline_rule=None if fair is None else fair.rule())
 
         # The fits that an earlier run has not made.
         if folder is not None:
@@ -174,13 +192,15 @@ def compare(
 
 def _plan(setup: Setup, splits: Splits, y: Any, simulator: Any, notes: list[str]) -> Plan:
     """What judging needs to know of the models, rows and splits, as values that can be stored."""
-    sample = setup.sample
+    sample, scoring = setup.sample, setup.scoring
     unit, unit_name = evidence_units(sample, splits.pairs)
     return Plan(
         models=[contender.name for contender in setup.contenders],
-        metric=fingerprint.describe(setup.metric),
-        target_name=str(getattr(y, "name", None) or "y"),
-        classes=None if sample.classes is None else list(map(_label, sample.classes)),
+        metric=fingerprint.describe(scoring.metric),
+        target_name=", ".join(sample.target_names or [str(getattr(y, "name", None) or "y")]),
+        target_names=sample.target_names,
+        output_names=scoring.output_names,
+        classes=None if sample.classes is None else _label(sample.classes),
         method=splits.method,
         unit_name=unit_name,
         folds=splits.folds,
@@ -189,11 +209,13 @@ def _plan(setup: Setup, splits: Splits, y: Any, simulator: Any, notes: list[str]
         row=sample.row,
         unit=unit,
         notes=notes,
-        **vars(sample.truth()) | known_truth(simulator, sample),
+        **vars(sample.truth()) | known_truth(simulator, sample, not scoring.output_names),
     )
 
 
 def _label(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        return list(map(_label, value))
     value = value.item() if isinstance(value, np.number | np.bool_) else value
     return value if type(value) in (bool, int, float) else spelling(value)
 

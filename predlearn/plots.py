@@ -57,8 +57,8 @@ def learning_curve(
         The models by name, as for ``compare``.
     X : data frame, array or tensor of shape (n, d)
         The features.
-    y : array-like of shape (n,)
-        The target.
+    y : array-like of shape (n,) or (n, t)
+        The target, or several.
     sample_weight, groups, time : array-like of shape (n,), default=None
         As for ``compare``.
     fractions : sequence of float, default=(0.1, 0.2, 0.4, 0.7, 1.0)
@@ -159,6 +159,8 @@ def decision_boundary(
     """
     if not hasattr(model, "classes_"):
         raise InputError("A decision boundary needs a fitted classifier.")
+    if np.ndim(model.classes_[0]):
+        raise InputError("A decision boundary shows one label; fit a model to that label alone.")
     table = as_table(X)
     frame = pd.DataFrame(table)
     names, numeric = list(map(str, frame.columns)), frame.select_dtypes("number")

@@ -2,15 +2,18 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 
 from predlearn.files import write_atomically
 from predlearn.reporting import export
 from predlearn.reporting.tables import summary_cells
+from predlearn.studies import outputs
 from predlearn.studies.judging import verdict
 from predlearn.studies.judging.results import Results
 from predlearn.studies.planning import grids
@@ -62,7 +65,8 @@ class Study(Results):
         Each other model minus the best, in the order of the table.
     predictions : DataFrame
         Every out-of-fold ``prediction`` with its ``target``, any probabilities, and its ``row`` in
-        the data, counted from 0.
+        the data, counted from 0. Several targets, labels, quantiles or outputs have a column each,
+        such as ``prediction_NAME``.
     fits : DataFrame
         Each fit's solver, certificate, training score, seconds, tuned values and error. The fit to
         all rows has the fold -1.
@@ -119,21 +123,25 @@ class Study(Results):
     @cached_property
     def predictions(self) -> pd.DataFrame:
         """Every out-of-fold prediction. ``row`` is a position in the data, counted from 0."""
-        classes = self.plan.classes
-        labels = None if classes is None else pd.Index(classes).to_numpy()
-        frames = []
+        plan, frames = self.plan, []
         for record in self.records.values():
             if record.output is None:
                 continue
-            tested, output = self.plan.tests[record.split], record.output
-            values = {"target": self.plan.target[tested], "prediction": output.prediction}
-            if labels is not None:
-                values = {name: labels[positions] for name, positions in values.items()}
-            if classes is not None and output.probability is not None:
-                values |= export.probability_columns(classes, output.probability)
+            tested, output = plan.tests[record.split], record.output
+            output = replace(output, prediction=self._labelled(output.prediction))
+            values = outputs.named("target", self._labelled(plan.target[tested]), plan.target_names)
+            values |= outputs.columns(output, plan.output_names or plan.target_names, plan.classes)
             place = self._place(record) | {"row": self.plan.row[tested]}
             frames.append(pd.DataFrame(place | values))
-        return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()
+        return pd.concat(frames, ignore_index=True).infer_objects() if frames else pd.DataFrame()
+
+    def _labelled(self, values: np.ndarray) -> np.ndarray:
+        """Numbers as they are, and class positions as their labels."""
+        if (classes := self.plan.classes) is None:
+            return values
+        if values.ndim == 1:
+            return pd.Index(classes).to_numpy()[values]
+        return np.array(classes, dtype=object)[np.arange(len(classes)), values]
 
     @cached_property
     def models(self) -> dict[str, Any]:

@@ -8,6 +8,8 @@ from predlearn.errors import InputError
 
 #: The key of ``DataFrame.attrs`` under which a table keeps the conventions of its file.
 CONVENTIONS = "predlearn"
+#: The key of ``attrs`` that names the file of a target whose index holds that file's row numbers.
+SOURCE = "predlearn_source"
 CHOICES = {
     "decimal": [".", ","],
     "date_order": ["dmy", "mdy", "ymd"],

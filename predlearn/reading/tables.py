@@ -42,21 +42,27 @@ class Request:
     like: Schema = field(default_factory=Schema)
     #: Whether a row of empty cells is a row.
     every_row: bool = False
+    #: How many of the first ``roles`` are targets.
+    targets: int = 1
 
 
 @overload
 def read_table(path: FilePath, target: None = None, **options: Any) -> pd.DataFrame: ...
 @overload
 def read_table(path: FilePath, target: str, **options: Any) -> tuple[pd.DataFrame, pd.Series]: ...
+@overload
+def read_table(
+    path: FilePath, target: list[str], **options: Any
+) -> tuple[pd.DataFrame, pd.DataFrame]: ...
 def read_table(
     path: FilePath,
-    target: str | None = None,
+    target: str | list[str] | None = None,
     *,
     features: Sequence[str] | None = None,
     drop: Sequence[str] = (),
     like: Any = None,
     **settings: Any,
-) -> pd.DataFrame | tuple[pd.DataFrame, pd.Series]:
+) -> pd.DataFrame | tuple[pd.DataFrame, pd.Series | pd.DataFrame]:
     """Read a table from delimited text, Excel, Parquet, Stata or ARFF.
 
     The content decides the format. Each column becomes numbers, dates or text. Titles, units,
@@ -67,8 +73,8 @@ def read_table(
     ----------
     path : str or path-like
         The file. Text may be compressed by gzip, bzip2 or xz.
-    target : str, default=None
-        A column to return apart from the others.
+    target : str or list of str, default=None
+        A column, or several, to return apart from the others.
     features : list of str, default=None
         The columns to read, by default all. Faults in other columns do not matter.
     drop : list of str, default=()
@@ -95,8 +101,8 @@ def read_table(
     -------
     X : DataFrame of shape (n, d)
         The table. Its ``attrs`` keep the file's conventions, which a model fitted to it saves.
-    y : Series of shape (n,)
-        Only if ``target`` is given.
+    y : Series of shape (n,), or DataFrame of shape (n, t)
+        Only if ``target`` is given. A list gives a frame.
 
     Examples
     --------
@@ -107,19 +113,22 @@ def read_table(
     """
     check_keys("setting of read_table", settings, ["features", "drop", "like", *SETTINGS])
     reading = Reading(**{name: value for name, value in settings.items() if value is not None})
-    roles = [] if target is None else [str(target)]
+    roles = [] if target is None else as_names(target)
+    if target is not None and len(set(roles)) < max(1, len(roles)):
+        raise InputError(f"target must list distinct columns, not {target!r}.")
     schema = Schema() if like is None else schema_of(like)
     chosen = as_names(features) if features is not None else list(schema.types) or None
-    if features is not None and roles and roles[0] in as_names(features):
-        raise InputError(f"The target {target!r} cannot be one of the features.")
-    request = Request(
-        roles, chosen, as_names(drop), like=schema, every_row=like is not None and not roles
-    )
+    if features is not None and (both := [name for name in roles if name in as_names(features)]):
+        raise InputError(f"The target {both[0]!r} cannot be one of the features.")
+    every_row = like is not None and not roles
+    request = Request(roles, chosen, as_names(drop), (), schema, every_row, len(roles))
     table = read_columns(read_sheet(path, request, reading), request, reading)
     if target is None:
         return table
-    labels = without_missing_labels(table.pop(roles[0]), reading, str(path))
-    return table, labels
+    labels = []
+    for name in roles:
+        labels.append(without_missing_labels(table.pop(name), reading, str(path)))
+    return table, labels[0] if dtypes.is_scalar(target) else pd.concat(labels, axis=1)
 
 
 def read_sheet(path: FilePath, request: Request, reading: Reading) -> Sheet:
@@ -220,7 +229,7 @@ def _renamed(sheet: Sheet, named: Sequence[str], request: Request) -> Sheet:
             other = next(key for key, value in matched.items() if value == twin[name])
             if name not in request.like.types:
                 raise InputError(f"{name!r} and {other!r} name one column of {sheet.source}.")
-        kind = "target column" if name in request.roles[:1] else "column"
+        kind = "target column" if name in request.roles[: request.targets] else "column"
         hint = str(unknown(kind, name, names)).removeprefix(f"Unknown {kind} {name!r}.")
         hint += "" if matched else _if_no_header(sheet)
         used = ", which was used in training" * (name in request.like.types)

@@ -2,13 +2,10 @@
 
 import functools
 import re
-from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from predlearn.data.labels import spelling
 from predlearn.terminal import printable
 
 Cells = list[list[str]]
@@ -69,11 +66,6 @@ def csv(frame: pd.DataFrame) -> bytes:
         # With \r\n as the line end, a lone \r in a cell is quoted too.
         text = safe.to_csv(index=False, lineterminator="\r\n")
     return text.encode(errors="replace")
-
-
-def probability_columns(classes: Iterable[Any], table: np.ndarray) -> dict[str, np.ndarray]:
-    """One named column for each class of ``table`` (n, classes)."""
-    return {f"probability_{spelling(c)}": p for c, p in zip(classes, table.T, strict=True)}
 
 
 def _inert(value: Any) -> Any:

@@ -11,13 +11,13 @@ from matplotlib.figure import Figure
 
 from predlearn.process import in_turn, muted
 from predlearn.reporting import export, tables
-from predlearn.reporting.prediction_plots import calibration, confusion, residuals
+from predlearn.reporting.prediction_plots import calibration, confusion, quantile_levels, residuals
 from predlearn.reporting.score_plots import differences, train_test, training_curve, tuning_curve
 from predlearn.studies.judging import verdict
 from predlearn.studies.judging.results import Results
 
 #: Past this, a large sweep would take long to draw and longer to read.
-MODELS_PLOTTED = 12
+MODELS_PLOTTED, TARGETS_PLOTTED = 12, 6
 _SMALL, _WIDE = (3.6, 2.8), 5.6
 
 
@@ -40,6 +40,7 @@ def render(study: Results) -> str:
         study=study,
         verdict=verdict.sentence(study),
         method=verdict.method(study),
+        higher=[name for name, metric in study.metrics.items() if metric.sign < 0],
         cells=tables.summary_cells(study, list(study.metrics)),
         overview=[_picture(*plot, (_WIDE, height)) for plot in overview],
         pairs=tables.pair_cells(study),
@@ -51,12 +52,16 @@ def render(study: Results) -> str:
 def _model_plots(study: Results, name: str) -> Iterator[tuple[str, Callable[..., Any]]]:
     records = study.records_of(name)
     outputs = [record.output for record in records[: study.plan.folds] if record.output]
-    if outputs and study.plan.classes is None:
-        yield "Residuals on test rows.", partial(residuals, study, name)
-    elif outputs:
-        yield "Confusion on test rows.", partial(confusion, study, name)
-        if all(output.probability is not None for output in outputs):
-            yield "Calibration on test rows.", partial(calibration, study, name)
+    plan = study.plan
+    targets: list[Any] = plan.target_names or [None]
+    for target in targets[:TARGETS_PLOTTED] if outputs else []:
+        if plan.classes is not None:
+            yield "Confusion on test rows.", partial(confusion, study, name, target=target)
+        elif plan.output_names is None:
+            yield "Residuals on test rows.", partial(residuals, study, name, target=target)
+        spread = all(output.probability is not None or output.sd is not None for output in outputs)
+        if spread or quantile_levels(study):
+            yield "Calibration on test rows.", partial(calibration, study, name, target=target)
     if any(record.result.get("history", {}).get("step") for record in records):
         yield "Training, by fold.", partial(training_curve, study, name)
     for curve in range(max(len(record.tuning) for record in records)):

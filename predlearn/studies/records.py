@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from predlearn.studies.metrics import Output, Truth
+from predlearn.studies.metrics import Metric, Output, Truth, metrics_for
 
 #: Stands in place of a split's number, for the fit to all rows.
 ALL_ROWS = -1
@@ -19,6 +19,7 @@ class Plan:
     models: list[str]
     metric: Any
     target_name: str
+    #: For several yes/no labels, a pair for each.
     classes: list[Any] | None
     #: How the rows were split, in words.
     method: str
@@ -38,10 +39,22 @@ class Plan:
     regression: np.ndarray | None = None
     #: Warnings about the data, which concern every model.
     notes: list[str] = field(default_factory=list)
+    #: The names of several targets, and if they are numbers, their standard deviations.
+    target_names: list[str] | None = None
+    scale: np.ndarray | None = None
+    #: The columns of a prediction, unless there is one for each target.
+    output_names: list[str] | None = None
+    #: What the baseline predicts, in words, unless it is the mean or the shares of the classes.
+    baseline_rule: str | None = None
+
+    def metrics(self) -> dict[str, Metric]:
+        """The metrics by name, first the one that decides."""
+        several, pointwise = self.target_names is not None, self.output_names is None
+        return metrics_for(self.classes is not None, self.metric, several, pointwise)
 
     def truth(self, rows: np.ndarray) -> Truth:
         """The targets and weights of these rows."""
-        return Truth(self.target, self.weight, self.regression).take(rows)
+        return Truth(self.target, self.weight, self.regression, self.scale).take(rows)
 
 
 @dataclass

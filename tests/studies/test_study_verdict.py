@@ -33,6 +33,7 @@ def test_weighted_class_metrics_match_scikit_learn(classes):
         "brier": reference.brier_score_loss(y, given, **options),
         "balanced_error": 1 - reference.balanced_accuracy_score(y, label, **options),
         "auroc": reference.roc_auc_score(y, given, multi_class="ovr", **options),
+        "average_precision": reference.average_precision_score(y, given, **options),
     }
     found = {
         n: of(Truth(y, weight), Output(label, probability)) for n, of in CLASSIFICATION.items()

@@ -7,12 +7,12 @@ import numpy as np
 
 from predlearn import simulators
 from predlearn.errors import InputError
-from predlearn.studies.metrics import SMALLEST_PROBABILITY, Metric, Output, Truth, deciding_metric
+from predlearn.studies.metrics import SMALLEST_PROBABILITY, Metric, Output, Truth
 from predlearn.studies.planning.sample import Sample
 from predlearn.studies.records import Plan
 
 
-def known_truth(spec: Any, sample: Sample) -> dict[str, Any]:
+def known_truth(spec: Any, sample: Sample, pointwise: bool) -> dict[str, Any]:
     """The fields of a plan that hold the simulator, and each row's regression function."""
     if spec is None:
         return {}
@@ -21,6 +21,11 @@ def known_truth(spec: Any, sample: Sample) -> dict[str, Any]:
     if described is None:
         raise InputError(
             f"A study takes only the built-in simulators. Use {name}'s own excess_risk(model)."
+        )
+    if sample.target_names or not pointwise:
+        raise InputError(
+            "Excess risk is for one target and one prediction for each row. Draw the rows with the "
+            "simulator's sample, and compare the models without it."
         )
     if simulator.classifies != (sample.classes is not None):
         kind = "classification" if simulator.classifies else "regression"
@@ -36,9 +41,10 @@ class Excess:
 
     def __init__(self, plan: Plan) -> None:
         self.simulator = simulators.resolve(plan.simulator)
-        metric = deciding_metric(self.simulator.classifies, plan.metric)
+        metric = next(iter(plan.metrics().values()))
         kinked = metric.name in ("absolute", "quantile")
-        self.loss = plan.metric if kinked else metric.loss or self.simulator.default_loss
+        named = metric.loss if isinstance(metric.loss, str) else self.simulator.default_loss
+        self.loss = plan.metric if kinked else named
         #: The loss without its arguments.
         self.loss_name = next(iter(self.loss)) if isinstance(self.loss, Mapping) else self.loss
 

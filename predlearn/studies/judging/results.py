@@ -14,7 +14,7 @@ from predlearn.errors import InputError, check_choice, check_keys, check_number
 from predlearn.studies.judging import pooling, significance
 from predlearn.studies.judging.excess import Excess
 from predlearn.studies.judging.significance import Estimate
-from predlearn.studies.metrics import Metric, Output, metrics_for
+from predlearn.studies.metrics import Metric, Output
 from predlearn.studies.records import ALL_ROWS, Plan, Record
 from predlearn.studies.running.folder import RunFolder
 
@@ -62,7 +62,7 @@ class Results:
 
     def __init__(self, plan: Plan, records: list[Record], folder: RunFolder | None = None) -> None:
         self.plan, self.folder = plan, folder
-        self.metrics = metrics_for(plan.classes is not None, plan.metric)
+        self.metrics = plan.metrics()
         #: The name of the metric that decides.
         self.metric = next(iter(self.metrics))
         self.baseline = plan.models[-1]
@@ -70,10 +70,15 @@ class Results:
         missing = [Record(m, s, "The run is unfinished.") for m, s in places if s != ALL_ROWS]
         found = {(record.model, record.split): record for record in [*missing, *records]}
         self.records = {place: found[place] for place in places if place in found}
+        if stored := {name for record in records for name in record.scores}:
+            # A run that is older than a metric keeps the tables that it had.
+            self.metrics = {name: of for name, of in self.metrics.items() if name in stored}
         self.excess = None if plan.simulator is None else Excess(plan)
         if self.excess is not None:
             # Scored here, after the fits, so that no tuning can see the truth.
-            self._add_metric(self.excess.metric())
+            deciding, excess = self.metrics[self.metric], self.excess.metric()
+            self.metrics = {deciding.name: deciding, excess.name: excess} | self.metrics
+        self._fill_scores()
         #: By metric and pair of models: the estimate, and its p-value after Holm's correction.
         self._estimates: dict[str, dict[tuple[str, str], tuple[Estimate, float]]] = {}
 
@@ -148,7 +153,8 @@ class Results:
             positions in the data.
         output : Output
             Their ``prediction`` (m,), for a classifier as positions in ``plan.classes``, and any
-            ``probability`` or decision ``score`` (m, classes).
+            ``probability`` or decision ``score`` (m, classes), or ``sd`` (m,). Several targets,
+            labels, quantiles or outputs add a second axis.
 
         Examples
         --------
@@ -187,7 +193,7 @@ class Results:
         Returns
         -------
         Difference
-            ``first`` minus ``second``. It is NaN if a fit of either failed.
+            ``first`` minus ``second``. It is NaN if a fit of either failed, or a score is infinite.
 
         Examples
         --------
@@ -238,15 +244,21 @@ class Results:
                 count = sum(math.isnan(record.scores[name]) for record in scored)
                 if count and (count < len(scored) or name == self.metric):
                     lines.append(f"{model}: {name} is undefined on {count} of {len(scored)} folds.")
+            if count := sum(math.isinf(record.scores[self.metric]) for record in scored):
+                cause = ", where it predicts 0 or less" * bool(self.metrics[self.metric].support)
+                lines.append(
+                    f"{model}: {self.metric} is infinite on {count} of {len(scored)} folds{cause}. "
+                    "It ranks last, and is tested only in the other metrics."
+                )
         return lines
 
-    def _add_metric(self, metric: Metric) -> None:
-        """Score the stored predictions, in the column after the metric that decides."""
-        self.metrics = {self.metric: self.metrics[self.metric], metric.name: metric, **self.metrics}
+    def _fill_scores(self) -> None:
+        """Score the stored predictions in the metrics that their fits lack."""
         for record in self.records.values():
-            if record.output is not None:
-                truth = self.plan.truth(self.plan.tests[record.split])
-                record.scores[metric.name] = metric(truth, record.output)
+            for name, metric in self.metrics.items():
+                if record.output is not None and name not in record.scores:
+                    truth = self.plan.truth(self.plan.tests[record.split])
+                    record.scores[name] = metric(truth, record.output)
 
     def _place(self, record: Record) -> dict[str, Any]:
         repeat, fold = divmod(record.split, self.plan.folds)
@@ -258,6 +270,8 @@ class Results:
         plan, records = self.plan, [self.records_of(first), self.records_of(second)]
         # The folds on which a model did not fail are not a fair sample.
         if any(record.error for own in records for record in own):
+            return Estimate()
+        if any(math.isinf(record.scores[metric.name]) for own in records for record in own):
             return Estimate()
         by_folds = Estimate()
         if len(plan.tests) > 1:
@@ -274,7 +288,7 @@ class Results:
             by_row = next(
                 each.of_rows
                 for each in (metric, *self.metrics.values())
-                if each.of_rows and not math.isnan(each(truth, one) - each(truth, other))
+                if each.of_rows and math.isfinite(each(truth, one) - each(truth, other))
             )
             unit = significance.periods(by_row(truth, one) - by_row(truth, other), unit)
         by_rows = significance.over_rows(metric, truth, one, other, unit)

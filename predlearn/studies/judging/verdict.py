@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from predlearn.studies.judging import pooling
 from predlearn.studies.judging.results import Difference, Results
+from predlearn.studies.metrics import SCALED, SHARED_LOSS
 
 LEVEL = 0.05
 
@@ -14,7 +15,10 @@ def sentence(study: Results) -> str:
     """Which models the best one beats at the 5% level, after Holm's correction."""
     best, metric = study.best, study.metric
     tests = [test for test in study.against_best if not math.isnan(test.p_holm)]
+    infinite = [str(name) for name, score in study.table[metric].items() if math.isinf(score)]
     if not tests:
+        if infinite:
+            return f"There is no verdict: {metric} is infinite for {_listed(infinite)}."
         if any(record.error for record in study.records.values()):
             return "There is no verdict: fits failed or are unfinished."
         return f"There is no verdict: {metric} is defined on too few test rows."
@@ -36,6 +40,8 @@ def sentence(study: Results) -> str:
     if len(study.plan.tests) == 1:
         text += "; this concerns these fitted predictors, not the methods that made them"
     untested = [test.first for test in study.against_best if math.isnan(test.p_holm)]
+    untested = [name for name in untested if name not in infinite]
+    text += f"; {metric} is infinite for {_listed(infinite)}" if infinite else ""
     return text + (f"; {_listed(untested)} could not be compared." if untested else ".")
 
 
@@ -56,18 +62,39 @@ def method(study: Results) -> str:
     if study.excess is not None and (least := study.bayes_risk) is not None:
         known = (
             f" excess_risk is the expected {study.excess.loss_name} loss above the Bayes risk, "
-            f"which is {number(least) if math.isfinite(least) else 'infinite'}."
+            f"which is {number(least)}."
         )
     return (
         f"{rows}; {plan.method}. Differences in {study.metric} come from {test}. The p-values "
         f"have Holm's correction for all pairs of models; each interval stands alone.{known}"
+        f"{_explained(study)}"
     )
+
+
+def _explained(study: Results) -> str:
+    """What the deciding metric and the baseline are, where that is not plain."""
+    plan, metric = study.plan, study.metrics[study.metric]
+    clauses = [f"is {metric.meaning}"] if metric.meaning else []
+    if plan.target_names and metric.name != SHARED_LOSS:
+        over = f"averages over the {len(plan.target_names)} "
+        if plan.scale is None:
+            over += "labels"
+        elif metric.name.startswith(SCALED) or metric.of_rows is None:
+            over += "targets, each in units of its standard deviation"
+        else:
+            widest = plan.target_names[int(plan.scale.argmax())]
+            over += f"targets in their own units, so {widest}, which varies most, counts most"
+        clauses.append(over)
+    text = f" {metric.name} {', and '.join(clauses)}." if clauses else ""
+    return text + (f" The {study.baseline} is {plan.baseline_rule}." if plan.baseline_rule else "")
 
 
 def number(value: float, digits: int = 4) -> str:
     """``value`` to so many significant digits."""
     if math.isnan(value):
         return "undefined"
+    if math.isinf(value):
+        return "infinite"
     if 10 ** (digits - 1) <= abs(value) < 1e9:
         return f"{value:.0f}"
     return f"{value:#.{digits}g}".rstrip(".") if value else "0"

@@ -33,8 +33,8 @@ SPLIT_KEYS = [
     *["groups", "time", "independent"],
 ]
 MODEL_KEYS = [
-    *["hypothesis", "loss", "penalty", "solver", "standardize", "categorical", "missing"],
-    *["multiclass", "device", "random_state"],
+    *["hypothesis", "loss", "penalty", "solver", "offset", "class_weight", "standardize"],
+    *["categorical", "missing", "multiclass", "device", "random_state"],
 ]
 SLURM_COUNTS = ["minutes", "cpus", "gpus", "memory_gb"]
 SLURM_WORDS = ["partition", "account", "qos", "constraint"]
@@ -178,6 +178,11 @@ def _data(given: Config, folder: Path) -> Config:
         if key in ("features", "drop", "gaps", "names"):
             names = value if isinstance(value, list) else [value]
             data[key] = [_text(f"Each of data.{key}", name) for name in names]
+        elif key == "target" and isinstance(value, list):
+            names = [_text("Each of data.target", name) for name in value]
+            if len(set(names)) < max(1, len(names)):
+                raise InputError(f"data.target must list distinct columns, not {value!r}.")
+            data[key] = names if len(names) > 1 else names[0]
         elif key not in ("size", *SETTINGS):
             data[key] = _text(f"data.{key}", value)
     try:

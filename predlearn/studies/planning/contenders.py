@@ -4,10 +4,8 @@ import inspect
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
-import numpy as np
-import pandas as pd
 from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
@@ -16,34 +14,12 @@ from predlearn import losses
 from predlearn.errors import InputError
 from predlearn.estimator import ERM
 from predlearn.hypotheses import FeatureMap
-from predlearn.studies.metrics import deciding_metric
+from predlearn.losses import Loss
 from predlearn.studies.planning import grids
+from predlearn.studies.planning.baseline import Baseline
 from predlearn.studies.planning.config import check_model
 
 BASELINE = "baseline"
-
-
-class Baseline(BaseEstimator):
-    """Ignores the features: the mean of the target, or the shares of the classes."""
-
-    def __init__(self, classify: bool = False) -> None:
-        self.classify = classify
-
-    def fit(self, X: Any, y: np.ndarray, sample_weight: np.ndarray | None = None) -> Self:
-        if self.classify:
-            codes, self.classes_ = pd.factorize(y)
-            totals = np.bincount(codes, sample_weight)
-            self.shares_ = totals / totals.sum()
-        else:
-            self.mean_ = np.average(y, weights=sample_weight)
-        return self
-
-    def predict(self, X: Any) -> np.ndarray:
-        constant = self.classes_[self.shares_.argmax()] if self.classify else self.mean_
-        return np.full(len(X), constant)
-
-    def predict_proba(self, X: Any) -> np.ndarray:
-        return np.tile(self.shares_, (len(X), 1))
 
 
 @dataclass(frozen=True)
@@ -59,6 +35,10 @@ class Contender:
     def ours(self) -> bool:
         """Whether it is a predlearn estimator, which can be stacked and saved."""
         return all(isinstance(model, ERM) for model in self.candidates)
+
+    def losses(self) -> list[Loss | None]:
+        """Each candidate's loss, or None for an estimator that is not predlearn's."""
+        return [losses.resolve(m.loss) if isinstance(m, ERM) else None for m in self.candidates]
 
     @property
     def stacks(self) -> bool:
@@ -99,35 +79,6 @@ def enlist(models: Any, seed: int, weighted: bool) -> tuple[list[Contender], boo
     while name in uses:
         name = f"trivial {name}"
     return [*contenders, Contender(name, baseline, [baseline], [{}])], classify
-
-
-def choose_metric(metric: Any, contenders: list[Contender], classify: bool) -> Any:
-    """The metric that decides, as a name or a described loss: ``metric``, or else the default."""
-    without = [c.name for c in contenders for m in c.candidates if not hasattr(m, "predict_proba")]
-    if metric is None and classify:
-        return "error" if without else "log_loss"
-    if metric is None:
-        return _shared_quantile(contenders[:-1]) or "rmse"
-    metric = losses.FAMILY.describe(metric) or metric
-    deciding = deciding_metric(classify, metric)
-    if deciding.needs_probabilities and without:
-        raise InputError(
-            f"{deciding.name} needs probabilities, and the model {without[0]!r} gives none. "
-            "Compare on 'error' or 'auroc'."
-        )
-    return metric
-
-
-def _shared_quantile(contenders: list[Contender]) -> Any:
-    """The loss of models that all aim at one quantile, which rmse would punish for hitting it."""
-    if not all(contender.ours for contender in contenders):
-        return None
-    first, *rest = (
-        losses.FAMILY.describe(model.settings().loss) or {}
-        for contender in contenders
-        for model in contender.candidates
-    )
-    return first if "quantile" in first and all(other == first for other in rest) else None
 
 
 def weight_keyword(model: Any) -> str:

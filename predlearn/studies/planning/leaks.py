@@ -7,10 +7,12 @@ import numpy as np
 import pandas as pd
 
 from predlearn.data.copies import are_training_rows, equal_rows, find_copies
+from predlearn.data.encoding import declared_levels
 from predlearn.data.identifiers import DISTINCT_IN_STUDY, refuse_identifiers, telltale_counters
 from predlearn.data.inputs import Table, take_rows
 from predlearn.data.numeric import is_text
 from predlearn.errors import DataWarning, InputError
+from predlearn.studies.planning.offsets import column_names, offset_table
 
 #: Public test sets often share a few rows with their training sets.
 _TOLERATED_COPIES = 0.05
@@ -24,12 +26,25 @@ def check_columns(
         first = np.unique(copies, return_index=True)[1]
         table, target = take_rows(table, first), target[first]
     # A pipeline of the user's may drop the column itself, so it gets the warning.
+    declared = set()
     for model in models:
-        refuse_identifiers(table, model.categorical, DISTINCT_IN_STUDY)
+        # An offset's columns are meant to bear on the target.
+        own = [] if model.offset is None else list(offset_table(model.offset, table)[1])
+        exempt = model.categorical
+        if own:
+            exempt = [*declared_levels(exempt, column_names(table)), *own]
+        refuse_identifiers(table, exempt, DISTINCT_IN_STUDY)
+        declared.update(own)
+    counters = [
+        name
+        for column in target.reshape(len(target), -1).T
+        for name in telltale_counters(table, column, classify)
+    ]
     notes = [
         f"The column {name!r} numbers the rows in the order of the target, so it gives the target "
         "away. If it is an identifier, drop it."
-        for name in telltale_counters(table, target, classify)
+        for name in dict.fromkeys(counters)
+        if name not in declared
     ]
     for note in notes:
         warnings.warn(note, DataWarning, stacklevel=3)

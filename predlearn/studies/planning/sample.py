@@ -46,6 +46,10 @@ class Sample:
     independent: bool
     #: What was found in the rows of ``X``.
     dependence: Dependence = field(default_factory=Dependence)
+    #: The names of several targets; ``y`` is then (n, t), and any ``classes`` are (t, 2).
+    target_names: list[str] | None = None
+    #: The units (t,) in which several numeric targets are scored.
+    scale: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.y)
@@ -60,17 +64,31 @@ class Sample:
             X, dependence = take_rows(self.X, rows), self.dependence.take(rows)
         return replace(self, X=X, test_X=None, dependence=dependence, **columns)
 
+    def column(self, place: int) -> "Sample":
+        """The same rows with one of their several targets."""
+        classes = None if self.classes is None else self.classes[place]
+        y, target = self.y[:, place], self.target[:, place]
+        return replace(self, y=y, target=target, classes=classes, target_names=None, scale=None)
+
     def tables(self) -> list[Table]:
         """The features of all rows, in one table or two."""
         return [self.X] if self.test_X is None else [self.X, self.test_X]
 
     def truth(self) -> Truth:
         """What predictions for these rows are scored against."""
-        return Truth(self.target, np.ones(len(self)) if self.weight is None else self.weight)
+        weight = np.ones(len(self)) if self.weight is None else self.weight
+        return Truth(self.target, weight, scale=self.scale)
+
+    def rescaled(self) -> "Sample":
+        """The same rows, with several targets scored in their standard deviations among these."""
+        if self.target_names is None or self.classes is not None:
+            return self
+        deviation = np.sqrt(self.truth().variance())
+        return replace(self, scale=np.where(deviation > 0, deviation, 1.0))
 
     def structure(self) -> RowStructure:
         """What a split of these rows must respect."""
-        strata = None if self.classes is None else self.target
+        strata = None if self.classes is None or self.target_names else self.target
         return RowStructure(len(self), strata, self.groups, self.time, self.dependence)
 
     def examined(self) -> "Sample":
@@ -85,7 +103,9 @@ class Sample:
         return pd.DataFrame(self.X).iloc[:, 0] if self.texts else self.X
 
     def labels(self) -> Any:
-        """``y`` for predlearn's estimators, with any declared order of the classes."""
+        """``y`` for predlearn's estimators, with the targets' names or the order of the classes."""
+        if self.target_names and self.target_names != _numbered(len(self.target_names)):
+            return pd.DataFrame(self.y, getattr(self.X, "index", None), self.target_names)
         if not self.ordered:
             return self.y
         return pd.Categorical.from_codes(self.target, self.classes, ordered=True)
@@ -98,7 +118,7 @@ def gather(given: tuple, test: Any, classify: bool, independent: bool) -> Sample
     if test is not None:
         if not isinstance(test, tuple | list) or not 2 <= len(test) <= 5:
             raise InputError("test must be (X, y), or (X, y, sample_weight, groups, time).")
-        held_out = _checked(*test)
+        held_out = _with_targets_of(train, _checked(*test))
         kept, test_X = np.append(kept, held_out.kept), _aligned(train.table, held_out.table)
         columns = list(map(partial(_joined, classify), _COLUMNS, columns, _columns(held_out)))
     y, weight, groups, time = columns
@@ -115,10 +135,28 @@ def gather(given: tuple, test: Any, classify: bool, independent: bool) -> Sample
     sample = Sample(
         train.table, y, target, classes, np.flatnonzero(kept), weight, groups, time, test_X,
         len(train.kept), _holds_texts(given[0]), declared is not None, independent,
+        target_names=None if y.ndim == 1 else train.target_names or _numbered(y.shape[1]),
     )  # fmt: skip
     if test_X is not None:
         _check_test_set(sample, test_X)
-    return sample.examined()
+    return sample.examined().rescaled()
+
+
+def _numbered(count: int) -> list[str]:
+    return [f"y{place}" for place in range(count)]
+
+
+def _with_targets_of(train: Rows, test: Rows) -> Rows:
+    """The ``test`` rows with the targets of ``train``. Named ones are matched by name."""
+    if train.target_names and test.target_names:
+        if absent := [name for name in train.target_names if name not in test.target_names]:
+            raise InputError(f"The test set lacks the target {absent[0]!r}.")
+        test = replace(test, y=test.y[:, list(map(test.target_names.index, train.target_names))])
+    if train.target_count != test.target_count:
+        raise InputError(
+            f"Training rows have {train.target_count} target(s), but test rows {test.target_count}."
+        )
+    return test
 
 
 def _holds_texts(X: Any) -> bool:
@@ -163,7 +201,7 @@ def _joined(classify: bool, name: str, ours: Any, theirs: Any) -> np.ndarray | N
     if ours is None:
         return None
     if ours.dtype != theirs.dtype and (name == "groups" or (name == "y" and classify)):
-        theirs = _spelled_like(ours, theirs)
+        theirs = _spelled_like(ours.ravel(), theirs.ravel()).reshape(theirs.shape)
     if name == "time" and (ours.dtype.kind in "iuf") != (theirs.dtype.kind in "iuf"):
         raise InputError("time must be numbers for both training and test rows, or dates.")
     if name == "time" and ours.dtype.kind not in "iuf" and ours.dtype != theirs.dtype:

@@ -10,7 +10,7 @@ import pandas as pd
 from pandas.api import types
 
 from predlearn import datasets, simulators
-from predlearn.data.schema import as_names
+from predlearn.data.schema import SOURCE, as_names
 from predlearn.data.texts import trimmed
 from predlearn.errors import DataWarning, InputError, check_keys
 from predlearn.reading.cells import Sheet
@@ -61,16 +61,18 @@ def _images(config: Config, folders: list[Path], classify: bool) -> list[tuple]:
 
 def _tables(config: Config, paths: list[Path], classify: bool) -> list[tuple]:
     data, split = config["data"], config["split"]
-    target, chosen = data["target"], data.get("features") or None
-    roles = [target, data.get("weights"), split.get("groups"), split.get("time")]
-    if target in (chosen or ()):
-        raise InputError(f"The target {target!r} cannot be one of data.features.")
+    targets, chosen = as_names(data["target"]), data.get("features") or None
+    others = [data.get("weights"), split.get("groups"), split.get("time")]
+    roles = [*targets, *others]
+    if both := [target for target in targets if target in (chosen or ())]:
+        raise InputError(f"The target {both[0]!r} cannot be one of data.features.")
     reading = Reading(**{key: data[key] for key in SETTINGS if key in data})
     if "groups" in split and split["groups"] not in [*(chosen or ()), split.get("time")]:
         # Codes such as 01 and 1 are different groups.
         reading.types = {split["groups"]: "text", **reading.types}
-    levels = [*_declared(config["models"]), *[target] * classify]
+    levels = [*_declared(config["models"]), *targets * classify]
     request = Request(list(filter(None, roles)), chosen, data.get("drop", []), levels)
+    request = replace(request, targets=len(targets))
     sheets = [read_sheet(paths[0], request, reading)]
     train = read_columns(sheets[0], request, reading)
     features = [name for name in train if name in (chosen or ()) or name not in roles]
@@ -88,11 +90,18 @@ def _tables(config: Config, paths: list[Path], classify: bool) -> list[tuple]:
         again = Reading(sheet=split.get("test_sheet"), names=reading.names, header_row=header_row)
         sheets.append(read_sheet(path, later, again))
         tables.append(read_columns(sheets[-1], later, again))
-    for table, path in zip(tables, paths, strict=True):
-        table[target] = without_missing_labels(table[target], reading, str(path))
-    if classify and types.is_numeric_dtype(train[target]):
-        _keep_spelling(tables, sheets, target)
-    return [(t[features], *(None if n is None else t[n] for n in roles)) for t in tables]
+    for target in targets:
+        for table, path in zip(tables, paths, strict=True):
+            table[target] = without_missing_labels(table[target], reading, str(path))
+        if classify and types.is_numeric_dtype(train[target]):
+            _keep_spelling(tables, sheets, target)
+    parts = []
+    for table, sheet in zip(tables, sheets, strict=True):
+        table.index = pd.Index(sheet.rows)
+        y = table[data["target"]]
+        y.attrs = {SOURCE: sheet.source}
+        parts.append((table[features], y, *(None if n is None else table[n] for n in others)))
+    return parts
 
 
 def _declared(models: Mapping[str, Any]) -> list[str]:

@@ -13,9 +13,11 @@ from predlearn.data.splits import Split
 from predlearn.errors import DivergenceError, FitWarning, InputError, is_shortage
 from predlearn.estimator import ERM
 from predlearn.process import heard, interruptible
-from predlearn.studies.metrics import Metric, Output, metrics_for
-from predlearn.studies.planning.contenders import Baseline, Contender
+from predlearn.studies.metrics import Output
+from predlearn.studies.planning.baseline import Baseline, InterceptOnly
+from predlearn.studies.planning.contenders import Contender
 from predlearn.studies.planning.sample import Sample
+from predlearn.studies.planning.scoring import Scoring
 from predlearn.studies.records import ALL_ROWS, Record
 from predlearn.studies.running.adapters import fit_all, predict
 from predlearn.studies.running.identity import Provenance
@@ -33,16 +35,12 @@ class Setup:
     contenders: list[Contender]
     sample: Sample
     splits: list[Split]
-    metric: Any
+    scoring: Scoring
     seed: int
     inner_folds: int
     kept: int | None
     #: By model, what a run folder keeps with each fit.
     provenances: Mapping[str, Provenance] = field(default_factory=dict)
-
-    def metrics(self) -> dict[str, Metric]:
-        """The metrics by name, first the one that decides."""
-        return metrics_for(self.sample.classes is not None, self.metric)
 
     def candidate(self, record: Record) -> Any:
         """An unfitted copy of the candidate that the fit of ``record`` chose."""
@@ -59,7 +57,7 @@ def run_fits(setup: Setup, contender: Contender, splits: Sequence[int]) -> list[
     started = time.perf_counter()
     records = [Record(contender.name, split) for split in splits]
     with interruptible(), heard() as caught:
-        ready, metric, folds = [], next(iter(setup.metrics().values())), setup.inner_folds
+        ready, metric, folds = [], setup.scoring.deciding, setup.inner_folds
         for record in records:
             train = setup.training_rows(record.split)
             caught.clear()
@@ -123,7 +121,8 @@ def _describe(record: Record, model: Any) -> None:
 
 def _evaluate(setup: Setup, record: Record, model: Any, train: Sample) -> None:
     if record.split != ALL_ROWS:
-        metrics, test = setup.metrics(), setup.sample.take(setup.splits[record.split][1])
+        metrics = setup.scoring.metrics()
+        test = setup.sample.take(setup.splits[record.split][1])
         seen = train
         if len(train) > TRAINING_ROWS_SCORED:
             order = np.random.default_rng(setup.seed).permutation(len(train))
@@ -131,7 +130,7 @@ def _evaluate(setup: Setup, record: Record, model: Any, train: Sample) -> None:
         record.output = predict(model, test)
         record.scores = {name: of(test.truth(), record.output) for name, of in metrics.items()}
         record.train = next(iter(metrics.values()))(seen.truth(), predict(model, seen))
-        if not isinstance(model, Baseline):
+        if not isinstance(model, Baseline | InterceptOnly):
             record.notes += _doubts(record.output, train, test)
     if record.split == setup.kept:
         record.estimator = model
@@ -139,7 +138,13 @@ def _evaluate(setup: Setup, record: Record, model: Any, train: Sample) -> None:
 
 def _doubts(output: Output, train: Sample, test: Sample) -> list[str]:
     notes = []
-    if np.ptp(output.prediction) == 0 and np.ptp(test.target) > 0:
+    for place, name in enumerate(test.target_names or []):
+        if output.prediction.shape == test.target.shape:
+            own = _doubts(output.column(place), train.column(place), test.column(place))
+            notes += [f"Target {name!r}: {note}" for note in own]
+    if test.target_names:
+        return notes
+    if not np.ptp(output.prediction, axis=0).any() and np.ptp(test.target) > 0:
         if test.classes is None:
             notes.append("It predicts one constant value.")
         else:

@@ -22,7 +22,7 @@ from safetensors import safe_open
 import predlearn
 from predlearn.errors import DataWarning, InputError
 from predlearn.files import write_atomically
-from predlearn.studies.metrics import Output, metrics_for
+from predlearn.studies.metrics import Output
 from predlearn.studies.records import Plan, Record
 
 FORMAT = 2
@@ -113,6 +113,13 @@ class RunFolder:
                 _require(isinstance(manifest[key], kind), key)
             _require(manifest["format"] >= 1, "format")
             return {key: manifest[key] for key in kinds}
+
+    def described_models(self) -> dict[str, Any]:
+        """By name, how the study that began here described its models; empty in a new folder."""
+        if not (self.path / _MANIFEST).is_file():
+            return {}
+        with _reading(self.path / _MANIFEST):
+            return dict(self.manifest()["config"]["models"])
 
     @cached_property
     def _stamp(self) -> str:
@@ -278,12 +285,17 @@ def _require(holds: Any, part: str) -> None:
 def _checked_plan(plan: Plan) -> Plan:
     count = len(plan.row)
     _require(plan.models and all(isinstance(name, str) for name in plan.models), "models")
-    _require(all(a.shape == (count,) for a in (plan.unit, plan.target, plan.weight)), "rows")
+    _require(all(a.shape == (count,) for a in (plan.unit, plan.weight)), "rows")
+    width = () if plan.target_names is None else (len(plan.target_names),)
+    _require(plan.target.shape == (count, *width), "targets")
     _require(plan.tests and plan.folds > 0 and len(plan.tests) % plan.folds == 0, "folds")
     for rows in plan.tests:
         _require(rows.dtype.kind == "i" and 0 <= rows.min() <= rows.max() < count, "splits")
     if plan.classes is not None:
-        _require(0 <= plan.target.min() <= plan.target.max() < len(plan.classes), "classes")
+        classes = np.shape(plan.classes)[-1]
+        _require(0 <= plan.target.min() <= plan.target.max() < classes, "classes")
+    elif width:
+        _require(np.shape(plan.scale) == width, "scales")  # type: ignore[arg-type]
     return plan
 
 
@@ -293,8 +305,9 @@ def _check_record(record: Record, plan: Any) -> None:
         rows = len(plan.tests[record.split])
         _require(all(a is None or len(a) == rows for a in vars(record.output).values()), "rows")
     if record.error is None and record.split >= 0:
-        names = metrics_for(plan.classes is not None, plan.metric)
-        _require(all(isinstance(record.scores[name], int | float) for name in names), "scores")
+        # A metric that is newer than the fit is scored from its predictions.
+        _require(record.output is not None and next(iter(plan.metrics())) in record.scores, "fit")
+        _require(all(isinstance(score, int | float) for score in record.scores.values()), "scores")
 
 
 @contextmanager

@@ -18,6 +18,7 @@ from predlearn.fingerprint import has_own_code, hash_arrays, state_of
 from predlearn.objective import Objective
 from predlearn.studies.planning.contenders import Contender
 from predlearn.studies.planning.sample import Sample
+from predlearn.studies.running.new_arguments import new_arguments, without_new_arguments
 from predlearn.training.probing import PROBE_ROWS, alike, needs_probe, probe
 
 
@@ -32,9 +33,9 @@ class Provenance:
     note: str = ""
 
     @classmethod
-    def of(cls, contender: Contender, train: Callable[[], Sample]) -> Self:
+    def of(cls, contender: Contender, train: Callable[[], Sample], stored: Any = None) -> Self:
         """The provenance of fits that are made now; ``train`` gives rows to try the model on."""
-        settings, behaviour = settings_of(contender.template), []
+        settings, behaviour = settings_of(contender.template, stored), []
         generators = state_of(settings).generators
         for model in contender.candidates if contender.ours else []:
             parts = model.settings()
@@ -62,11 +63,15 @@ class Provenance:
         return f"the file {min(changed)} has changed" if changed else None
 
 
-def settings_of(model: Any) -> Any:
-    """What identifies ``model``. A run may be resumed on another device."""
-    if not isinstance(model, ERM):
-        return model
-    return {key: getattr(model, key) for key in model.get_params(deep=False)} | {"device": "auto"}
+def settings_of(model: Any, stored: Any = None) -> Any:
+    """What identifies ``model``, in a run folder that has any ``stored`` description of it."""
+    if isinstance(model, ERM):
+        arguments = {key: getattr(model, key) for key in model.get_params(deep=False)}
+        for name in new_arguments(model, arguments, stored):
+            del arguments[name]
+        # A run may be resumed on another device.
+        model = arguments | {"device": "auto"}
+    return model if stored is None else without_new_arguments(model, stored)
 
 
 def _objective(model: ERM, train: Callable[[], Sample]) -> Objective:
@@ -88,6 +93,7 @@ def _objective(model: ERM, train: Callable[[], Sample]) -> Objective:
 def hash_sample(sample: Sample) -> str:
     """A SHA-256 of the rows' values and the columns' names."""
     columns = [sample.y, sample.row, sample.weight, sample.groups, sample.time]
+    columns += [np.array(sample.target_names)] if sample.target_names else []
     # A declared order sets the reference level and the event, in the saved models too.
     kinds = sample.X.dtypes if isinstance(sample.X, pd.DataFrame) else []
     orders = [kind.categories for kind in kinds if getattr(kind, "ordered", False)]

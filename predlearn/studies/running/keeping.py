@@ -36,19 +36,20 @@ def resumed(folder: RunFolder, setup: Setup, plan: Plan, config: Any) -> Iterato
 
     The setup that is yielded has the provenances of new fits.
     """
-    identity = _identity(setup, plan)
+    described = folder.described_models()
+    identity = _identity(setup, plan, described)
     with folder.claimed(identity, plan):
         folder.write("config.yaml", dump_config(config or identity["config"]))
-        provenances = _forget_stale_fits(folder, setup)
+        provenances = _forget_stale_fits(folder, setup, described)
         _forget_lost_models(folder, setup)
         yield replace(setup, provenances=provenances)
 
 
-def _identity(setup: Setup, plan: Plan) -> dict[str, Any]:
+def _identity(setup: Setup, plan: Plan, described: dict[str, Any]) -> dict[str, Any]:
     """What tells this study from another: its config, its data and its splits."""
     models = {
-        contender.name: fingerprint.describe(settings_of(contender.template))
-        for contender in setup.contenders[:-1]
+        each.name: fingerprint.describe(settings_of(each.template, described.get(each.name)))
+        for each in setup.contenders[:-1]
     }
     split = {"method": plan.method, "inner_folds": setup.inner_folds}
     source = {} if plan.simulator is None else {"simulator": plan.simulator}
@@ -59,12 +60,15 @@ def _identity(setup: Setup, plan: Plan) -> dict[str, Any]:
     }
 
 
-def _forget_stale_fits(folder: RunFolder, setup: Setup) -> dict[str, Provenance]:
+def _forget_stale_fits(
+    folder: RunFolder, setup: Setup, described: dict[str, Any]
+) -> dict[str, Provenance]:
     """Remove the fits that failed, or whose code has changed. The result is by model."""
     folder.forget_failures()
     stored, provenances = folder.provenances(), {}
     for contender in setup.contenders:
-        provenance = Provenance.of(contender, partial(setup.training_rows, 0))
+        rows = partial(setup.training_rows, 0)
+        provenance = Provenance.of(contender, rows, described.get(contender.name))
         if reason := provenance.objection(stored.get(contender.name, [])):
             folder.forget(contender.name)
             provenance = replace(provenance, note=f"It was fitted again, as {reason}.")

@@ -56,12 +56,13 @@ def choose(
         risks = [
             np.nan if e else m.path_.validation.min() for m, e in zip(models, errors, strict=True)
         ]
-        scores = np.sqrt(risks) if metric.root else np.array(risks)
+        scores = np.sqrt(risks) if metric.root else metric.factor * np.array(risks)
         failure = next(filter(None, errors), None)
     else:
-        scores, failure = _inner_scores(contender, train, metric, inner_folds, seed)
+        scores, failure = _inner_scores(contender, train.rescaled(), metric, inner_folds, seed)
     if np.isnan(scores).all():
-        raise failure or InputError(f"Cannot tune: {metric.name} is undefined on the inner folds.")
+        fault = "infinite" if metric.support else "undefined"
+        raise failure or InputError(f"Cannot tune: {metric.name} is {fault} on the inner folds.")
     if failure is not None:
         record.notes.append(f"A tuning candidate failed and was passed over: {failure}")
     best = int(np.nanargmin(metric.sign * scores))
@@ -82,8 +83,13 @@ def _risk_decides(contender: Contender, metric: Metric) -> bool:
     """Whether every candidate is solved exactly, for the very loss that the study measures."""
     if not contender.ours or contender.stacks or metric.loss is None:
         return False
+    measured = losses.resolve(metric.loss)
     return all(
-        type(settings.loss) is losses.FAMILY.members[metric.loss]
+        type(settings.loss) is type(measured)
+        and settings.loss.arguments() == measured.arguments()
+        # Metrics take no class weights, and see quantiles only after they have been sorted.
+        and settings.class_weight is None
+        and not measured.output_losses()
         and settings.multiclass in ("auto", "softmax")
         and settings.missing == "impute"
         for settings in (candidate.settings() for candidate in contender.candidates)

@@ -1,0 +1,90 @@
+"""The model that ignores the features, which every study includes."""
+
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator
+
+from predlearn import losses
+from predlearn.estimator import ERM
+from predlearn.fingerprint import digest
+from predlearn.losses import Loss
+from predlearn.studies.planning.offsets import offset_table
+
+
+class Baseline(BaseEstimator):
+    """The mean of each target, or the shares of the classes. Several labels come as 0 and 1."""
+
+    def __init__(self, classify: bool = False) -> None:
+        self.classify = classify
+
+    def fit(self, X: Any, y: np.ndarray, sample_weight: np.ndarray | None = None) -> Self:
+        if self.classify and y.ndim == 1:
+            codes, self.classes_ = pd.factorize(y)
+            totals = np.bincount(codes, sample_weight)
+            self.shares_ = totals / totals.sum()
+            self.constant_ = self.classes_[self.shares_.argmax()]
+        else:
+            self.shares_ = mean = np.average(y, axis=0, weights=sample_weight)
+            self.constant_ = (mean > 0.5).astype(int) if self.classify else mean
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        return np.full((len(X), *np.shape(self.constant_)), self.constant_)
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        return np.tile(self.shares_, (len(X), 1))
+
+
+class InterceptOnly(BaseEstimator):
+    """The best constant scores under ``loss``, beside any ``offset``. ``model_`` predicts."""
+
+    def __init__(self, loss: Any, offset: Any = None) -> None:
+        self.loss, self.offset = loss, offset
+
+    def inputs(self, X: Any) -> Any:
+        """All that ``model_`` sees of these rows."""
+        return np.zeros((len(X), 1)) if self.offset is None else offset_table(self.offset, X)[1]
+
+    def fit(self, X: Any, y: Any, sample_weight: np.ndarray | None = None) -> Self:
+        term = None if self.offset is None else offset_table(self.offset, X)[0]
+        model = ERM(loss=self.loss, offset=term, device="cpu")
+        self.model_ = model.fit(self.inputs(X), y, sample_weight, independent=True)
+        return self
+
+    def rule(self) -> str:
+        """What it predicts, in words."""
+        [name] = losses.FAMILY.describe(losses.resolve(self.loss)) or ["models'"]
+        beside = "" if self.offset is None else f", beside the offset {self.offset}"
+        return f"the best constant under the {name} loss{beside}"
+
+
+def fair_baseline(models: list[Any], aim: Loss | None) -> InterceptOnly | None:
+    """A baseline that is not handicapped where the mean would be, or else None.
+
+    That is so if the metric is the loss ``aim``, whose best constant is not the mean, or if the
+    ``models`` that have an offset agree on it and on the scale on which it is added.
+    """
+    offset = [model for model in models if isinstance(model, ERM) and model.offset is not None]
+    own = [losses.resolve(model.loss) for model in offset]
+    if len({(model.offset, _scale(loss)) for model, loss in zip(offset, own, strict=True)}) != 1:
+        # The mean is the best constant under a deviance too.
+        plain = aim is None or _scale(aim) == "log" or aim.quadratic
+        return None if plain else InterceptOnly(aim)
+    scale = _scale(own[0])
+    if aim is not None and (_scale(aim) == scale or aim.outputs > 1):
+        return InterceptOnly(aim, offset[0].offset)
+    if scale == "margin":
+        probabilistic = (m.loss for m in offset if hasattr(m, "predict_proba"))
+        return InterceptOnly(next(probabilistic, "logistic"), offset[0].offset)
+    return InterceptOnly("squared" if scale == "target" else own[0], offset[0].offset)
+
+
+def _scale(loss: Loss) -> str:
+    """The scale of the scores to which an offset is added."""
+    if loss.classifies:
+        return "margin"
+    if loss.shift_equivariant or not loss.has_link:
+        return "target"
+    return "log" if loss.support and losses.FAMILY.describe(loss) else digest(loss)

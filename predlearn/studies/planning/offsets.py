@@ -1,0 +1,33 @@
+"""The columns of a study's table that its models' offsets read."""
+
+from typing import Any
+
+import pandas as pd
+
+from predlearn.data.encoding import column_named
+from predlearn.data.inputs import Table
+from predlearn.data.terms import parse
+from predlearn.errors import InputError
+
+
+def column_names(table: Table) -> list[str]:
+    """The names by which a model knows the columns of ``table``."""
+    labels = list(getattr(table, "columns", range(table.shape[1])))
+    unnamed = labels == list(range(len(labels)))
+    return [f"x{label}" if unnamed else str(label) for label in labels]
+
+
+def offset_table(offset: Any, table: Table) -> tuple[str, pd.DataFrame]:
+    """``offset`` as a term, and the columns that it reads under their names."""
+    if table.ndim != 2:
+        raise InputError("An offset names columns of a table, but X holds images.")
+    frame, names = pd.DataFrame(table, copy=False), column_names(table)
+    term = offset if isinstance(offset, str) else column_named(offset, names)
+    wanted = [term] if term in names else parse(term).names()
+    try:
+        places = sorted({names.index(column_named(name, names)) for name in wanted})
+    except InputError as error:
+        raise InputError(
+            f"{error} An offset's columns must be in X; in a config, among any data.features."
+        ) from error
+    return term, frame.iloc[:, places].set_axis([names[j] for j in places], axis=1)

@@ -1,0 +1,100 @@
+"""Refusing, before any fit, rows that a model or the metric cannot take."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from sklearn.pipeline import Pipeline
+from sklearn.utils import get_tags
+
+from predlearn.data.encoding import Encoder
+from predlearn.data.labels import class_weights
+from predlearn.data.schema import SOURCE
+from predlearn.errors import InputError
+from predlearn.estimator import ERM
+from predlearn.losses import MarginLoss
+from predlearn.losses.targets import for_targets, with_offset
+from predlearn.studies.planning.contenders import Contender
+from predlearn.studies.planning.offsets import offset_table
+from predlearn.studies.planning.sample import Sample
+
+
+def check_models(models: list[Contender], sample: Sample, given: Sequence[Any]) -> None:
+    """Raise for a model that cannot take these rows. ``given`` is as for ``check_range``."""
+    offsets = set()
+    for contender in models:
+        try:
+            for model in contender.candidates:
+                if not isinstance(model, ERM):
+                    _check_foreign(model, sample)
+                    continue
+                _check_loss(model, sample, given)
+                if model.offset is not None and model.offset not in offsets:
+                    offsets.add(model.offset)
+                    _check_offset(model.offset, sample)
+        except InputError as error:
+            raise InputError(f"Model {contender.name!r}: {error}") from error
+
+
+def check_range(subject: str, support: str | None, sample: Sample, given: Sequence[Any]) -> None:
+    """Raise for a target outside ``support``. ``given`` has ``y`` and any test set's, as passed."""
+    target = sample.target.reshape(len(sample), -1)
+    outside = target <= 0 if support == "positive" else target < 0
+    if support is None or not outside.any():
+        return
+    row, column = np.argwhere(outside)[0]
+    place, tested = int(sample.row[row]), row >= len(sample.X)
+    y, place = (given[1], place - sample.rows_given) if tested else (given[0], place)
+    where = f"at position {place}{' of the test set' if tested else ''}"
+    if source := getattr(y, "attrs", {}).get(SOURCE):
+        where = f"in row {y.index[place]} of {source}"
+    name = sample.target_names[column] if sample.target_names else getattr(y, "name", None)
+    other = "'squared' takes any" if target.min() < 0 else "'tweedie' and 'poisson' take zeros"
+    raise InputError(
+        f"{subject} needs {support} targets, but {'y' if name is None else repr(name)} has "
+        f"{target[row, column]:g} {where} ({outside.any(1).sum()} such row(s) in all); {other}."
+    )
+
+
+def _check_loss(model: ERM, sample: Sample, given: Sequence[Any]) -> None:
+    settings, classes = model.settings(), sample.classes
+    loss = settings.loss
+    if classes is not None and isinstance(loss, MarginLoss):
+        loss = loss.for_classes(classes.shape[-1], settings.multiclass)
+    loss = for_targets(loss, sample.target[0].size)
+    check_range(str(loss), loss.support, sample, given)
+    if settings.offset is not None:
+        with_offset(loss, torch.tensor(sample.target[:1]), torch.zeros(1))
+    if settings.class_weight is not None and classes is not None:
+        if sample.target_names:
+            raise InputError(
+                "class_weight gives each row the weight of its one class, but y has several "
+                "labels. Use sample_weight, or make a study for each label."
+            )
+        class_weights(settings.class_weight, classes, np.ones(len(classes)))
+
+
+def _check_offset(offset: Any, sample: Sample) -> None:
+    for table in sample.tables():
+        term, columns = offset_table(offset, table)
+        weight = torch.full((len(columns),), 1 / len(columns), dtype=torch.float64)
+        options: Any = {"categorical": None, "coding": "full", "standardize": False}
+        Encoder.learn(columns, weight, offset=term, **options)[0].offsets(columns)
+
+
+def _check_foreign(model: Any, sample: Sample) -> None:
+    """Only scikit-learn's own estimators are sure to declare that they take several targets."""
+    while isinstance(model, Pipeline) or hasattr(model, "refit"):
+        model = model[-1] if isinstance(model, Pipeline) else getattr(model, "estimator", None)
+    if not sample.target_names or not type(model).__module__.startswith("sklearn."):
+        return
+    tags = get_tags(model)
+    labels = tags.classifier_tags is not None and tags.classifier_tags.multi_label
+    # Its networks take several targets without saying so.
+    if not (tags.target_tags.multi_output or labels or hasattr(model, "hidden_layer_sizes")):
+        kind = "Regressor" if sample.classes is None else "Classifier"
+        raise InputError(
+            f"{type(model).__name__} takes one target, and y has {len(sample.target_names)}. Wrap "
+            f"it in sklearn.multioutput.MultiOutput{kind}."
+        )
