@@ -240,3 +240,62 @@ def test_a_killed_run_resumes_without_refitting(command):
     command(*arguments, "whole")
     assert Path("killed/scores.csv").read_bytes() == Path("whole/scores.csv").read_bytes()
     assert finished == {path: path.stat().st_mtime_ns for path in finished}
+
+
+def test_a_config_takes_an_offset_and_names_the_row_of_a_bad_target(command):
+    rows = [f"{x},{x % 5 + 1},{x % 7}" for x in np.random.default_rng(0).permutation(40)]
+    Path("c.csv").write_text("\n".join(["Claims", "", "x,years,n", *rows]))
+    models = {"m": {"loss": "poisson", "offset": "log(years)"}}
+    write_config(data={"path": "c.csv", "target": "n"}, models=models)
+    assert "poisson_deviance" in command("run", "s.yaml", "--out", "o").out
+    Path("new.csv").write_text("years,x\n1,3\n4,3\n")
+    found = pd.read_csv(io.StringIO(command("predict", "o/models/m.safetensors", "new.csv").out))
+    assert found["prediction"][1] == pytest.approx(4 * found["prediction"][0])
+    assert "data.features" in command("run", "s.yaml", "data.features=x", status=2).err
+    Path("c.csv").write_text("\n".join(["Claims", "", "x,years,n", *rows, "41,1,-3"]))
+    assert "'n' has -3 in row 44 of " in command("run", "s.yaml", status=2).err
+
+
+def test_a_config_takes_several_labels_or_class_weights(command):
+    table = pd.read_csv("signs.csv", dtype={"y": str})
+    table.assign(late=np.where(table["site"] > 6, "yes", "no")).to_csv("two.csv", index=False)
+    data = {"path": "two.csv", "target": ["y", "late"], "features": ["x", "w"]}
+    write_config(data=data, split={"folds": 2}, models={"m": LOGISTIC})
+    command("run", "s.yaml", "--out", "o")
+    printed = command("predict", "o/models/m.safetensors", "two.csv", "--probabilities").out
+    found = pd.read_csv(io.StringIO(printed), dtype={"prediction_y": str})
+    assert list(found) == ["prediction_y", "prediction_late", "probability_y", "probability_late"]
+    assert ((found["probability_y"] > 0.5) == (found["prediction_y"] == "+1")).all()
+    assert ((found["prediction_late"] == "yes") == (table["site"] > 6)).mean() > 0.9
+    assert "no target column 'lat'" in command("run", "s.yaml", "data.target=[y,lat]", status=2).err
+    command("run", "s.yaml", "data.target=[late]", "models.m.class_weight={yes: 9}", "--out", "p")
+    assert pr.load_study("p").models["m"].class_weight == {"yes": 9}
+
+
+@pytest.mark.parametrize(
+    ("loss", "target", "columns"),
+    [
+        ("squared", "y", ["prediction", "low", "high"]),
+        ("gaussian", "y", ["prediction", "sd", "low", "high"]),
+        (
+            {"quantile": {"tau": [0.1, 0.9]}},
+            "y",
+            ["prediction_q0.1", "prediction_q0.9", "low", "high"],
+        ),
+        (
+            "squared",
+            ["y", "w"],
+            ["prediction_y", "prediction_w", "low_y", "low_w", "high_y", "high_w"],
+        ),
+    ],
+)
+def test_predict_names_a_column_for_each_output(command, loss, target, columns):
+    X, y = pr.read_table("t.csv", target, features=["x"])
+    model = pr.ERM(loss=loss).fit(X[:30], y[:30]).calibrate(X[30:], y[30:])
+    model.save("m.safetensors")
+    for _ in range(2):
+        command("predict", "m.safetensors", "t.csv", "--interval", 0.8, "--out", "p.csv")
+    found, ends = pd.read_csv("p.csv"), model.predict_interval(X, 0.8)
+    assert list(found) == columns
+    np.testing.assert_allclose(found.filter(like="prediction").squeeze(), model.predict(X))
+    np.testing.assert_allclose(found.filter(like="high").squeeze(), ends[..., 1])

@@ -9,9 +9,14 @@ import pandas as pd
 import pytest
 import safetensors.numpy
 from safetensors import safe_open
+from sklearn.linear_model import Ridge
+from sklearn.pipeline import make_pipeline
 
 import predlearn as pr
+from predlearn import fingerprint
 from predlearn.reporting import report
+from predlearn.studies.running import execution, keeping
+from predlearn.studies.running.identity import settings_of
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 RUN = FIXTURES / "run-1"
@@ -92,3 +97,48 @@ def test_a_fit_from_another_run_is_refused_and_can_be_made_anew(tmp_path, monkey
     (tmp_path / "1" / fit).rename(tmp_path / "1/fits/._m.0.safetensors")
     (tmp_path / "1/plan.safetensors").write_bytes(b"")
     pd.testing.assert_frame_equal(run(1).scores, scores)
+
+
+@pytest.mark.filterwarnings("ignore:.*begun with other software")
+@pytest.mark.parametrize("folder", sorted(FIXTURES.glob("run-*")), ids=lambda path: path.name)
+def test_a_run_from_before_an_argument_resumes_without_a_fit(folder, tmp_path, monkeypatch):
+    out = shutil.copytree(folder, tmp_path / "run")
+    stored = pd.read_csv(out / "predictions.csv")
+    y = stored.drop_duplicates("row").sort_values("row")["target"].to_numpy()
+    X = np.random.default_rng(0).normal(size=(len(y), 1))
+    # The fixtures hold their targets, which decide the splits, but not their features.
+    digest = json.loads((out / "run.json").read_text())["data"]["sha256"]
+    monkeypatch.setattr(keeping, "hash_sample", lambda sample: digest)
+    monkeypatch.setattr(execution, "run_fits", lambda *_: pytest.fail("A fit was started."))
+    monkeypatch.setattr(report, "render", lambda study: study.verdict)
+
+    def run(**new):
+        model = pr.ERM(loss="logistic", penalty={"ridge": 0.1}, **new)
+        return pr.compare({"linear": model}, X, y, folds=2, out=out, independent=True)
+
+    pd.testing.assert_frame_equal(run().scores, pd.read_csv(folder / "scores.csv"))
+    with pytest.raises(pr.InputError, match=r"another config.*class_weight"):
+        run(class_weight="balanced")
+
+
+@pytest.mark.parametrize(
+    ("make", "name", "changed"),
+    [
+        (lambda **new: pr.ERM(solver=pr.solvers.Lightning(**new)), "epochs", 3),
+        (lambda **new: pr.ERM(penalty=[pr.penalties.Ridge("cv", **new)]), "folds", 3),
+        (lambda **new: make_pipeline(pr.OLS(**new)), "offset", "a"),
+        (lambda **new: Ridge(**new), "positive", True),
+    ],
+)
+def test_any_new_argument_counts_only_away_from_its_default(make, name, changed):
+    def without(part):
+        if isinstance(part, dict):
+            return {key: without(inner) for key, inner in part.items() if key != name}
+        return list(map(without, part)) if isinstance(part, list) else part
+
+    model = make()
+    today = fingerprint.describe(settings_of(model))
+    stored = without(today)
+    assert fingerprint.describe(settings_of(model, stored)) == stored != today
+    assert fingerprint.describe(settings_of(make(**{name: changed}), stored)) != stored
+    assert fingerprint.describe(settings_of(model, today)) == today
