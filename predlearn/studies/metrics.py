@@ -276,10 +276,8 @@ def _of_loss(name: Any, arguments: Any) -> Metric:
     elif loss.outputs > 1:
         levels = ", ".join(map(str, loss.arguments()["tau"]))
         meaning = f"the mean pinball loss over the quantiles {levels}"
-    return Metric(
-        name, of_rows, loss={kind: loss.arguments()}, factor=factor, support=loss.support,
-        meaning=meaning,
-    )  # fmt: skip
+    risk = {kind: loss.arguments()} if loss.smooth and loss.has_link else None
+    return Metric(name, of_rows, loss=risk, factor=factor, support=loss.support, meaning=meaning)
 
 
 def _averaged(metric: Metric) -> Metric:

@@ -64,21 +64,22 @@ def fair_baseline(models: list[Any], aim: Loss | None) -> InterceptOnly | None:
     """A baseline that is not handicapped where the mean would be, or else None.
 
     That is so if the metric is the loss ``aim``, whose best constant is not the mean, or if the
-    ``models`` that have an offset agree on it and on the scale on which it is added.
+    ``models`` that could have an offset all have the same, and add it on the same scale.
     """
-    offset = [model for model in models if isinstance(model, ERM) and model.offset is not None]
-    own = [losses.resolve(model.loss) for model in offset]
-    if len({(model.offset, _scale(loss)) for model, loss in zip(offset, own, strict=True)}) != 1:
+    ours = [model for model in models if isinstance(model, ERM)]
+    offsets = {model.offset for model in ours}
+    own = [] if None in offsets else [losses.resolve(model.loss) for model in ours]
+    if len(offsets) != 1 or len(set(map(_scale, own))) != 1:
         # The mean is the best constant under a deviance too.
         plain = aim is None or _scale(aim) == "log" or aim.quadratic
         return None if plain else InterceptOnly(aim)
-    scale = _scale(own[0])
+    [offset], scale = offsets, _scale(own[0])
     if aim is not None and (_scale(aim) == scale or aim.outputs > 1):
-        return InterceptOnly(aim, offset[0].offset)
+        return InterceptOnly(aim, offset)
     if scale == "margin":
-        probabilistic = (m.loss for m in offset if hasattr(m, "predict_proba"))
-        return InterceptOnly(next(probabilistic, "logistic"), offset[0].offset)
-    return InterceptOnly("squared" if scale == "target" else own[0], offset[0].offset)
+        probabilistic = (m.loss for m in ours if hasattr(m, "predict_proba"))
+        return InterceptOnly(next(probabilistic, "logistic"), offset)
+    return InterceptOnly("squared" if scale == "target" else own[0], offset)
 
 
 def _scale(loss: Loss) -> str:

@@ -151,9 +151,10 @@ def _doubts(output: Output, train: Sample, test: Sample) -> list[str]:
             label = spelling(test.classes[output.prediction[0]])
             notes.append(f"It predicts one class only, {label!r}.")
     if test.classes is not None:
-        for absent in test.classes[np.setdiff1d(test.target, train.target)]:
-            notes.append(
-                f"The class {spelling(absent)!r} has test rows but no training rows, so its "
-                "probability is 0; log_loss counts that as 1e-15."
-            )
+        for absent in np.setdiff1d(test.target, train.target):
+            label = spelling(test.classes[absent])
+            note = f"The class {label!r} has test rows but no training rows"
+            if output.probability is None or not output.probability[:, absent].any():
+                note += ", so its probability is 0; log_loss counts that as 1e-15"
+            notes.append(f"{note}.")
     return notes

@@ -10,6 +10,7 @@ from typing import Any
 from predlearn import fingerprint
 from predlearn.errors import InputError
 from predlearn.estimator import ERM, load
+from predlearn.studies.planning.baseline import InterceptOnly
 from predlearn.studies.planning.config import dump_config
 from predlearn.studies.records import Plan, Record
 from predlearn.studies.running.adapters import fit_all
@@ -69,7 +70,11 @@ def _forget_stale_fits(
     for contender in setup.contenders:
         rows = partial(setup.training_rows, 0)
         provenance = Provenance.of(contender, rows, described.get(contender.name))
-        if reason := provenance.objection(stored.get(contender.name, [])):
+        earlier = stored.get(contender.name, [])
+        reason = provenance.objection(earlier)
+        if isinstance(contender.template, InterceptOnly) and not all(earlier):
+            reason = "in format 1 it predicted the mean"
+        if reason:
             folder.forget(contender.name)
             provenance = replace(provenance, note=f"It was fitted again, as {reason}.")
         provenances[contender.name] = provenance

@@ -61,7 +61,7 @@ def choose(
     else:
         scores, failure = _inner_scores(contender, train.rescaled(), metric, inner_folds, seed)
     if np.isnan(scores).all():
-        fault = "infinite" if metric.support else "undefined"
+        fault = "infinite, as predictions are 0 or less," if metric.support else "undefined"
         raise failure or InputError(f"Cannot tune: {metric.name} is {fault} on the inner folds.")
     if failure is not None:
         record.notes.append(f"A tuning candidate failed and was passed over: {failure}")
@@ -87,9 +87,8 @@ def _risk_decides(contender: Contender, metric: Metric) -> bool:
     return all(
         type(settings.loss) is type(measured)
         and settings.loss.arguments() == measured.arguments()
-        # Metrics take no class weights, and see quantiles only after they have been sorted.
+        # Metrics take no class weights.
         and settings.class_weight is None
-        and not measured.output_losses()
         and settings.multiclass in ("auto", "softmax")
         and settings.missing == "impute"
         for settings in (candidate.settings() for candidate in contender.candidates)
