@@ -1,6 +1,6 @@
 """What every solver offers, and the one kind of result."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,7 +10,8 @@ from torch import Tensor
 from predlearn.components import Component
 from predlearn.errors import InputError
 from predlearn.hypotheses import Hypothesis
-from predlearn.objective import Objective, risk
+from predlearn.losses import Loss
+from predlearn.objective import HeldOut, Objective, risk
 from predlearn.penalties import Sum
 from predlearn.validation import CrossValidation
 
@@ -77,6 +78,15 @@ class Solved:
     result: Result
 
 
+def held_out_risks(loss: Loss, fits: Iterable[Solved], rows: HeldOut) -> Tensor:
+    """Each fit's risk on ``rows``; infinite for one that diverged."""
+    return torch.stack([
+        risk(loss, fit.hypothesis.eval().scores(rows.x), rows.y, rows.weight)
+        if fit.result.status != "diverged" else rows.weight.new_tensor(torch.inf)
+        for fit in fits
+    ])  # fmt: skip
+
+
 @dataclass(frozen=True)
 class Trials:
     """What a solver found for the first m of several penalties. It leaves out what it lacks."""
@@ -117,6 +127,11 @@ class Solver(Component):
     name: str
     exact = False
     stacks = False
+
+    @property
+    def as_named(self) -> bool:
+        """Whether the user named its optimizer and rate, so that nothing may be rescaled."""
+        return False
 
     def objection(self, objective: Objective) -> str | None:
         """Why this solver cannot take an objective.
@@ -174,12 +189,9 @@ class Solver(Component):
         """
 
         def held_out(train: np.ndarray, test: np.ndarray) -> Tensor:
-            x, y, weight = objective.features.x[test], objective.y[test], objective.weight[test]
+            rows = HeldOut(objective.features.x[test], objective.y[test], objective.weight[test])
             fits = self.solve([objective.on_rows(train, penalty) for penalty in penalties], device)
-            scores = (fit.hypothesis.eval().scores(x) for fit in fits)
-            risks = [risk(objective.loss, score, y, weight) for score in scores]
-            diverged = torch.tensor([fit.result.status == "diverged" for fit in fits])
-            return torch.stack(risks).masked_fill(diverged, torch.inf)
+            return held_out_risks(objective.loss, fits, rows)
 
         return Trials(folds.risks(held_out))
 

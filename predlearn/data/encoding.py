@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import compress
 from typing import Any, Literal, cast
@@ -103,6 +103,14 @@ class Encoder:
                 if np.isfinite(array.sum()):
                     return self._kept(view_as_tensor(array))
         return self._kept(self._by_column(pd.DataFrame(table)))
+
+    def by_input_column(self, table: Table) -> Tensor:
+        """A number (n, columns) for each cell: its value, or the place of its level."""
+        columns: list[Column] = [
+            replace(c, coding="codes") if isinstance(c, Categorical) else replace(c, flag=False)
+            for c in self.columns
+        ]
+        return Encoder(columns, self.named).transform(table)
 
     def offsets(self, table: Table) -> Tensor | None:
         """Each row's offset (n,), if there is one. A gap is refused, as no value could stand in."""

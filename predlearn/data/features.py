@@ -102,3 +102,9 @@ class Features:
     def scale(self) -> Tensor:
         """What standardizing divides by (d,). Indicators and constants keep their size."""
         return self.deviation.masked_fill(self.indicator | (self.deviation == 0), 1.0)
+
+    @property
+    def input_scale(self) -> Tensor:
+        """The unit in which a penalty on the function measures each feature, shaped like a row."""
+        scale = self.scale if self.standardize else torch.ones_like(self.scale)
+        return scale.view(self.x.shape[1:])

@@ -84,6 +84,18 @@ class Rows:
         """The number of targets in each row."""
         return 1 if self.y.ndim == 1 else self.y.shape[1]
 
+    def with_targets(self, names: list[str] | None, count: int) -> "Rows":
+        """The same rows with a model's ``count`` targets. Named ones are matched by name."""
+        rows = self
+        if names and self.target_names:
+            if missing := [name for name in names if name not in self.target_names]:
+                raise InputError(f"y lacks the model's target {missing[0]!r}.")
+            y = self.y[:, list(map(self.target_names.index, names))]
+            rows = replace(self, y=y, target_names=names)
+        if rows.target_count != count:
+            raise InputError(f"The model has {count} target(s), but y has {rows.target_count}.")
+        return rows
+
     def reweighted(self, factor: Tensor) -> "Rows":
         """The same rows, with each one's weight multiplied by its ``factor`` (n,)."""
         total = float(self.weight @ factor)

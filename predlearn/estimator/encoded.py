@@ -1,15 +1,13 @@
 """From the arguments of ``fit`` to an objective."""
 
-import copy
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from predlearn.data.columns import Categorical
 from predlearn.data.encoding import Encoder
 from predlearn.data.features import Features
 from predlearn.data.identifiers import refuse_identifiers
@@ -24,8 +22,9 @@ from predlearn.linalg.moments import largest
 from predlearn.linear.model import make_objective
 from predlearn.losses import ClassLoss, Loss, MarginLoss
 from predlearn.losses.base import check_support
-from predlearn.losses.targets import PerTarget, for_targets, with_offset
-from predlearn.objective import Objective
+from predlearn.losses.targets import for_targets, with_offset, with_residual_scales
+from predlearn.objective import HeldOut, Objective, function_terms
+from predlearn.penalties import Batch
 from predlearn.tuning import residual_deviation
 
 
@@ -75,7 +74,7 @@ def _encode_features(settings: Settings, rows: Rows) -> tuple[Encoder, Features]
     return encoder, features
 
 
-def encode(settings: Settings, rows: Rows) -> Encoded:
+def encode(settings: Settings, rows: Rows, validation: Rows | None = None) -> Encoded:
     """Learn the encoder and the classes from ``rows``, and set up the objective on them."""
     loss, hypothesis, penalty = settings.loss, settings.hypothesis, settings.penalty
     classes = None
@@ -90,41 +89,58 @@ def encode(settings: Settings, rows: Rows) -> Encoded:
             "floating point numbers. Rescale y to between 1e-100 and 1e100."
         )
     indices = None if classes is None or y.ndim > 1 else y.long().clamp_min(0).numpy()
+    by_class = None
     if settings.class_weight is not None:
-        rows = _with_class_weights(rows, settings.class_weight, classes, indices)
+        by_class = _class_weights(rows, settings.class_weight, classes, indices)
+        rows = rows.reweighted(by_class[indices])
     encoder, features = _encode_features(settings, rows)
     # A fit that holds no rows out is spared the examination.
     if penalty.is_tuned() or loss.needs_residual_scale or not hypothesis.linear_in_parameters:
         rows = rows.examined(classes is not None)
     structure, offset = rows.structure(indices), encoder.offsets(rows.table)
     if loss.needs_residual_scale:
-        pilot = partial(residual_deviation, hypothesis, features, rows=structure)
-        loss = _with_residual_scales(loss, y, offset, pilot)
-    stated, targets = with_offset(loss, y, offset)
+        targets = (own if offset is None else own - offset for own in y.reshape(len(y), -1).T)
+        deviations = [residual_deviation(hypothesis, features, own, structure) for own in targets]
+        loss = with_residual_scales(loss, deviations)
+    stated, shifted = with_offset(loss, y, offset)
+    batch = _batch(encoder, features, rows, y) if function_terms(penalty) else None
+    held_out = None
+    if validation is not None:
+        try:
+            matched = validation.with_targets(rows.target_names, rows.target_count)
+            held_out = _held_out(matched, encoder, loss, classes, by_class)
+        except InputError as error:
+            raise InputError(f"In X_val or y_val: {error}") from error
     objective = make_objective(
-        hypothesis, stated, penalty, features, targets, structure, settings.seed
-    )
+        hypothesis, stated, penalty, features, shifted, structure, settings.seed,
+        settings.solver.as_named, batch, held_out,
+    )  # fmt: skip
     return Encoded(objective, encoder, loss, y, classes, rows.target_names, rows.weight_total)
 
 
-def _with_class_weights(
+def _batch(encoder: Encoder, features: Features, rows: Rows, y: Tensor) -> Batch:
+    values = None if features.x.ndim > 2 else encoder.by_input_column(rows.table)
+    levels = {c.name: c.levels for c in encoder.columns if isinstance(c, Categorical)}
+    return Batch(features.x, y, rows.weight, features.input_scale, encoder.names, levels, values)
+
+
+def _held_out(
+    rows: Rows, encoder: Encoder, loss: Loss, classes: np.ndarray | None, by_class: Tensor | None
+) -> HeldOut:
+    y = encode_targets(rows, loss, classes)
+    if by_class is not None:
+        rows = rows.reweighted(by_class[y.long().clamp_min(0)])
+    y = with_offset(loss, y, encoder.offsets(rows.table))[1]
+    return HeldOut(encoder.transform(rows.table), y, rows.weight)
+
+
+def _class_weights(
     rows: Rows, setting: Any, classes: np.ndarray | None, indices: np.ndarray | None
-) -> Rows:
+) -> Tensor:
     if classes is None or indices is None:
         raise InputError(
             "class_weight gives each row the weight of its one class, but y has several labels. "
             "Use sample_weight, or fit a model to each label."
         )
-    weights = class_weights(setting, classes, np.bincount(indices, rows.weight.numpy()))
-    return rows.reweighted(torch.from_numpy(weights[indices]))
-
-
-def _with_residual_scales(
-    loss: Loss, y: Tensor, offset: Tensor | None, deviation: Callable[[Tensor], float]
-) -> Loss:
-    """``loss`` with the arguments that are in units of each target's own noise."""
-    parts = []
-    for target in y.reshape(len(y), -1).T:
-        parts.append(copy.deepcopy(loss.summand))
-        parts[-1].set_residual_scale(deviation(target if offset is None else target - offset))
-    return PerTarget(parts, len(parts)) if isinstance(loss, PerTarget) else parts[0]
+    shares = np.bincount(indices, rows.weight.numpy())
+    return torch.from_numpy(class_weights(setting, classes, shares))

@@ -126,10 +126,10 @@ class ERM(InferenceMixin, BaseEstimator):
         and amounts, ``poisson``, ``gamma`` or ``tweedie``. For classes, ``logistic``, ``probit``,
         ``hinge``, ``squared_margin`` or ``smooth_zero_one``.
     penalty : mapping, str, nn.Module, list or None, default="auto"
-        ``{name: strength}`` with ``ridge``, ``lasso``, ``group_lasso``, ``roughness`` or
-        ``column_ridge``; several add up. A strength of ``"cv"``, or a bare name, is chosen by
-        cross-validation. ``"auto"`` is a tuned roughness for ``spline``, a tuned ridge for
-        ``kernel`` and otherwise none. Intercepts and biases are never penalized.
+        ``{name: strength}`` with ``ridge``, ``lasso``, ``group_lasso``, ``roughness``,
+        ``column_ridge`` or ``gradient``; several add up. A strength of ``"cv"``, or a bare name, is
+        chosen by cross-validation. ``"auto"`` is a tuned roughness for ``spline``, a tuned ridge
+        for ``kernel`` and otherwise none. Intercepts and biases are never penalized.
     solver : str, mapping or Solver, default="auto"
         ``"auto"`` is the first of ``least_squares``, ``interior_point``, ``newton``,
         ``proximal`` and ``lightning`` that applies. Settings of training go here, as in
@@ -351,7 +351,8 @@ class ERM(InferenceMixin, BaseEstimator):
 
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, time: Any = None,
-        *, independent: bool = False,
+        *, independent: bool = False, X_val: Any = None, y_val: Any = None,
+        sample_weight_val: Any = None,
     ) -> Self:  # fmt: skip
         """Minimize the objective on these rows.
 
@@ -372,6 +373,14 @@ class ERM(InferenceMixin, BaseEstimator):
         independent : bool, default=False
             Without ``groups`` and ``time``, validation keeps copies of a row together, and cuts
             rows whose neighbours are alike in unbroken blocks. True asks for plain shuffled folds.
+        X_val : data frame, array or tensor of shape (m, d), default=None
+            Your own validation rows, so that all of ``X`` is trained on. Training picks its best
+            state on them, and ``"cv"`` picks its strength on them instead of on folds. An exact fit
+            without ``"cv"`` has nothing to pick, and ``result_.notes`` says so.
+        y_val : array-like of shape (m,) or (m, t), default=None
+            Their targets.
+        sample_weight_val : array-like of shape (m,), default=None
+            Their relative weights. ``class_weight`` applies to these rows too.
 
         Returns
         -------
@@ -397,7 +406,9 @@ class ERM(InferenceMixin, BaseEstimator):
         array([4.])
         """
         dependence = Dependence.declared(independent)
-        [error] = fit_together([Fit(self, X, y, sample_weight, groups, time, dependence)])
+        held_out = (X_val, y_val, sample_weight_val)
+        fit = Fit(self, X, y, sample_weight, groups, time, dependence, *held_out)
+        [error] = fit_together([fit])
         if error is not None:
             raise error
         return self

@@ -11,9 +11,10 @@ import torch
 from predlearn.data.copies import hash_training_rows
 from predlearn.data.dependence import Dependence
 from predlearn.data.rows import Rows
-from predlearn.errors import DivergenceError, FitWarning
+from predlearn.errors import DivergenceError, FitWarning, InputError
 from predlearn.estimator.encoded import Encoded, encode
 from predlearn.estimator.fitted import Fitted
+from predlearn.estimator.probes import made_up_batch
 from predlearn.estimator.settings import Settings
 from predlearn.inference.cache import inference_for
 from predlearn.inference.training_problem import TrainingData
@@ -56,6 +57,9 @@ class Fit:
     time: Any = None
     #: What splits of these rows must follow, if that has been decided.
     dependence: Dependence | None = None
+    X_val: Any = None
+    y_val: Any = None
+    sample_weight_val: Any = None
 
 
 @dataclass(frozen=True)
@@ -126,9 +130,21 @@ def _encode(fit: Fit) -> _Job:
     columns = (fit.y, fit.sample_weight, fit.groups, fit.time)
     with single_threaded():
         rows = Rows.of(fit.X, *columns, settings.missing == "drop", fit.dependence)
-        encoded = encode(settings, rows)
+        encoded = encode(settings, rows, _validation_rows(fit, settings))
     choice = choose(settings.solver, encoded.objective)
     return _Job(fit.model, encoded, encoded.objective, choice, settings.device)
+
+
+def _validation_rows(fit: Fit, settings: Settings) -> Rows | None:
+    if fit.X_val is None and fit.y_val is None and fit.sample_weight_val is None:
+        return None
+    if fit.X_val is None or fit.y_val is None:
+        raise InputError("Validation rows need both X_val and y_val.")
+    try:
+        complete = settings.missing == "drop"
+        return Rows.of(fit.X_val, fit.y_val, fit.sample_weight_val, complete=complete)
+    except InputError as error:
+        raise InputError(f"In X_val or y_val: {error}") from error
 
 
 def _prepare(fit: Fit) -> _Job:
@@ -141,7 +157,10 @@ def _prepare(fit: Fit) -> _Job:
 
 def _store(job: _Job, solved: Solved) -> None:
     objective, encoded, hypothesis = job.objective, job.encoded, solved.hypothesis.eval()
-    result = replace(solved.result, notes=[*hypothesis.notes(), *solved.result.notes])
+    notes = [*hypothesis.notes(), *solved.result.notes]
+    if objective.held_out is not None and job.path is None and solved.result.certificate_kind:
+        notes.append("X_val was not used: an exact fit without 'cv' has nothing to choose.")
+    result = replace(solved.result, notes=notes)
     if result.status == "diverged":
         raise DivergenceError(
             f"The objective is not finite under the solver {result.solver}, so there is no "
@@ -152,11 +171,13 @@ def _store(job: _Job, solved: Solved) -> None:
     rows = (objective.features, objective.task, objective.rows, encoded.weight_total)
     training = TrainingData(*rows, result, rank)
     inference = inference_for(hypothesis, encoded.loss, objective.penalty, training)
-    job.model._fitted = Fitted(
+    fitted = Fitted(
         hypothesis, encoded.loss, objective.penalty, encoded.encoder, encoded.classes, result,
         hash_training_rows(objective.features.x, encoded.y), job.path, rank, edf, inference,
         target_count=encoded.y[0].numel(), target_names=encoded.target_names,
     )  # fmt: skip
+    fitted.probes.update(made_up_batch(objective.penalty, encoded.loss, objective.task.batch))
+    job.model._fitted = fitted
     if result.status in _SHORTFALLS:
         warnings.warn(_shortfall(result.status, encoded), FitWarning, stacklevel=5)
 

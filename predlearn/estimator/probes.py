@@ -4,6 +4,7 @@ A file holds no code, so it holds made-up inputs and what the module gave for th
 ``training.probing`` asks more, whether a new fit would come out the same, and so takes gradients.
 """
 
+import json
 from contextlib import suppress
 
 import torch
@@ -16,7 +17,9 @@ from predlearn.hypotheses.base import seeded
 from predlearn.hypotheses.supplied import Supplied
 from predlearn.losses import ClassLoss, Loss
 from predlearn.losses.margin import Softmax
-from predlearn.penalties import Sum
+from predlearn.objective import function_terms
+from predlearn.penalties import Batch, Sum
+from predlearn.penalties.functions import made_up_predictor
 
 _ROWS = 64
 #: Entries of the made-up features, and the training rows that give their range.
@@ -31,7 +34,7 @@ def own_roles(hypothesis: Hypothesis, loss: Loss, penalty: Sum) -> list[str]:
     own = {
         "hypothesis": hypotheses.FAMILY.describe(hypothesis) is None,
         "loss": not isinstance(loss, Softmax) and losses.FAMILY.describe(binary) is None,
-        "penalty": any(penalties.FAMILY.describe(term) is None for term in penalty.terms()),
+        "penalty": bool(_own_terms(penalty)),
     }
     return [role for role, is_own in own.items() if is_own]
 
@@ -42,16 +45,62 @@ def made_up_inputs(roles: list[str], loss: Loss, x: Tensor, y: Tensor) -> dict[s
     if "hypothesis" in roles:
         inputs["x"] = _like(x, min(_ROWS, max(4, _ENTRIES // x[0].numel())), random)
     if "loss" in roles:
-        if isinstance(loss, ClassLoss):
-            indices = torch.arange(_ROWS * y[0].numel()).view(*y.shape[1:], _ROWS).movedim(-1, 0)
-            target = loss.targets(indices % loss.classes)
-        else:
-            target = _like(y, _ROWS, random)
+        target = _targets_like(loss, y, _ROWS, random)
         center, spread = loss.output_units(y, torch.full((len(y),), 1 / len(y)).double())
         steps = torch.randn(_ROWS, loss.outputs, generator=random, dtype=torch.float64)
         steps *= torch.logspace(-1, 1, _ROWS).unsqueeze(1)
         inputs |= {"y": target, "score": center + spread * steps.squeeze(1)}
     return inputs
+
+
+def made_up_batch(penalty: Sum, loss: Loss, batch: Batch | None) -> dict[str, Tensor]:
+    """Rows like those of ``batch``, if the user has a penalty of their own on the function."""
+    if batch is None or not any(term.on_function for term in _own_terms(penalty)):
+        return {}
+    random = torch.Generator().manual_seed(0)
+    count = min(_ROWS, max(4, _ENTRIES // batch.x[0].numel()))
+    parts = {
+        "x": _like(batch.x, count, random).double(),
+        "y": _targets_like(loss, batch.y, count, random),
+        "scale": batch.scale,
+        "units": loss.output_units(batch.y, batch.weight),
+    }
+    if batch.values is not None:
+        parts["values"] = _like(batch.values, count, random)
+        # Every level and both values of a 0/1 column appear, however rare they are.
+        for place, name in enumerate(batch.names):
+            if name in batch.levels or set(batch.values[:, place].unique().tolist()) == {0, 1}:
+                turns = torch.randperm(count, generator=random)
+                parts["values"][:, place] = turns % len(batch.levels.get(name, (0, 1)))
+    text = json.dumps([batch.names, batch.levels]).encode()
+    parts["columns"] = torch.tensor(list(text), dtype=torch.uint8)
+    return {f"batch.{name}": tensor for name, tensor in parts.items()}
+
+
+def _own_terms(penalty: Sum) -> list[penalties.Penalty]:
+    return [term for term in penalty.terms() if penalties.FAMILY.describe(term) is None]
+
+
+def _function_values(penalty: Sum, inputs: dict[str, Tensor]) -> list[Tensor]:
+    """What the penalties on the function give for made-up predictors, on the made-up batch."""
+    if "batch.x" not in inputs:
+        return []
+    x, y, scale, units = (inputs[f"batch.{name}"] for name in ("x", "y", "scale", "units"))
+    names, levels = json.loads(bytes(inputs["batch.columns"].tolist()))
+    weight = torch.linspace(1, 2, len(x), dtype=torch.float64)
+    batch = Batch(x, y, weight, scale, names, levels, inputs.get("batch.values"))
+    return [
+        term(made_up_predictor(batch, units, seed), batch.take(torch.arange(len(x)))).detach()
+        for term in function_terms(penalty)
+        for seed in range(4)
+    ]
+
+
+def _targets_like(loss: Loss, y: Tensor, count: int, random: torch.Generator) -> Tensor:
+    if not isinstance(loss, ClassLoss):
+        return _like(y, count, random)
+    indices = torch.arange(count * y[0].numel()).view(*y.shape[1:], count).movedim(-1, 0)
+    return loss.targets(indices % loss.classes)
 
 
 def _like(values: Tensor, count: int, random: torch.Generator) -> Tensor:
@@ -77,7 +126,8 @@ def outputs(
             return torch.cat([loss(score, inputs["y"]), loss.inverse_link(score).flatten()])
         shape = hypothesis.penalized().shape
         weights = torch.arange(1, shape.numel() + 1, dtype=torch.float64).sin().view(shape)
-        return torch.stack([penalty(size * weights) for size in (0.01, 0.3, 3.0, 100.0)])
+        values = [penalty(size * weights) for size in (0.01, 0.3, 3.0, 100.0)]
+        return torch.stack([*values, *_function_values(penalty, inputs)])
 
     found = {}
     for role in own_roles(hypothesis, loss, penalty):

@@ -14,7 +14,8 @@ from predlearn.data.features import Feature, Features
 from predlearn.errors import InputError, is_shortage
 from predlearn.hypotheses.parameters import mark_normalizations, weights_in
 from predlearn.losses import Loss
-from predlearn.penalties import Layout, Penalty
+from predlearn.penalties import Batch, Layout, Penalty
+from predlearn.penalties.functions import Predictor
 from predlearn.process import in_turn
 
 
@@ -36,6 +37,10 @@ class Task:
         The seed for whatever the hypothesis draws at random.
     isotropic : bool, default=True
         Whether the penalty is the same in every orthonormal basis of the weights.
+    as_named : bool, default=False
+        Whether the user named the optimizer and its rate, so that scores must not be rescaled.
+    batch : Batch, optional
+        All training rows, if a penalty is to be measured on the function.
 
     Examples
     --------
@@ -53,10 +58,17 @@ class Task:
     seed: int = 0
     #: Whether the penalty is the same in every orthonormal basis of the weights.
     isotropic: bool = True
+    as_named: bool = False
+    batch: Batch | None = None
 
     @cached_property
     def units(self) -> Tensor:
-        """For each output (2, outputs), a typical score and the typical distance from it."""
+        """For each output (2, outputs), a typical score and the typical distance from it.
+
+        Where training runs as named, they are 0 and 1.
+        """
+        if self.as_named:
+            return torch.tensor([[0.0], [1.0]], dtype=torch.float64).repeat(1, self.loss.outputs)
         return self.loss.output_units(self.y, self.weight)
 
     @property
@@ -212,7 +224,7 @@ class Hypothesis(Component, nn.Module):
         return torch.cat(weights) if weights else torch.zeros(0)
 
     def penalty_value(self, penalty: Penalty) -> Tensor:
-        """What a penalty adds to the objective.
+        """What a penalty on the weights adds to the objective.
 
         Parameters
         ----------
@@ -225,6 +237,16 @@ class Hypothesis(Component, nn.Module):
             One number.
         """
         return penalty(self.penalized().double())
+
+    def predictors(self) -> list[Predictor]:
+        """What a penalty on the function acts on.
+
+        Returns
+        -------
+        list of callable
+            Each member of an ensemble, or else the hypothesis itself, from features to scores.
+        """
+        return [self]
 
     def layout(self) -> Layout:
         """How ``penalized()`` is arranged.

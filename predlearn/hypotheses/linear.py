@@ -179,6 +179,22 @@ class FeatureMap(Hypothesis):
         other._buffers = self._buffers | {"theta_low": low, "aliased": aliased}
         return other
 
+    def named_moments(self, standardize: bool) -> tuple[Tensor, Tensor]:
+        """For solvers: the columns whose weights an optimizer moves, if the user named it.
+
+        Parameters
+        ----------
+        standardize : bool
+            Whether the fit standardizes. If so, columns with coefficients are centred, but dummies.
+
+        Returns
+        -------
+        center, scale : Tensor
+            The weights of ``(expand(x) - center) / scale`` are the penalized ones. Both are (m,).
+        """
+        centred = [standardize and self.has_coefficients and not t.indicator for t in self.terms()]
+        return self.center * torch.tensor(centred), self.scale * self.unit
+
     def expand_rows(self, x: Tensor) -> Tensor:
         """For solvers: ``expand`` of many rows, block by block.
 
@@ -369,6 +385,9 @@ class Linear(FeatureMap):
 
     def terms(self) -> list[Feature]:
         return self.columns
+
+    def layout(self) -> Layout:
+        return Layout(*blocks_by_source(self.terms()), slopes=type(self).expand is Linear.expand)
 
     def scores(self, x: Tensor) -> Tensor:
         if x.numel() < 2**16 or x.dtype != torch.float64:

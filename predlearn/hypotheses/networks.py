@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import asdict, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -19,6 +20,7 @@ from predlearn.hypotheses.table_inputs import TableInputs
 from predlearn.hypotheses.trained import Trained, mixed_seed
 from predlearn.limits import check_entries
 from predlearn.penalties import Layout, Penalty
+from predlearn.penalties.functions import Predictor
 
 #: The L1 strength on the features' scales, times the number of rows, at ``selection=1``.
 _SELECTION = 0.5
@@ -47,11 +49,15 @@ class Network(Trained):
         self.layers = self._make_layers(blueprint)
 
     def build(self, features: Features, task: Task) -> None:
+        if task.as_named:
+            self.settings = self.settings.as_named(getattr(self, "recipe", None))
         self.columns, self.inputs = features.columns, TableInputs(self.settings)
         self._learn_inputs(features, Bulk.of(features))
         unit = torch.ones(len(self.inputs.source), dtype=torch.float64)
         if not features.standardize:
             unit[: len(self.inputs.scale)] = 1 / self.inputs.scale
+        # Where training runs as named, only a recipe that says so scales the target.
+        units = task.loss.output_units(task.y, task.weight) if task.as_named else task.units
         blueprint = Blueprint(
             self._generators(task.seed),
             task.loss.outputs,
@@ -59,7 +65,7 @@ class Network(Trained):
             unit,
             len(self.inputs.embedded),
             len(self.inputs.row_share),
-            task.units if self.settings.scale_target else None,
+            units if self.settings.scale_target else None,
             self.settings.selection * _SELECTION / len(features.x),
         )
         self.layers = self._make_layers(blueprint)
@@ -86,6 +92,12 @@ class Network(Trained):
 
     def forward(self, x: Tensor) -> Tensor:
         return self.member_scores(x).mean(0)
+
+    def predictors(self) -> list[Predictor]:
+        return [partial(self._one_member, member) for member in range(self.layers.members)]
+
+    def _one_member(self, member: int, x: Tensor) -> Tensor:
+        return self.layers.member_scores(member, self.inputs(x)).squeeze(1)
 
     def penalized(self) -> Tensor:
         """The weights (m,); of an ensemble, (m, members)."""
@@ -244,9 +256,9 @@ class MLP(Network):
         self.width = self.width or size.width
         self.depth = self.depth or size.blocks + self._extra_depth
         self.activation = self.activation or size.activation
+        super().build(features, task)
         # Spelled out, so that a saved model outlives a change of the named recipes.
         self.recipe = asdict(self.settings)
-        super().build(features, task)
 
     def _make_layers(self, blueprint: Blueprint) -> Layers:
         assert self.width and self.depth and self.activation

@@ -13,7 +13,7 @@ from predlearn.errors import (
     check_number,
 )
 
-SCHEDULES = ("linear", "cubic", "constant")
+SCHEDULES = ("linear", "cosine", "cubic", "constant")
 
 
 @dataclass(frozen=True)
@@ -58,6 +58,16 @@ class Recipe:
         }
         vars(self).update(checked)
 
+    def as_named(self, spec: Any) -> "Recipe":
+        """Without the parts that change the steps, unless the user's ``spec`` of it lists them."""
+        named = spec if isinstance(spec, Mapping) else {}
+        return replace(self, **{part: off for part, off in _OFF.items() if part not in named})
+
+
+_OFF: dict[str, Any] = {
+    "selection": 0, "scale_target": False, "validation": 0, "decay": 0, "averaging": 0,
+    "schedule": "constant", "mixed_precision": False,
+}  # fmt: skip
 
 RECIPES = {
     "plain": Recipe(),

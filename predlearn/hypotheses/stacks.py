@@ -29,6 +29,12 @@ class Stack(nn.Module):
         """Outputs (k, n, c) of about unit size, as scores."""
         return torch.addcmul(self.center, self.scale, output.double())
 
+    def member_scores(self, member: int, x: Tensor) -> Tensor:
+        """The scores (n, c) of one member alone, for inputs (n, d)."""
+        tensors = [*self.named_parameters(), *self.named_buffers()]
+        own = {name: tensor[member : member + 1] for name, tensor in tensors}
+        return torch.func.functional_call(self, own, x.unsqueeze(0))[0]
+
     def penalized(self) -> Tensor:
         """Each member's penalized weights, (k, m) or (k, m, c)."""
         raise NotImplementedError
@@ -42,7 +48,7 @@ class Stack(nn.Module):
         return []
 
     def regularizer(self) -> Tensor | None:
-        """What a recipe adds to the members' summed objectives, each in units of its null risk."""
+        """What it adds to the members' summed objectives, each in units of its null risk."""
         return None
 
     def kind(self) -> Hashable | None:

@@ -14,8 +14,8 @@ from predlearn.linalg.threads import single_threaded
 from predlearn.linear.columns import full_problem, reduced_problem
 from predlearn.linear.optimum import design_rank, effective_df
 from predlearn.linear.problem import LinearProblem
-from predlearn.objective import Objective, risk
-from predlearn.penalties import Sum
+from predlearn.objective import Objective, penalty_at, risk
+from predlearn.penalties import Batch, Sum
 
 #: Entries of a design below which the copy to a GPU costs more than it saves.
 _GPU_WORTHWHILE = 10_000_000
@@ -44,6 +44,10 @@ class LinearObjective(Objective):
             problem = reduced_problem(self.hypothesis, expanded, features, task, self.penalty)
             self._problems[device] = problem
         return self._problems[device].at(self.penalty)
+
+    def whole_problem(self) -> LinearProblem:
+        """The problem on the CPU, with dependent columns left in."""
+        return full_problem(self.hypothesis, self._expanded, self.task, self.penalty)
 
     def hypothesis_at(
         self, problem: LinearProblem, theta: Tensor, low: Tensor | None = None
@@ -95,6 +99,8 @@ class FittedProblem:
     problem: LinearProblem
     theta: Tensor
     score: Tensor
+    #: The rows, if a penalty is measured on the function.
+    batch: Batch | None = None
 
     @classmethod
     def of(
@@ -108,14 +114,14 @@ class FittedProblem:
             else:
                 problem = full_problem(hypothesis, expanded, task, penalty)
             theta = problem.coordinates.lower(_theta(hypothesis, problem))
-            return cls(problem, theta, problem.design.matvec(theta).squeeze(1))
+            return cls(problem, theta, problem.design.matvec(theta).squeeze(1), task.batch)
 
     def reproduces(self, hypothesis: FeatureMap, objective: float) -> bool:
         """Whether these rows and parameters give the fit's ``objective``, as its own rows do."""
         loss, y, score = self.problem.loss, self.problem.y, self.score
+        penalty = penalty_at(hypothesis, self.problem.penalty, self.batch)
         with torch.no_grad():
-            penalty = hypothesis.penalty_value(self.problem.penalty)
-            value = float(risk(loss, score, y, self.problem.weight) + penalty)
+            value = float(risk(loss, score, y, self.problem.weight)) + penalty
             null = abs(float(risk(loss, score.mean(0).expand_as(score), y)))
         allowed = _SAME_OBJECTIVE * abs(objective) + _SAME_RISK * null + self._rounding()
         return abs(value - objective) <= allowed

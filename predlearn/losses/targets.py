@@ -1,5 +1,6 @@
 """Losses that a fit derives from the user's: for several targets, and with an offset."""
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -41,12 +42,16 @@ class PerTarget(Loss):
         return list(self.parts) * (self.outputs // len(self.parts))
 
     def forward(self, score: Tensor, y: Tensor) -> Tensor:
+        return self.by_target(score, y).mean(0)
+
+    def by_target(self, score: Tensor, y: Tensor) -> Tensor:
+        """Each target's losses (t, ..., n)."""
         check_shapes(score, y)
         # With targets along the first axis, the loss sees rows along the last, as it expects.
         score, y = score.movedim(-1, 0), y.movedim(-1, 0)
         if len(self.parts) == 1:
-            return self.parts[0](score, y).mean(0)
-        return torch.stack([p(*own) for p, *own in zip(self.parts, score, y, strict=True)]).mean(0)
+            return self.parts[0](score, y)
+        return torch.stack([p(*own) for p, *own in zip(self.parts, score, y, strict=True)])
 
     def value_and_slope(self, score: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         if not self.quadratic:
@@ -90,6 +95,14 @@ def for_targets(loss: Loss, count: int) -> Loss:
             "model to each."
         )
     return loss
+
+
+def with_residual_scales(loss: Loss, deviations: Sequence[float]) -> Loss:
+    """``loss`` with the arguments that are in units of each target's own noise."""
+    parts = [copy.deepcopy(loss.summand) for _ in deviations]
+    for part, deviation in zip(parts, deviations, strict=True):
+        part.set_residual_scale(deviation)
+    return PerTarget(parts, len(parts)) if isinstance(loss, PerTarget) else parts[0]
 
 
 class WithOffset(Loss):

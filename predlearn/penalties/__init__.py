@@ -1,6 +1,7 @@
 """Penalties: modules that give one value for a hypothesis's penalized weights ``w``.
 
-Intercepts and biases are never penalized. ``Penalty`` shows how to write your own.
+Intercepts and biases are never penalized. ``Penalty`` shows how to write your own, and
+``FunctionPenalty`` how to write one on the predictions instead.
 """
 
 from collections.abc import Mapping
@@ -11,11 +12,15 @@ from torch import nn
 from predlearn.components import Family
 from predlearn.errors import InputError
 from predlearn.penalties.base import Form, Layout, Penalty, Sum, terms_of
+from predlearn.penalties.functions import Batch, FunctionPenalty, Gradient
 from predlearn.penalties.norms import ColumnRidge, GroupLasso, Lasso, Ridge, Roughness
 
 __all__ = [
+    "Batch",
     "ColumnRidge",
     "Form",
+    "FunctionPenalty",
+    "Gradient",
     "GroupLasso",
     "Lasso",
     "Layout",
@@ -33,6 +38,7 @@ FAMILY: Family[Penalty] = Family(
         "group_lasso": GroupLasso,
         "roughness": Roughness,
         "column_ridge": ColumnRidge,
+        "gradient": Gradient,
     },
 )
 

@@ -28,6 +28,8 @@ class Layout:
         kernel's are not.
     roughness : Tensor, optional
         For a spline, the integrated squared derivative of each weight's function (m,).
+    slopes : bool, default=False
+        Whether the weights are the function's slopes in its inputs, as a linear model's are.
 
     Examples
     --------
@@ -53,6 +55,7 @@ class Layout:
     names: Sequence[str] = ()
     block: Tensor | None = None
     roughness: Tensor | None = None
+    slopes: bool = False
 
 
 @dataclass(frozen=True)
@@ -154,6 +157,8 @@ class Penalty(Component, nn.Module):
 
     #: Whether its value is the same in every orthonormal basis of the weights.
     isotropic = False
+    #: Whether it must be measured on the function, as the weights do not give its value.
+    on_function = False
     strength: Any
     grid: list[float] | None
     folds: int
@@ -161,7 +166,7 @@ class Penalty(Component, nn.Module):
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        drop_inherited_claims(cls, ["forward", "measure"], ["form", "isotropic"])
+        drop_inherited_claims(cls, ["forward", "measure"], ["form", "isotropic", "by_row"])
 
     def __init__(
         self, strength: Strength = 1.0, *, grid: Sequence[float] | None = None, folds: int = 5
@@ -193,9 +198,27 @@ class Penalty(Component, nn.Module):
         raise NotImplementedError
 
     def forward(self, weights: Tensor) -> Tensor:
+        return self._chosen_strength() * self.measure(weights)
+
+    def _chosen_strength(self) -> float:
         if self.strength == "cv":
             raise InputError("A strength of 'cv' is chosen by ERM.fit; here it must be a number.")
-        return self.strength * self.measure(weights)
+        return self.strength
+
+    def of_weights(self, weights: Tensor) -> Tensor:
+        """For solvers: its value, as far as the weights give it.
+
+        Parameters
+        ----------
+        weights : Tensor
+            The penalized weights, (m,) or (m, outputs).
+
+        Returns
+        -------
+        Tensor
+            One number, which is 0 for a penalty that must be measured on the function.
+        """
+        return self(weights)
 
     def form(self) -> Form | None:
         """The penalty as a sum of squares, absolute values and group norms.
@@ -302,7 +325,7 @@ class Sum(Penalty):
         return self.parts
 
     def measure(self, weights: Tensor) -> Tensor:
-        return sum((term(weights) for term in self.terms()), weights.new_zeros(()))
+        return sum((term.of_weights(weights) for term in self.terms()), weights.new_zeros(()))
 
     def bind(self, layout: Layout) -> None:
         for term in self.terms():
@@ -345,10 +368,20 @@ class Sum(Penalty):
         return " + ".join(map(repr, self.parts)) or "no penalty"
 
 
-def check_forms(penalty: Sum, shape: torch.Size) -> None:
-    """Refuse a user's ``form`` that differs from its measure, which would be certified wrongly."""
+def check_forms(penalty: Sum, shape: torch.Size | None) -> None:
+    """Refuse a user's ``form`` that differs from its measure, which would be certified wrongly.
+
+    ``shape`` is that of the weights, or None if no exact solver can take them.
+    """
     for term in penalty.terms():
         if type(term).form.__module__.startswith("predlearn."):
+            continue
+        if type(term).of_weights is not Penalty.of_weights:
+            raise InputError(
+                f"{type(term).__name__} acts on the function, so no form in the weights can be "
+                "checked against it. Remove its form, or subclass Penalty."
+            )
+        if shape is None:
             continue
         trial = term.at(0.3)
         weights = torch.arange(1, shape.numel() + 1, dtype=torch.float64).sin().view(shape)

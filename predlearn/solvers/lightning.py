@@ -1,6 +1,7 @@
 """The solver that takes every objective: gradient descent in a Lightning ``Trainer``."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from predlearn.importing import import_quickly
 from predlearn.objective import Objective
@@ -17,6 +18,11 @@ class Lightning(Settings, Solver):
     The result has no certificate. By default a fit writes no files, and leaves threads, random
     generators and logging as it found them.
 
+    With both ``optimizer`` and ``lr`` given, the steps are that optimizer's, with torch's default
+    arguments, on the stated objective over all rows. They are taken in the coordinates that
+    ``standardize`` implies, from zero for a linear hypothesis, and at a constant rate unless
+    ``schedule`` is given. Otherwise the solver rescales and adds whatever makes training fast.
+
     Parameters
     ----------
     epochs : int, default=None
@@ -26,9 +32,14 @@ class Lightning(Settings, Solver):
         Rows in each step, over all devices. By default from the hypothesis and the data.
     lr : float, default=None
         The peak of the learning rate's schedule. By default from the hypothesis and the batch size.
-    optimizer : str or callable, default=None
-        ``"adamw"``, ``"adam"``, ``"muon"``, ``"sgd"``, ``"rmsprop"``, ``"lbfgs"``, or a callable
-        of ``(parameters, lr=lr)``. The default is AdamW, and Muon for ``conv_resnet``.
+    optimizer : str, mapping or callable, default=None
+        ``"adamw"``, ``"adam"``, ``"muon"``, ``"sgd"``, ``"rmsprop"`` or ``"lbfgs"``; one of them
+        with torch's arguments, as in ``{"sgd": {"momentum": 0.9}}``; or a callable of
+        ``(parameters, lr=lr)``. The default is AdamW, and Muon for ``conv_resnet``.
+    schedule : str or callable, default=None
+        ``"constant"``; a ``"linear"``, ``"cosine"`` or ``"cubic"`` fall from ``lr`` to 0; or a
+        callable from the optimizer to a torch scheduler. That is stepped after every step, and a
+        ``ReduceLROnPlateau`` after every epoch.
     callbacks : lightning.Callback or list of them, default=None
         They see every step, and can monitor ``train_loss``, ``val_loss``, and ``val_rmse`` or
         ``val_accuracy``.
@@ -40,7 +51,7 @@ class Lightning(Settings, Solver):
         gradient is clipped by its own norm), ``precision`` or ``devices``.
     validation : float, default=None
         The share of the rows, at most 0.5, on which the best state is picked, for any hypothesis
-        that is not linear in its parameters. By default the recipe's.
+        that is not linear in its parameters. By default the recipe's. ``X_val`` takes its place.
     checkpoint : str or path, default=None
         A folder for checkpoints. A fit that was cut short resumes when it is run again.
     progress : bool, default=True
@@ -64,6 +75,14 @@ class Lightning(Settings, Solver):
 
     name = "lightning"
     stacks = True
+
+    @property
+    def as_named(self) -> bool:
+        return self.optimizer is not None and self.lr is not None
+
+    def arguments(self) -> dict[str, Any]:
+        # Run folders from before there was a schedule must still recognize their solver.
+        return {n: v for n, v in super().arguments().items() if n != "schedule" or v is not None}
 
     def objection(self, objective: Objective) -> str | None:
         if not objective.loss.trainable:

@@ -1,7 +1,8 @@
 """The rows of a stack's members, from which batches are cut by index."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -21,6 +22,8 @@ class Batch(NamedTuple):
     x: Tensor
     y: Tensor
     weight: Tensor | None
+    #: The rows' positions (k, n), in a training batch.
+    rows: Tensor | None = None
 
 
 class StackRows:
@@ -30,8 +33,11 @@ class StackRows:
         first = jobs[0]
         self.plan, self.encode, self.augment = first.plan, first.encode, first.augment
         self.x = _join_inputs([job.inputs(dtype) for job in jobs], first).contiguous()
-        self.y = torch.cat([job.objective.y for job in jobs])
-        self.weight = torch.cat([job.objective.weight for job in jobs])
+        parts = [part for job in jobs for part in (job.objective, job.objective.held_out) if part]
+        self.y = torch.cat([part.y for part in parts])
+        self.weight = torch.cat([part.weight for part in parts])
+        #: What penalties on the function see. Such a job trains alone.
+        self.whole_batch = first.objective.task.batch if first.terms else None
         self.weighted = any(len(job.objective.weight.unique()) > 1 for job in jobs)
         self.training: list[np.ndarray] = []
         self.seeds: list[tuple[int, int]] = []
@@ -41,7 +47,8 @@ class StackRows:
                 self.training.append(train + start)
                 validation.append(held + start)
                 self.seeds.append((job.objective.task.seed, member))
-            start += len(job.objective.y)
+            held_out = job.objective.held_out
+            start += len(job.objective.y) + (0 if held_out is None else len(held_out.y))
         self.mean_weight = torch.stack([self.weight[rows].mean() for rows in self.training])
         longest = max(map(len, validation))
         self.held = torch.from_numpy(np.stack([np.resize(rows, longest) for rows in validation]))
@@ -63,6 +70,10 @@ class StackRows:
         if not self.streamed:
             self.x, self.y = self.x.to(device), self.y.to(device)
             self.weight, self.held = self.weight.to(device), self.held.to(device)
+            if self.whole_batch is not None:
+                tensors = {n: t for n, t in vars(self.whole_batch).items() if isinstance(t, Tensor)}
+                moved: dict[str, Any] = {name: t.to(device) for name, t in tensors.items()}
+                self.whole_batch = replace(self.whole_batch, **moved)
 
     def order(self, epoch: int) -> Tensor:
         """This process's rows (steps, k, n) for each step. They depend on seed and epoch alone."""
@@ -79,7 +90,7 @@ class StackRows:
 
     def training_batch(self, index: Tensor) -> Batch:
         """The batch for rows (k, n) of ``order``."""
-        batch = self._every_row or self._take(index, self.weighted)
+        batch = self._every_row or self._take(index, self.weighted)._replace(rows=index)
         if self.whole:
             self._every_row = batch
         if self.augment is None:
@@ -99,7 +110,7 @@ class StackRows:
         held, counted = self.held[:, share], self.counted[:, share]
         size = max(self.plan.batch_size, _VALIDATION_ENTRIES // (len(held) * self.x[0].numel()))
         for start in range(0, held.shape[1], size):
-            x, y, weight = self._take(held[:, start : start + size], True)
+            x, y, weight, _ = self._take(held[:, start : start + size], True)
             assert weight is not None
             yield Batch(x, y, weight * counted[:, start : start + size])
 

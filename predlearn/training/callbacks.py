@@ -74,6 +74,8 @@ class Resumable(Callback):
         rows = module.rows
         state = [v for v in module.state_dict().values() if isinstance(v, torch.Tensor)]
         data = [rows.x, rows.y, rows.weight, rows.held, rows.seeds]
+        if rows.whole_batch is not None:
+            data += [rows.whole_batch.y, rows.whole_batch.values, rows.whole_batch.levels]
         described, self.behaviour = _identity(jobs, settings)
         name = digest([data, state, repr(module.plan), described])
         self.path = Path(str(settings.checkpoint)).expanduser().resolve() / f"{name[:20]}.ckpt"
@@ -112,15 +114,16 @@ class Resumable(Callback):
 
 def _identity(jobs: list[Job], settings: Settings) -> tuple[Any, list[float]]:
     """What decides these fits besides rows, starting weights and plan; and a probe of user code."""
-    objectives, optimizer = [job.objective for job in jobs], settings.optimizer
+    objectives = [job.objective for job in jobs]
+    optimizer, schedule = settings.optimizer, settings.schedule
     trainer = {key: value for key, value in settings.trainer_arguments.items() if key in _LEARNING}
-    parts = [[(o.template, o.loss, o.penalty) for o in objectives], optimizer, trainer]
+    parts = [[(o.template, o.loss, o.penalty) for o in objectives], optimizer, schedule, trainer]
     described, generators, behaviour = describe(parts), state_of(parts).generators, []
     for objective in objectives:
-        if needs_probe(objective.template, objective.loss, objective.penalty, optimizer):
+        if needs_probe(objective.template, objective.loss, objective.penalty, optimizer, schedule):
             rows = np.arange(0, len(objective.y), -(-len(objective.y) // PROBE_ROWS))
             build = partial(objective.on_rows, rows, objective.penalty)
-            behaviour += probe(build, optimizer, generators)
+            behaviour += probe(build, optimizer, generators, schedule)
     if has_own_code(parts):
         described.append(state_of(parts).digest or uuid.uuid4().hex)
     return described, behaviour

@@ -101,4 +101,5 @@ def _result(job: Job, value: float, tracker: Tracker, members: slice, seconds: f
         status = "early_stopped"
     if tracker.diverged[members].any() or not np.isfinite(value):
         status = "diverged"
-    return Result("lightning", status, value, epochs * plan.steps, seconds, history=history)
+    steps = epochs * plan.steps
+    return Result("lightning", status, value, steps, seconds, notes=job.notes(), history=history)

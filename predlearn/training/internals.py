@@ -16,6 +16,7 @@ def quick_step(optimizer: Optimizer) -> None:
     """``optimizer.step()``, without AdamW's bookkeeping, which costs more than a small update."""
     groups, state = optimizer.param_groups, optimizer.state
     usual = _HAS_KERNELS and type(optimizer) is torch.optim.AdamW and optimizer.defaults["fused"]
+    usual = usual and not (optimizer.defaults["amsgrad"] or optimizer.defaults["maximize"])
     if not usual or not all(
         p.is_cpu and p.grad is not None and p in state and p.dtype == group["params"][0].dtype
         for group in groups

@@ -1,6 +1,9 @@
 """One objective, made ready for the trainer."""
 
+import copy
+import math
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -16,9 +19,17 @@ from predlearn.hypotheses.trained import Trained, default_budget, mixed_seed
 from predlearn.linear.model import LinearObjective
 from predlearn.losses.base import SuppliedLoss
 from predlearn.losses.curvature import BlockCurvature
-from predlearn.objective import Objective, risk
+from predlearn.objective import Objective, function_terms, risk
+from predlearn.penalties import Gradient
 from predlearn.penalties.base import SuppliedPenalty
-from predlearn.training.adapters import SingleMember, Whitened
+from predlearn.training.adapters import (
+    MOST_WHITENED,
+    LinearStack,
+    SingleMember,
+    named_basis,
+    whitening,
+)
+from predlearn.training.functions import FunctionTerms, gradient_gram
 from predlearn.training.settings import Settings
 
 #: Unless the user counts epochs, training is cut into about this many.
@@ -28,6 +39,12 @@ _MOST_VALIDATION_ROWS = 20_000
 #: Past this many entries, a table is encoded batch by batch.
 _MOST_ENCODED = 2**28
 _FULL_BATCH_ENTRIES = 2**21
+#: A penalty that is no mean over rows, such as a gap between groups, is biased in small batches.
+_FUNCTION_BATCH = 2048
+#: Under a penalty, a recipe balances targets only if their null risks differ more than this.
+_MOST_UNEVEN = 100
+#: Adam's eps follows the smallest gradients only so far, as their squares underflow in float32.
+_LEAST_GRADIENT = 1e-13
 
 
 @dataclass(frozen=True)
@@ -44,6 +61,9 @@ class Plan:
     patience: int
     validates: bool
     recipe: Recipe
+    as_named: bool
+    #: The size of the smallest target's gradients, in units of the null risk.
+    least_gradient: float = 1.0
 
 
 class Job:
@@ -58,14 +78,28 @@ class Job:
     augment: Callable[[Tensor], Tensor] | None = None
 
     def __init__(self, objective: Objective, settings: Settings) -> None:
-        self.objective, self.null = objective, null_risk(objective.task)
-        recipe = recipe_of(objective.hypothesis)
+        task, recipe = objective.task, recipe_of(objective.hypothesis, objective.task.as_named)
+        self.objective, self.null = objective, null_risk(task)
+        self.balance, least = balancing(task, objective.hypothesis)
         if settings.validation is not None and not objective.hypothesis.linear_in_parameters:
             recipe = replace(recipe, validation=settings.validation)
+        if settings.schedule is not None:
+            named = settings.schedule if isinstance(settings.schedule, str) else "constant"
+            recipe = replace(recipe, schedule=named)
         self.width = objective.features.x.shape[1:].numel()
+        #: The penalties that each step measures on the function.
+        self.terms = function_terms(objective.penalty)
         self.prepare()
-        self.splits = _member_splits(objective.rows, recipe, objective.task.seed)
-        self.plan = _plan(self.budget(), recipe, self.splits, settings)
+        if objective.held_out is None:
+            self.splits = _member_splits(objective.rows, recipe, task.seed)
+        else:
+            rows, held = len(objective.y), len(objective.held_out.y)
+            self.splits = [(np.arange(rows), rows + np.arange(held))] * recipe.members
+        budget = self.budget()
+        if objective.features.x.ndim == 2 and not all(term.by_row for term in self.terms):
+            budget = replace(budget, batch_size=max(budget.batch_size, _FUNCTION_BATCH))
+        plan = _plan(budget, recipe, self.splits, settings, task.as_named)
+        self.plan = replace(plan, least_gradient=least)
 
     def prepare(self) -> None:
         """Set ``stack``, and what else differs from the defaults."""
@@ -80,8 +114,23 @@ class Job:
         return budget_of(self.objective.hypothesis, len(self.objective.y))
 
     def inputs(self, dtype: torch.dtype) -> Tensor:
-        """The rows from which batches are drawn."""
-        return self.objective.features.x
+        """The rows from which batches are drawn: the training rows, then any of the user's own."""
+        x, held = self.objective.features.x, self.objective.held_out
+        return x if held is None else torch.cat([x, held.x])
+
+    def function_terms(self) -> FunctionTerms | None:
+        """What measures ``terms`` on the weights that are being trained."""
+        terms = copy.deepcopy(self.terms)
+        return FunctionTerms(terms, self.objective.hypothesis) if terms else None
+
+    def notes(self) -> list[str]:
+        """What the result should say of how the objective was descended."""
+        if self.balance is None or not self.objective.task.penalized:
+            return []
+        return [
+            "The targets differ widely in size, so training weighed each by its own risk. The "
+            "penalty is in the units of the largest; rescale y to have it act on all alike."
+        ]
 
     def finish(self) -> Hypothesis:
         """The hypothesis with the weights of the trained ``stack``."""
@@ -90,7 +139,7 @@ class Job:
     def kind(self) -> Hashable | None:
         """Jobs of one kind can be trained together, unless it is None."""
         objective = self.objective
-        if self.stack.kind() is None or self.encode is not None:
+        if self.stack.kind() is None or self.encode is not None or self.terms:
             return None
         # A module of the user's may hold state that its description does not show.
         terms: list[torch.nn.Module] = [objective.loss]
@@ -98,7 +147,9 @@ class Job:
         names = [repr(term) if is_built_in(term) else id(objective.loss) for term in terms]
         # Padding would move the weights that a penalty sees.
         size = self.stack.penalized().shape[1:] if objective.task.penalized else None
-        return self.stack.kind(), self.plan, size, *names
+        # An offset shows in no description.
+        targets = type(objective.loss), objective.y.shape[1:], self.balance is None
+        return self.stack.kind(), self.plan, size, targets, *names
 
 
 class NetworkJob(Job):
@@ -114,7 +165,7 @@ class NetworkJob(Job):
             self.encode = self.network.inputs
 
     def inputs(self, dtype: torch.dtype) -> Tensor:
-        x = self.objective.features.x
+        x = super().inputs(dtype)
         if self.encode is not None:
             return x
         blocks = x.split(max(1, 2**20 // self.width))
@@ -129,13 +180,65 @@ class LinearJob(Job):
     """A hypothesis that is linear in its parameters."""
 
     status = "uncertified"
-    stack: Whitened
+    stack: LinearStack
     objective: LinearObjective
 
+    def notes(self) -> list[str]:
+        return []
+
     def prepare(self) -> None:
-        objective, self.problem = self.objective, self.objective.problem("cpu")
-        self.stack = Whitened(objective.hypothesis, self.problem, objective.task.units, self.null)
-        self.width = self.problem.design.width
+        objective, hypothesis, task = self.objective, self.objective.hypothesis, self.objective.task
+        self.problem = objective.whole_problem() if task.as_named else objective.problem("cpu")
+        self.width, (center, scale) = self.problem.design.width, task.units
+        if not (hypothesis.intercept or task.as_named):
+            center, scale = 0 * center, scale + center.abs()
+        gradient = self._gradient_form()
+        if task.as_named:
+            basis = named_basis(hypothesis, self.problem, objective.features.standardize)
+        else:
+            further = self._half_hessian(center) + (0.0 if gradient is None else gradient)
+            basis = whitening(self.problem, float(scale.max()), self.null, further)
+        form = None if gradient is None else gradient / self.null
+        units = torch.stack([center, scale])
+        self.stack = LinearStack(hypothesis, self.problem, units, basis, form)
+
+    def _gradient_form(self) -> Tensor | None:
+        """Take ``gradient`` out of ``terms``: as a quadratic form (p, p) it is far cheaper."""
+        strength = sum(term.strength for term in self.terms if type(term) is Gradient)
+        self.terms = [term for term in self.terms if type(term) is not Gradient]
+        if not strength or (batch := self.objective.task.batch) is None:
+            return None
+        lifted = self._lift()[1:]
+        return strength * lifted.T @ gradient_gram(self.objective.hypothesis, batch) @ lifted
+
+    def _half_hessian(self, center: Tensor) -> Tensor | float:
+        """How the other ``terms`` curve (p, p) in the first output, at the constant ``center``."""
+        terms, batch = self.function_terms(), self.objective.task.batch
+        if terms is None or batch is None or self.width > MOST_WHITENED:
+            return 0.0
+        index = torch.arange(0, len(batch.y), 1 + len(batch.y) // self.budget().batch_size)
+        start = self.problem.zeros()
+        start[0] = center
+
+        def value(first: Tensor) -> Tensor:
+            [predictor] = terms.predictors(torch.cat([first, start[:, 1:]], dim=1))
+            return sum(term(predictor, batch.take(index)) for term in terms.terms)  # type: ignore[return-value]
+
+        hessian = torch.zeros(self.width, self.width, dtype=torch.float64)
+        # It only shortens the steps, so a penalty without second derivatives does without it.
+        with suppress(RuntimeError):
+            hessian = torch.autograd.functional.hessian(value, start[:, :1]).view_as(hessian)
+        values, vectors = torch.linalg.eigh(hessian.nan_to_num(0.0, 0.0, 0.0))
+        return (vectors * values.abs() / 2) @ vectors.T
+
+    def function_terms(self) -> FunctionTerms | None:
+        # A copy, as it moves to the training device.
+        terms, hypothesis = self.terms, self.objective.hypothesis
+        return FunctionTerms(*copy.deepcopy((terms, hypothesis)), self._lift()) if terms else None
+
+    def _lift(self) -> Tensor:
+        """The matrix from the design's parameters to the hypothesis's."""
+        return self.problem.coordinates.lift(torch.eye(self.width, dtype=torch.float64))
 
     def budget(self) -> Budget:
         rows = len(self.objective.y)
@@ -143,10 +246,15 @@ class LinearJob(Job):
         return Budget(max(1600, 40 * rows // batch_size), batch_size, 0.6)
 
     def inputs(self, dtype: torch.dtype) -> Tensor:
-        return self.problem.design.dense() @ self.stack.basis[0]
+        basis, held = self.stack.basis[0], self.objective.held_out
+        rows = self.problem.design.dense() @ basis
+        if held is None:
+            return rows
+        lifted = self.problem.coordinates.lift(basis)
+        return torch.cat([rows, self.objective.hypothesis.scores_at(lifted, held.x)])
 
     def finish(self) -> Hypothesis:
-        return self.objective.hypothesis_at(self.problem, self.stack.theta())
+        return self.objective.hypothesis_at(self.problem, self.stack.theta().detach())
 
 
 def make_job(objective: Objective, settings: Settings) -> Job:
@@ -156,11 +264,12 @@ def make_job(objective: Objective, settings: Settings) -> Job:
     return (NetworkJob if isinstance(objective.hypothesis, Network) else Job)(objective, settings)
 
 
-def recipe_of(hypothesis: Hypothesis) -> Recipe:
+def recipe_of(hypothesis: Hypothesis, as_named: bool) -> Recipe:
     """How ``hypothesis`` asks to be trained."""
+    recipe = Recipe(schedule="cubic" if hypothesis.linear_in_parameters else "linear")
     if isinstance(hypothesis, Trained):
-        return hypothesis.settings
-    return Recipe(schedule="cubic" if hypothesis.linear_in_parameters else "linear")
+        recipe = hypothesis.settings
+    return recipe.as_named(getattr(hypothesis, "recipe", None)) if as_named else recipe
 
 
 def budget_of(hypothesis: Hypothesis, rows: int) -> Budget:
@@ -177,6 +286,8 @@ def is_built_in(module: torch.nn.Module) -> bool:
 
 def null_risk(task: Task) -> float:
     """The size of the risk before anything is learned, which makes gradients free of units."""
+    if task.as_named:
+        return 1.0
     at_center, nearby = (
         float(risk(task.loss, score, task.y, task.weight))
         for score in (task.constant, task.constant + task.units[1])
@@ -186,6 +297,26 @@ def null_risk(task: Task) -> float:
         at_center = nearby - at_center
     usable = [abs(value) for value in (at_center, nearby) if np.isfinite(value) and value]
     return usable[0] if usable else 1.0
+
+
+def balancing(task: Task, hypothesis: Hypothesis) -> tuple[Tensor | None, float]:
+    """Factors (t,) that give several numeric targets equal null risks; and ``least_gradient``.
+
+    The largest target would otherwise decide the shared weights alone. But the factors move a
+    penalized minimum, which only a recipe may do, and only for targets of very different sizes.
+    """
+    loss, parts = task.loss.apply_offset(task.constant, task.y)[0], task.loss.output_losses()
+    if task.as_named or not hasattr(loss, "by_target") or loss.classifies:
+        return None, 1.0
+    targets = task.loss.output_targets(task.y)[0].unbind(1)
+    each = [Task(part, y, task.weight) for part, y in zip(parts, targets, strict=True)]
+    nulls = task.weight.new_tensor([null_risk(own) for own in each])
+    factors, uneven = nulls.mean() / nulls, nulls.max() > _MOST_UNEVEN * nulls.min()
+    by_recipe = uneven and hasattr(hypothesis, "recipe")
+    if hypothesis.linear_in_parameters or not task.penalized or by_recipe:
+        return factors, 1.0
+    # In coarse steps, so that the folds of one table can be stacked.
+    return None, max(_LEAST_GRADIENT, 1e-3 ** round(math.log(factors.max(), 1e3)))
 
 
 def _member_splits(rows: RowStructure, recipe: Recipe, seed: int) -> list[Split]:
@@ -207,9 +338,11 @@ def _member_splits(rows: RowStructure, recipe: Recipe, seed: int) -> list[Split]
     return splits
 
 
-def _plan(budget: Budget, recipe: Recipe, splits: list[Split], settings: Settings) -> Plan:
+def _plan(
+    budget: Budget, recipe: Recipe, splits: list[Split], settings: Settings, named: bool
+) -> Plan:
     rows = max(len(train) for train, _ in splits)
-    searches = settings.optimizer == "lbfgs"
+    searches = settings.searches
     batch_size = min(rows, settings.batch_size or (rows if searches else budget.batch_size))
     steps = -(-rows // batch_size)
     epochs = patience = settings.counted_epochs or (_EPOCHS if searches else 0)
@@ -220,6 +353,5 @@ def _plan(budget: Budget, recipe: Recipe, splits: list[Split], settings: Setting
     # Smaller batches than the default's are noisier, and need shorter steps.
     shortened = min(1.0, max(0.25, (batch_size / min(rows, budget.batch_size)) ** 0.5))
     lr = settings.lr or (1.0 if searches else budget.lr * shortened)
-    return Plan(
-        epochs, steps, batch_size, lr, budget.optimizer, patience, len(splits[0][1]) > 0, recipe
-    )
+    validates = len(splits[0][1]) > 0
+    return Plan(epochs, steps, batch_size, lr, budget.optimizer, patience, validates, recipe, named)

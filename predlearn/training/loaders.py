@@ -18,20 +18,21 @@ _SAMPLE_ENTRIES = 2**25
 
 
 def unpack(batch: Any) -> tuple[Tensor, Tensor, Tensor]:
-    """The features (n, ...), targets (n,) and float64 weights (n,) of a batch."""
+    """The features (n, ...), targets (n,) or (n, t) and float64 weights (n,) of a batch."""
     if not isinstance(batch, list | tuple) or len(batch) not in (2, 3):
         raise InputError(f"A batch must be (x, y) or (x, y, weight), not {type(batch).__name__}.")
     x, y = torch.as_tensor(batch[0]), torch.as_tensor(batch[1])
     given = len(batch) == 3 and batch[2] is not None
     weight = torch.as_tensor(batch[2]) if given else torch.ones(len(x), device=x.device)
-    if y.numel() != len(x) or weight.numel() != len(x):
+    if y.shape[:1] != x.shape[:1] or y.squeeze().ndim > 2 or weight.numel() != len(x):
         raise InputError(
-            f"A batch of {len(x)} rows needs one target and weight for each, but they have the "
+            f"A batch of {len(x)} rows needs targets and a weight for each, but they have the "
             f"shapes {tuple(y.shape)} and {tuple(weight.shape)}."
         )
     if given and (weight < 0).any():
         raise InputError("A batch has a negative weight.")
-    return x.unsqueeze(1) if x.ndim == 1 else x, y.flatten(), weight.flatten().double()
+    y = y.reshape(len(x), -1).squeeze(1)
+    return x.unsqueeze(1) if x.ndim == 1 else x, y, weight.flatten().double()
 
 
 def first_rows(trainer: Trainer) -> tuple[Tensor, Tensor, Tensor]:

@@ -24,11 +24,12 @@ class Scoreboard(Metric):
     def __init__(self, loss: Loss, members: int = 1) -> None:
         super().__init__(compute_with_cache=False)
         self.classifies = loss.classifies
-        self.add_state("sums", torch.zeros(3, members, dtype=torch.float64), dist_reduce_fx="sum")
+        self.add_state("sums", torch.zeros(4, members, dtype=torch.float64), dist_reduce_fx="sum")
 
     def update(self, loss: Loss, score: Tensor, y: Tensor, weight: Tensor) -> None:
         """Count scores (k, n) or (k, n, c) for targets and weights (k, n)."""
         loss, score, y = loss.apply_offset(score, y)
+        comparable = True
         if isinstance(loss, ClassLoss):
             outcome = (loss.targets(loss.decide(score)) == y).double()
         else:
@@ -36,14 +37,17 @@ class Scoreboard(Metric):
             prediction, target = (part.reshape(*weight.shape, -1) for part in (prediction, y))
             # Predictions that are not one for each target, such as quantiles, have no rmse.
             comparable = prediction.shape == target.shape
-            outcome = (prediction - target).square() if comparable else weight * torch.nan
+            outcome = (prediction - target).square() if comparable else 0 * weight
         outcome = outcome.reshape(*weight.shape, -1).mean(-1)
         total, mean_loss = weight.sum(-1), risk(loss, score, y, weight.clamp_min(LEAST_WEIGHT))
-        self.sums += torch.stack([total, mean_loss * total, (outcome * weight).sum(-1)])
+        sums = [total, mean_loss * total, (outcome * weight).sum(-1), total * comparable]
+        self.sums += torch.stack(sums)
 
     def compute(self) -> dict[str, Tensor]:
         """Each figure (k,), over all batches and processes."""
-        loss, outcome = self.sums[1:] / self.sums[0]
+        loss, outcome = self.sums[1:3] / self.sums[0]
+        if self.sums[0].any() and not self.sums[3].any():
+            return {"loss": loss}
         other = {"accuracy": outcome} if self.classifies else {"rmse": outcome.sqrt()}
         return {"loss": loss, **other}
 

@@ -26,19 +26,37 @@ def training_objective(
     batch: Batch,
     share: Tensor | float | None,
     unit: Tensor | float,
+    balance: Tensor | None = None,
+    on_function: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     """``sum((share * risk + penalty) / unit) + regularizer``, and the members' ``share * risk``.
 
-    ``score`` is (k, n) or (k, n, c), and ``penalties`` maps the members' weights to values (k,).
-    ``share`` is the batch's weight relative to an average batch's, or None for 1: without it,
-    small weighted batches would bias the fit. ``unit`` is the size of each member's risk.
+    ``score`` is (k, n) or (k, n, c). ``penalties`` maps the members' weights to values (k,), to
+    which ``on_function`` adds. ``share`` is the batch's weight relative to an average batch's, or
+    None for 1: without it, small weighted batches would bias the fit. ``unit`` is the size of each
+    member's risk, and ``balance`` (k, t) weighs the targets in the risk that is descended.
     """
-    risks = risk(loss, score, batch.y, batch.weight)
+    if balance is None:
+        values = risks = risk(loss, score, batch.y, batch.weight)
+    else:
+        each = target_risks(loss, score, batch.y, batch.weight)
+        values, risks = (each * balance).mean(1), each.mean(1)
     if share is not None:
-        risks = risks * share
-    values = risks if penalties is None else risks + penalties(stack.penalized())
+        values, risks = values * share, risks * share
+    if penalties is not None:
+        values = values + penalties(stack.penalized())
+    if on_function is not None:
+        values = values + on_function
     total, regularizer = (values / unit).sum(), stack.regularizer()
     return total if regularizer is None else total + regularizer, risks.detach()
+
+
+def target_risks(loss: Loss, score: Tensor, y: Tensor, weight: Tensor | None) -> Tensor:
+    """Each member's risk (k, t) in each of several targets."""
+    own: Any
+    own, score, y = loss.apply_offset(score, y)
+    values = own.by_target(score, y)
+    return (values.mean(-1) if weight is None else (values * weight).sum(-1) / weight.sum(-1)).T
 
 
 def loss_at(loss: Loss, easier: Any, progress: float) -> Loss:

@@ -3,19 +3,22 @@
 import copy
 import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.optim.lr_scheduler import ReduceLROnPlateau
 
-from predlearn.hypotheses.base import seeded
+from predlearn.hypotheses.base import Task, seeded
 from predlearn.objective import Objective
+from predlearn.penalties.functions import made_up_predictor
 from predlearn.process import heard, interruptible
 from predlearn.training.jobs import is_built_in
 
 PROBE_ROWS = 256
+_SCHEDULED_STEPS = 1000
 #: Made-up scores and weights have these sizes, so that a threshold at any of them shows.
 _SIZES = (0.01, 0.1, 1.0, 10.0, 100.0)
 #: Wide enough for float32 on another processor.
@@ -24,14 +27,15 @@ _TOLERANCE = 1e-6
 _FAILED = [-1.0]
 
 
-def needs_probe(hypothesis: nn.Module, loss: nn.Module, penalty: nn.Module, optimizer: Any) -> bool:
-    """Whether any of these is not built in."""
-    return callable(optimizer) or not all(map(is_built_in, (hypothesis, loss, penalty)))
+def needs_probe(hypothesis: nn.Module, loss: nn.Module, penalty: nn.Module, *others: Any) -> bool:
+    """Whether any of these is not built in. The ``others`` are an optimizer and a schedule."""
+    return any(map(callable, others)) or not all(map(is_built_in, (hypothesis, loss, penalty)))
 
 
 def probe(
-    build: Callable[[], Objective], optimizer: Any = None, generators: Iterable[Any] = ()
-) -> list[float]:
+    build: Callable[[], Objective], optimizer: Any = None, generators: Iterable[Any] = (),
+    schedule: Any = None,
+) -> list[float]:  # fmt: skip
     """Sums of the values and gradients of the components that are not built in.
 
     ``build`` makes an objective that may be spoiled. Meanwhile the user's random ``generators``
@@ -39,7 +43,7 @@ def probe(
     """
     with interruptible(), heard(), seeded(0), _fixed(generators), torch.inference_mode(False):
         try:
-            trials = list(_trials(build(), optimizer))
+            trials = list(_trials(build(), optimizer, schedule))
         except Exception:
             return _FAILED
         return [number for trial in trials for number in _sums(*trial)]
@@ -50,7 +54,7 @@ def alike(one: Sequence[float], other: Sequence[float]) -> bool:
     return len(one) == len(other) and bool(np.allclose(one, other, rtol=_TOLERANCE, atol=0))
 
 
-def _trials(objective: Objective, optimizer: Any) -> Iterator[tuple[Any, ...]]:
+def _trials(objective: Objective, optimizer: Any, schedule: Any) -> Iterator[tuple[Any, ...]]:
     """Functions, each with its arguments."""
     hypothesis, y = objective.hypothesis, objective.y[:PROBE_ROWS]
     if not is_built_in(hypothesis):
@@ -68,12 +72,18 @@ def _trials(objective: Objective, optimizer: Any) -> Iterator[tuple[Any, ...]]:
             if noise.shape == y.shape:
                 yield _with_slope, loss, y + size * noise, y
     for term in objective.penalty.terms():
-        if not is_built_in(term):
+        if is_built_in(term):
+            continue
+        if term.on_function:
+            yield from ((_on_function, term.at(1.0), objective.task, size) for size in _SIZES)
+        else:
             weights = torch.randn(hypothesis.penalized().shape, dtype=torch.float64)
             penalty = copy.deepcopy(term.at(1.0))
             yield from ((_with_slope, penalty, size * weights) for size in _SIZES)
     if callable(optimizer):
         yield _descend, optimizer
+    if callable(schedule):
+        yield _rates, schedule
 
 
 def _scores(hypothesis: nn.Module, x: Tensor, training: bool) -> list[Tensor]:
@@ -86,6 +96,26 @@ def _scores(hypothesis: nn.Module, x: Tensor, training: bool) -> list[Tensor]:
 def _with_slope(function: nn.Module, point: Tensor, *others: Tensor) -> list[Tensor]:
     value = function(point.requires_grad_(), *others)
     return [value, *(torch.autograd.grad(value.sum(), point) if value.requires_grad else [])]
+
+
+def _on_function(term: nn.Module, task: Task, size: float) -> list[Tensor]:
+    assert task.batch is not None
+    batch = task.batch.take(torch.arange(min(len(task.y), PROBE_ROWS)))
+    units = (task.units * torch.tensor([[1.0], [size]])).requires_grad_()
+    value = term(made_up_predictor(batch, units), batch)
+    return [value, *torch.autograd.grad(value, units, materialize_grads=True)]
+
+
+def _rates(schedule: Callable[..., Any]) -> list[Tensor]:
+    optimizer = torch.optim.SGD([torch.zeros(1)], lr=0.1, momentum=0.9)
+    scheduler, rates = schedule(optimizer), []
+    # A scheduler may refuse to go beyond its last step.
+    with suppress(ValueError):
+        for _ in range(_SCHEDULED_STEPS):
+            rates.append(float(optimizer.param_groups[0]["lr"]))
+            optimizer.step()
+            scheduler.step(*[1.0] * isinstance(scheduler, ReduceLROnPlateau))
+    return [torch.tensor(rates, dtype=torch.float64)]
 
 
 def _descend(make_optimizer: Callable[..., Any]) -> list[Tensor]:

@@ -5,7 +5,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from predlearn.errors import InputError, check_flag, check_integer, check_keys, check_number
-from predlearn.training.optimizers import OptimizerSpec, check_optimizer
+from predlearn.training.optimizers import (
+    OptimizerSpec,
+    ScheduleSpec,
+    check_optimizer,
+    check_schedule,
+    name_and_arguments,
+)
 
 _FLOAT64 = ("64", "64-true")
 _FLOAT32 = ("32", "32-true")
@@ -21,6 +27,7 @@ class Settings:
         batch_size: int | None = None,
         lr: float | None = None,
         optimizer: OptimizerSpec | None = None,
+        schedule: ScheduleSpec | None = None,
         callbacks: Any = None,
         logger: Any = None,
         trainer: Mapping[str, Any] | None = None,
@@ -33,7 +40,7 @@ class Settings:
         self.epochs = None if epochs is None else check_integer("epochs", epochs)
         self.batch_size = None if batch_size is None else check_integer("batch_size", batch_size)
         self.lr = None if lr is None else check_number("lr", lr)
-        self.optimizer = check_optimizer(optimizer)
+        self.optimizer, self.schedule = check_optimizer(optimizer), check_schedule(schedule)
         self.callbacks, self.logger = callbacks, _checked_logger(logger)
         self.trainer = _checked_trainer(trainer, epochs)
         if validation is not None:
@@ -45,6 +52,11 @@ class Settings:
         self.progress = check_flag("progress", progress)
         self.stream = None if stream is None else check_flag("stream", stream)
         self.cuda_graphs = check_flag("cuda_graphs", cuda_graphs)
+
+    @property
+    def searches(self) -> bool:
+        """Whether the optimizer is L-BFGS, which evaluates a batch many times."""
+        return name_and_arguments(self.optimizer)[0] == "lbfgs"
 
     @property
     def trainer_arguments(self) -> dict[str, Any]:
@@ -68,8 +80,8 @@ class Settings:
         others.pop("max_epochs", None)
         if str(others.get("precision")) in _FLOAT64 + _FLOAT32:
             del others["precision"]
-        closure = callable(self.optimizer) or self.optimizer == "lbfgs"
-        return bool(self.callbacks or self.logger or others or closure)
+        own_code = callable(self.optimizer) or callable(self.schedule)
+        return bool(self.callbacks or self.logger or others or own_code or self.searches)
 
 
 def _checked_logger(logger: Any) -> Any:

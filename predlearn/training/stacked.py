@@ -1,26 +1,34 @@
 """The ``LightningModule`` that ``solver="lightning"`` trains: many fits, with their data."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
 import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor, nn
-from torch.optim import Optimizer
+from torch.optim import LBFGS
+from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from predlearn.errors import InputError
 from predlearn.hypotheses.stacks import join
 from predlearn.hypotheses.trained import mixed_seed
 from predlearn.losses import Loss
+from predlearn.training.adapters import LinearStack
 from predlearn.training.batches import Batch, StackRows
+from predlearn.training.functions import FunctionTerms
 from predlearn.training.graphs import GraphedStep, make_capturable
 from predlearn.training.internals import quick_step
 from predlearn.training.jobs import Job, is_built_in
-from predlearn.training.metrics import Scoreboard, log_figures
-from predlearn.training.objective import MemberPenalties, loss_at, training_objective
-from predlearn.training.optimizers import make_optimizer, set_rate
+from predlearn.training.metrics import LEAST_WEIGHT, Scoreboard, log_figures
+from predlearn.training.objective import (
+    MemberPenalties,
+    loss_at,
+    target_risks,
+    training_objective,
+)
+from predlearn.training.optimizers import make_optimizer, set_rate, with_scheduler
 from predlearn.training.settings import Settings
 from predlearn.training.tracking import Tracker
 
@@ -28,6 +36,19 @@ from predlearn.training.tracking import Tracker
 _STEPS_PER_HOOK = 32
 #: Below this many weights in a member, casting to bfloat16 costs more than it saves.
 _FEWEST_MIXED_WEIGHTS = 100_000
+
+
+class _Loader:
+    """Lightning would take a bare sequence for a collection, and rebuild it when it spawns."""
+
+    def __init__(self, steps: range) -> None:
+        self.steps = steps
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self.steps)
+
+    def __len__(self) -> int:
+        return len(self.steps)
 
 
 class StackedERM(LightningModule):
@@ -39,7 +60,10 @@ class StackedERM(LightningModule):
     """
 
     null: Tensor
+    #: What each member's targets count for (k, t), if they are balanced.
+    balance: Tensor | None
     tracker: Tracker
+    function_terms: FunctionTerms | None
 
     def __init__(self, jobs: Sequence[Job], settings: Settings) -> None:
         super().__init__()
@@ -54,17 +78,24 @@ class StackedERM(LightningModule):
         self.register_buffer("null", null)
         penalties = [job.objective.penalty for job in members]
         self.penalties = MemberPenalties(penalties) if objective.task.penalized else None
-        self.easier = nn.ModuleList(self.loss.easier_losses())
+        balances = [job.balance for job in members if job.balance is not None]
+        self.register_buffer("balance", torch.stack(balances) if balances else None)
+        # Each target of a linear model has its own parameters, so their gradients are balanced
+        # instead of their risks, and the minimum stays that of the stated objective.
+        self.separate = isinstance(self.hypothesis, LinearStack)
+        # Not a submodule: its hypothesis holds the same weights as the stack.
+        vars(self)["function_terms"] = jobs[0].function_terms()
+        self.easier = nn.ModuleList([] if self.plan.as_named else self.loss.easier_losses())
         self.board = Scoreboard(self.loss, len(members))
         # Not a submodule: DDP would send its copies of the weights along with every step.
         vars(self)["tracker"] = Tracker(self.hypothesis, self.plan)
         self.rows, self.stream = StackRows(jobs, dtype), settings.stream
-        self.optimizer = settings.optimizer or self.plan.optimizer
+        self.optimizer, self.schedule = settings.optimizer or self.plan.optimizer, settings.schedule
         self.automatic_optimization = watched = settings.watched
         #: Each of Lightning's batches is the number of its first step in the epoch.
-        self.loader = range(0, self.plan.steps, 1 if watched else _STEPS_PER_HOOK)
+        self.loader = _Loader(range(0, self.plan.steps, 1 if watched else _STEPS_PER_HOOK))
         built_in = is_built_in(nn.ModuleList([self.loss, objective.penalty, self.hypothesis]))
-        self.replayable = settings.cuda_graphs and built_in and not watched
+        self.replayable = settings.cuda_graphs and built_in and not watched and not jobs[0].terms
         own_precision = "precision" in settings.trainer_arguments
         self.may_mix = self.plan.recipe.mixed_precision and not own_precision
 
@@ -84,9 +115,22 @@ class StackedERM(LightningModule):
         for tensor in self.tracker.state_dict(keep_vars=True).values():
             tensor.data = tensor.data.clone()
 
-    def configure_optimizers(self) -> Optimizer:
-        lr, decay = self.plan.lr, self.plan.recipe.decay
-        return make_optimizer(self.optimizer, self.hypothesis, self.trainer, lr, decay, unit=1.0)
+    def configure_optimizers(self) -> Any:
+        plan, unit = self.plan, None if self.plan.as_named else self.plan.least_gradient
+        optimizer = make_optimizer(
+            self.optimizer, self.hypothesis, self.trainer, plan.lr, plan.recipe.decay, unit
+        )
+        return with_scheduler(optimizer, self.schedule, "train_loss")
+
+    def lr_scheduler_step(self, scheduler: Any, metric: Any) -> None:
+        # A plateau is looked for in on_train_epoch_end, before the checkpoint is written.
+        if not isinstance(scheduler, ReduceLROnPlateau):
+            scheduler.step()
+
+    def on_before_optimizer_step(self, optimizer: Any) -> None:
+        # L-BFGS needs the gradient of the value that it is given.
+        if self.separate and self.balance is not None and not isinstance(optimizer, LBFGS):
+            self.hypothesis.position.grad *= self.balance.unsqueeze(1)  # type: ignore[operator]
 
     def configure_gradient_clipping(
         self, optimizer: Any, gradient_clip_val: Any = None, gradient_clip_algorithm: Any = None
@@ -107,6 +151,8 @@ class StackedERM(LightningModule):
         trainer, device = self.trainer, self.device
         self.rows.place(device, self.stream, trainer.global_rank, trainer.world_size)
         self.tracker.to(device)
+        if self.function_terms is not None:
+            self.function_terms.to(device)
         self._optimizer = trainer.optimizers[0]
         self._parameters_list = list(self.hypothesis.parameters())
         weights = sum(p.numel() for p in self._parameters_list) / self.hypothesis.members
@@ -161,13 +207,15 @@ class StackedERM(LightningModule):
     def _begin_step(self) -> Loss:
         """Set the learning rate of the next step, and give the loss that it descends."""
         step, steps = self.step_number(), self.plan.epochs * self.plan.steps
-        set_rate(self._optimizer, self.plan.recipe.schedule, step, steps)
+        named = self.plan.as_named or self.schedule is not None
+        set_rate(self._optimizer, self.plan.recipe.schedule, step, steps, named)
         return loss_at(self.loss, self.easier, step / steps)
 
     def _optimizer_step(self, loss: Any, index: Tensor) -> None:
         for parameter in self._parameters_list:
             parameter.grad = None
         self._objective(loss, self.rows.training_batch(index)).backward()
+        self.on_before_optimizer_step(self._optimizer)
         quick_step(self._optimizer)
 
     def _end_step(self) -> None:
@@ -183,7 +231,13 @@ class StackedERM(LightningModule):
         else:
             score = stack(batch.x)
         score, share = score.squeeze(2), self.rows.share(batch)
-        total, risks = training_objective(stack, loss, self.penalties, score, batch, share, null)
+        on_function, balance = None, None if self.separate else self.balance
+        if self.function_terms is not None:
+            rows = self.rows.whole_batch
+            on_function = self.function_terms(rows, batch.rows, score, share, stack)
+        total, risks = training_objective(
+            stack, loss, self.penalties, score, batch, share, null, balance, on_function
+        )
         self._risks.copy_(risks)
         return total
 
@@ -193,9 +247,12 @@ class StackedERM(LightningModule):
             # Batch statistics differ among the processes by their last update.
             for buffer in self.hypothesis.buffers():
                 torch.distributed.broadcast(buffer, 0)
-        figures = self._validate() if self.plan.validates else {}
+        figures, balanced = self._validate() if self.plan.validates else ({}, None)
         held = figures.get("val_loss")
-        self.tracker.after_epoch(self.hypothesis, self.current_epoch, train, held)
+        self.tracker.after_epoch(self.hypothesis, self.current_epoch, train, held, balanced)
+        for config in self.trainer.lr_scheduler_configs:
+            if isinstance(config.scheduler, ReduceLROnPlateau):
+                config.scheduler.step(float((train if held is None else held).mean()))
         if self.automatic_optimization:
             log_figures(self, {"train_loss": train, **figures})
         self.trainer.should_stop |= bool(self.tracker.finished.all())
@@ -204,12 +261,19 @@ class StackedERM(LightningModule):
                 callback.after_tracking(self.trainer)
 
     @torch.no_grad()
-    def _validate(self) -> dict[str, Tensor]:
-        stack = self.tracker.judged(self.hypothesis).eval()
-        for x, y, weight in self.rows.validation_batches():
-            self.board.update(self.loss, stack(x).squeeze(2), y, weight)  # type: ignore[arg-type]
+    def _validate(self) -> tuple[dict[str, Tensor], Tensor | None]:
+        """The figures on the validation rows, and any sums (k,) of the balanced losses."""
+        stack, balanced = self.tracker.judged(self.hypothesis).eval(), torch.zeros_like(self.null)
+        for x, y, weight, _ in self.rows.validation_batches():
+            assert weight is not None
+            score = stack(x).squeeze(2)
+            self.board.update(self.loss, score, y, weight)
+            if self.balance is not None:
+                each = target_risks(self.loss, score, y, weight.clamp_min(LEAST_WEIGHT))
+                balanced += (each * self.balance).mean(1) * weight.sum(1)
         self.hypothesis.train()
-        return self.board.read("val_")
+        figures = self.board.read("val_")
+        return figures, None if self.balance is None else self.trainer.strategy.reduce(balanced)
 
     def on_train_end(self) -> None:
         # This frees the graphs' memory.

@@ -52,8 +52,13 @@ class Tracker(nn.Module):
         """The weights that would be used if training ended now."""
         return stack if self.average is None else self.average
 
-    def after_epoch(self, stack: Stack, epoch: int, train: Tensor, held: Tensor | None) -> None:
-        """Record the members' training risks and, if there are any, their validation risks."""
+    def after_epoch(
+        self, stack: Stack, epoch: int, train: Tensor, held: Tensor | None, balanced: Tensor | None
+    ) -> None:
+        """Record the members' training risks and, if there are any, their validation risks.
+
+        Where training balances several targets, the ``balanced`` risks pick the best state.
+        """
         running = ~self.finished
         self.epochs += running
         self.train_curve[epoch] = train
@@ -61,6 +66,7 @@ class Tracker(nn.Module):
         self.diverged |= running & ~sum(sums, train).isfinite()
         if held is not None and self.best is not None:
             self.validation_curve[epoch] = held
+            held = held if balanced is None else balanced
             better = running & ((held < self.best_risk) | ~self.best_risk.isfinite())
             self.best_risk = torch.where(better, held, self.best_risk)
             self.best_epoch[better] = epoch

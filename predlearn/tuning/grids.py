@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -13,7 +14,8 @@ from predlearn.linear.problem import LinearProblem
 from predlearn.losses import Loss
 from predlearn.losses.curvature import BlockCurvature
 from predlearn.objective import Objective, risk
-from predlearn.penalties import Penalty, Sum
+from predlearn.penalties import Batch, Penalty, Sum
+from predlearn.penalties.functions import made_up_predictor
 from predlearn.solving import Solver
 
 #: Values for each strength where every candidate is a fit of its own, or several are tuned.
@@ -38,11 +40,14 @@ def _grid(objective: Objective, term: Penalty, few: bool, device: str) -> list[f
     alone = Sum([term.at(1.0)])
     if not isinstance(objective, LinearObjective) or alone.form() is None:
         # Such weights are of order 1, so strengths are in the units of the risk.
-        loss, task = objective.loss, objective.task
+        loss, task = objective.loss, replace(objective.task, as_named=False)
         size = abs(float(risk(loss, task.constant, task.y, task.weight)))
         if _lacks_natural_zero(loss):
             curvatures = _half_curvatures(loss, task.constant, task.y, task.weight)
             size = float(curvatures @ task.units[1].square()) or size
+        if term.on_function and task.batch is not None:
+            unit = (size or 1.0) / _typical_measure(term, task.batch, task.units)
+            return (unit * np.geomspace(10, 1e-4, 6)).tolist()
         return ((size or 1.0) * np.geomspace(1e-2, 1e-6, 5)).tolist()
     problem = objective.problem(device).at(alone)
     if problem.shrinkage.smooth:
@@ -56,6 +61,14 @@ def _grid(objective: Objective, term: Penalty, few: bool, device: str) -> list[f
         bottom = top * (1e-4 if problem.design.rows > problem.design.width else 1e-3)
         count = 100 if objective.loss.quadratic and problem.shrinkage.group is None else 30
     return np.geomspace(top, bottom, _FEW if few else count).tolist()
+
+
+def _typical_measure(term: Penalty, batch: Batch, units: Tensor) -> float:
+    """What a penalty on the function gives for one that varies as much as the targets do."""
+    index = torch.arange(0, len(batch.y), 1 + batch.x.numel() // 2**22)
+    functions = (made_up_predictor(batch.take(index), units, seed) for seed in range(16))
+    values = torch.stack([term.at(1.0)(own, batch.take(index)).detach() for own in functions])
+    return float(values.abs().nanmean().nan_to_num(0.0, 0.0)) or 1.0
 
 
 def all_zero_strength(problem: LinearProblem) -> float:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -11,7 +12,7 @@ from predlearn.errors import DivergenceError, InputError
 from predlearn.linalg.threads import single_threaded
 from predlearn.objective import Objective
 from predlearn.penalties import Sum
-from predlearn.solving import Solver, Trials
+from predlearn.solving import Solver, Trials, held_out_risks
 from predlearn.tuning.grids import penalty_grid
 from predlearn.validation import CrossValidation
 
@@ -40,7 +41,7 @@ class Path:
     validation : ndarray of shape (k,)
         In ``path_``: the mean held-out risk.
     validation_error : ndarray of shape (k,)
-        In ``path_``: its standard error over the folds.
+        In ``path_``: its standard error over the folds, unless ``X_val`` took their place.
     best : int
         In ``path_``: the position of the chosen strengths.
 
@@ -68,19 +69,27 @@ def tune_strengths[T: Objective](objective: T, solver: Solver, device: str) -> t
     """The objective at the strengths of least held-out risk, and the path that led to them."""
     with single_threaded():
         options = penalty_grid(objective, solver, device)
-    count = max(term.folds for term in objective.penalty.terms() if term.strength == "cv")
-    folds = CrossValidation.of(
-        objective.rows, objective.weight, count, objective.task.seed, objective.unscored_rows()
-    )
-    trials = solver.validate(objective, options, folds, device)
-    assert trials.risks is not None
-    risks = trials.risks.nan_to_num(torch.inf, torch.inf)
-    mean, error = folds.mean(risks), folds.standard_error(risks)
+    if objective.held_out is None:
+        count = max(term.folds for term in objective.penalty.terms() if term.strength == "cv")
+        folds = CrossValidation.of(
+            objective.rows, objective.weight, count, objective.task.seed, objective.unscored_rows()
+        )
+        trials = solver.validate(objective, options, folds, device)
+        assert trials.risks is not None
+        risks = trials.risks.nan_to_num(torch.inf, torch.inf)
+        mean, error = folds.mean(risks), folds.standard_error(risks).numpy()
+    else:
+        # Exact fits share one design, while training needs a hypothesis of its own for each.
+        every_row = np.arange(len(objective.y))
+        at = objective.at if solver.exact else partial(objective.on_rows, every_row)
+        fits = solver.solve([at(option) for option in options], device)
+        risks = held_out_risks(objective.loss, fits, objective.held_out)
+        trials, mean, error = Trials(), risks.nan_to_num(torch.inf, torch.inf), None
     if not mean.isfinite().any():
         raise DivergenceError("The held-out risk is not finite at any strength.")
     best = int(mean.argmin())
     path = _path(objective.penalty, options[: len(mean)], trials)
-    path = replace(path, validation=mean.numpy(), validation_error=error.numpy(), best=best)
+    path = replace(path, validation=mean.numpy(), validation_error=error, best=best)
     return objective.at(options[best], None if trials.starts is None else trials.starts[best]), path
 
 

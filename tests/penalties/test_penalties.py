@@ -7,7 +7,7 @@ import torch
 import predlearn as pr
 from predlearn.penalties import Layout
 
-LAYOUT = Layout(["a", "b"], torch.tensor([0, 0, 1]), torch.tensor([0.0, 2.0, 3.0]).double())
+LAYOUT = Layout(["a", "b"], torch.tensor([0, 0, 1]), torch.tensor([0.0, 2.0, 3.0]).double(), True)
 WEIGHTS = torch.tensor([3.0, -4.0, 0.5], dtype=torch.float64)
 
 
@@ -34,7 +34,7 @@ def test_tensors_move_with_the_module_and_are_not_stored(penalty):
     held = [*vars(term).values(), *term.buffers()]
     assert all(value.is_meta for value in held if isinstance(value, torch.Tensor))
     assert not penalty.state_dict()
-    assert other(WEIGHTS) == before
+    assert other.of_weights(WEIGHTS) == before
 
 
 class Adaptive(pr.penalties.Penalty):

@@ -62,6 +62,8 @@ def test_defaults_reach_the_known_objective(case):
 def test_every_loss_trains_every_hypothesis_under_every_penalty(loss, hypothesis):
     X, y = noiseless(loss, 60)
     y = y if classifies(loss) else y / 100
+    # A deviance measures relative errors, which must be large enough to outweigh the penalty.
+    y = np.exp(y / 2 - 9) if pr.losses.resolve(loss).support else y
     # Without noise the default delta is near 0, and any penalty outweighs the loss.
     loss = {"huber": {"delta": 1.0}} if loss == "huber" else loss
     if hypothesis in ("mlp", "resnet"):
@@ -71,7 +73,8 @@ def test_every_loss_trains_every_hypothesis_under_every_penalty(loss, hypothesis
         model = pr.ERM(hypothesis, loss, penalty, solver=solver).fit(X, y)
         assert model.score(X, y) > (0.7 if classifies(loss) else 0.3)
         weights = model.module_.penalized().detach()
-        size = float(weights.abs().pow(power).sum(0).mean()) if power else 0.0
+        members = 2 if isinstance(hypothesis, dict) else 1
+        size = float(weights.abs().pow(power).sum()) / members if power else 0.0
         assert model.objective_ == pytest.approx(model.risk(X, y) + 1e-3 * size)
 
 

@@ -132,7 +132,7 @@ def test_a_step_never_waits_for_the_device(hypothesis, loss, penalty, monkeypatc
     model.set_params(categorical=levels)
     for classes in (2, 3):
         with pytest.raises(Stepped):
-            model.fit(rows, np.arange(400) % classes, np.linspace(1, 2, 400))
+            model.fit(rows, 1 + np.arange(400) % classes, np.linspace(1, 2, 400))
 
 
 def test_a_step_that_cannot_be_captured_runs_as_it_is(monkeypatch):

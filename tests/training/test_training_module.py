@@ -120,8 +120,8 @@ def test_mistakes_are_named():
     x, y = rows()
     with pytest.raises(pr.InputError, match="seen no data"):
         pr.ERMModule()(x)
-    with pytest.raises(pr.InputError, match="one target"):
-        trainer(1).fit(pr.ERMModule(), loader(x, x))
+    with pytest.raises(pr.InputError, match="a weight for each"):
+        trainer(1).fit(pr.ERMModule(), loader(x, y, x))
     with pytest.raises(pr.InputError, match="label 2 is not among"):
         module = pr.ERMModule(loss="hinge").build(x, y > 0)
         trainer(1).fit(module, loader(x, torch.full((100,), 2)))

@@ -36,7 +36,8 @@ def run(scenario, folder):
 def estimator_figures(**devices):
     trainer = {"precision": "64-true", **devices}
     solver = {"lightning": {"epochs": 3, "batch_size": 15, "trainer": trainer}}
-    model = pr.ERM(NETWORK, penalty={"ridge": 1e-3}, solver=solver, device="cpu").fit(X, Y, WEIGHT)
+    penalty = {"ridge": 1e-3, "gradient": 0.1}
+    model = pr.ERM(NETWORK, penalty=penalty, solver=solver, device="cpu").fit(X, Y, WEIGHT)
     history = model.result_.history
     return [*model.predict(X), *history["train"], *history["validation"]]
 
