@@ -7,7 +7,6 @@ from functools import cached_property, reduce
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from predlearn.linalg.products import is_even, product, sums_of_squares
 from predlearn.linalg.threads import map_blocks, row_blocks, sum_blocks
@@ -83,17 +82,18 @@ class Design:
         return self._standardize(sums, values)
 
     def value_and_grad(
-        self, theta: Tensor, block_loss: Callable[[Tensor, slice], tuple[Tensor, Tensor]]
-    ) -> tuple[Tensor, Tensor, Tensor]:
+        self, theta: Tensor, block_loss: Callable[[Tensor, slice], tuple[Tensor, Tensor]],
+        kept: int | None = None,
+    ) -> tuple[Tensor, Tensor, Tensor]:  # fmt: skip
         """Scores and ``Z.T @ slope`` in one pass over the rows.
 
         ``block_loss(score, rows)`` gives a block's total and its slopes. The result is the sum of
-        the totals, ``Z.T @ slope`` (p, c) and the scores (n, c).
+        the totals, ``Z.T @ slope`` (p, c) and the scores (n, c), or their first ``kept`` columns.
         """
         if self._is_small:
             score = self.matvec(theta)
             total, slope = block_loss(score, slice(None))
-            return total, self.rmatvec(slope), score
+            return total, self.rmatvec(slope), score[:, :kept]
         weight, bias = self._unstandardize(theta)
         # Threads that both run many short operations spend their time passing Python's lock.
         lock = threading.Lock()
@@ -104,7 +104,7 @@ class Design:
             with lock if score.numel() < 15_000 else nullcontext():
                 total, slope = block_loss(score.add_(bias), rows)
                 across, summed = block.T, slope.sum(0, keepdim=True)
-            return total, product(across, slope), summed, score
+            return total, product(across, slope), summed, score[:, :kept]
 
         totals, parts, sums, scores = zip(*map_blocks(visit, self.blocks, self.matrix), strict=True)
         if len(parts) == 1:
@@ -140,23 +140,25 @@ class Design:
 
     def normal_equations(self, weight: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
         """``gram(weight)`` and ``rmatvec(weight * values)``, in one pass over the rows."""
+        gram, right = self._weighted_products(weight, values)
+        return gram, right
+
+    def _weighted_products(self, weight: Tensor, *sides: Tensor) -> list[Tensor]:
+        """``block.T @ diag(weight) @ side`` over all blocks, first for the block itself."""
         even = is_even(weight)
-        root = (torch.ones_like(weight) if even else weight.sqrt()).unsqueeze(1)
-        sides = values if even else root * values
+        root = None if even else weight.sqrt().unsqueeze(1)
         # Wide matrices need tall blocks, or adding up the parts would cost more than making them.
         copied = self._copies or not even
         blocks = row_blocks(self.matrix, (4 if copied else 20) * self.width, copied)
 
         def visit(rows: slice) -> list[Tensor]:
-            block = self._block(rows) if even else self._block(rows) * root[rows]
-            # BLAS takes one or two columns faster one at a time.
-            parts = sides[rows].split(1 if sides.shape[1] <= 2 else sides.shape[1], dim=1)
-            return [product(block.T, block), *(product(block.T, p) for p in parts if p.numel())]
+            parts = [self._block(rows), *(side[rows] for side in sides)]
+            parts = parts if root is None else [part * root[rows] for part in parts]
+            return [product(parts[0].T, part) for part in parts]
 
         parts = zip(*map_blocks(visit, blocks, self.matrix), strict=True)
-        gram, *edges = (reduce(Tensor.add_, part) for part in parts)
-        right = torch.cat(edges, dim=1) if edges else gram[:, :0]
-        return (gram.mul_(weight[0]), right * weight[0]) if even else (gram, right)
+        sums = [reduce(Tensor.add_, part) for part in parts]
+        return [total.mul_(weight[0]) for total in sums] if even else sums
 
     def column_squares(self, weight: Tensor) -> Tensor:
         """The diagonal of ``gram(weight)``."""
@@ -245,8 +247,8 @@ class StandardizedView(Design):
 
     def normal_equations(self, weight: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
         # A right-hand side of ones gives the raw columns' sums, which centre the Gram matrix.
-        gram, sums = super().normal_equations(weight, F.pad(values, (0, 1), value=1.0))
-        edge, corner, shift, unit = sums[:, -1], weight.sum(), self._shift[:, 0], self._unit
+        gram, sums, edges = self._weighted_products(weight, values, weight.new_ones(len(weight), 1))
+        edge, corner, shift, unit = edges[:, 0], weight.sum(), self._shift[:, 0], self._unit
         full = gram.new_empty(len(gram) + 1, len(gram) + 1)
         half = edge - corner * shift / 2
         gram.addr_(half, shift, alpha=-1).addr_(shift, half, alpha=-1)
@@ -254,7 +256,7 @@ class StandardizedView(Design):
         full[0, 0] = corner
         full[0, 1:] = full[1:, 0] = (edge - corner * shift) / unit[:, 0]
         gram = full if self.width == len(full) else full[self.columns][:, self.columns]
-        return gram, self._standardize(sums[:, :-1], weight.unsqueeze(1) * values)
+        return gram, self._standardize(sums, (weight @ values).unsqueeze(0))
 
 
 class _Subsample(Design):

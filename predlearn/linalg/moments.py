@@ -55,6 +55,8 @@ def present_means(numbers: np.ndarray, weight: np.ndarray) -> np.ndarray:
 
 def largest(values: Tensor) -> float:
     """The largest absolute value, or 0 of none."""
+    if values.numel() > 100_000:
+        values = torch.stack(values.aminmax())
     return float(values.abs().max()) if values.numel() else 0.0
 
 

@@ -111,9 +111,9 @@ class LinearProblem:
 
     def slope_size(self, point: Point) -> float:
         """The root mean square of the loss's slopes: the unit in which gradients are small."""
-        assert point.score is not None
-        rows = slice(None, None, 1 + len(self.y) // 8192)
-        slope = self.loss.value_and_slope(point.score[rows], self.y[rows])[1]
+        rows, score = slice(None, None, 1 + len(self.y) // 8192), point.score
+        score = self.design.take(rows).matvec(point.theta) if score is None else score[rows]
+        slope = self.loss.value_and_slope(score, self.y[rows])[1]
         squares = slope.reshape(len(slope), -1).square().sum(1)
         weight = self.weight[rows]
         sampled = float(squares @ weight / weight.sum().clamp_min(1e-300)) ** 0.5
@@ -135,8 +135,10 @@ class LinearProblem:
             weight = self.weight[rows]
             return value @ weight, slope.reshape(score.shape) * weight.unsqueeze(1)
 
-        value, gradient, score = self.design.value_and_grad(theta, block_loss)
-        return Point(theta, float(value), gradient, score.squeeze(1))
+        # Least squares on many targets has no use for their scores, which are large.
+        kept = 0 if self.loss.quadratic and self.loss.outputs > 1 else None
+        value, gradient, score = self.design.value_and_grad(theta, block_loss, kept)
+        return Point(theta, float(value), gradient, None if kept == 0 else score.squeeze(1))
 
     def evaluate_stack(self, thetas: Tensor, weights: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The risks (k,), their gradients (k, p, c) and the first model's scores.
@@ -153,9 +155,9 @@ class LinearProblem:
             return torch.linalg.vecdot(value.view(count, -1), weight), slope.flatten(0, 1).T
 
         side_by_side = thetas.transpose(0, 1).flatten(1)
-        risks, gradients, score = self.design.value_and_grad(side_by_side, block_loss)
+        risks, gradients, score = self.design.value_and_grad(side_by_side, block_loss, outputs)
         gradients = gradients.unflatten(1, (count, outputs)).transpose(0, 1)
-        return risks, gradients, score[:, :outputs].squeeze(1)
+        return risks, gradients, score.squeeze(1)
 
     def risks(self, thetas: Tensor) -> Tensor:
         """The risk (k,) of each of several parameters (k, p, c)."""
