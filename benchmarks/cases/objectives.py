@@ -61,7 +61,8 @@ def lasso_path(kind, random, n, d):
         return (path := model.path(X, y)).coef, path.intercept
 
     def peer(tolerance):
-        model = glum(1, l1_ratio=1, alpha=list(strengths), alpha_search=True, gradient_tol=tolerance)
+        grid = {"alpha": list(strengths), "alpha_search": True}
+        model = glum(1, l1_ratio=1, gradient_tol=tolerance, **grid)
         return model.fit(X, y).coef_path_, model.intercept_path_
 
     def objective(answer):

@@ -77,19 +77,16 @@ class Tweedie(Loss):
         return self._value_and_slope(score, y)
 
     def _value_and_slope(self, score: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-        # In log(mu / y), the terms of a large target do not cancel each other's digits.
-        a, b, positive = 2 - self.power, 1 - self.power, y > 0
-        log_y = torch.where(positive, y, 1.0).log()
+        # In log(mu / y), the terms of a large target do not cancel each other's digits. For a
+        # target of 0, the mean itself stands in. Products serve as masks, as where is much slower.
+        a, b, zero = 2 - self.power, 1 - self.power, (y == 0).to(score.dtype)
+        log_y = torch.addcmul((y + zero).log(), zero, score.detach())
         log_ratio = score - log_y
-        own_ratio = torch.where(positive, log_ratio, 0.0)
-        rising = torch.where(positive, (a * log_ratio).expm1(), (a * log_ratio).exp())
-        falling, size = (b * own_ratio).expm1(), (a * log_y).exp()
+        own_ratio = torch.addcmul(log_ratio, zero, log_ratio, value=-1)
+        rising = (a * log_ratio).expm1() + zero if a else 0.0
+        falling, size = (b * own_ratio).expm1() if b else 0.0, (a * log_y).exp() if a else 1.0
         value = (rising / a if a else log_ratio) - (falling / b if b else own_ratio)
-        if y.requires_grad:
-            # This adds 0, but gives the slope its derivative in a target of 0.
-            at_zero = torch.where(positive, 0.0, y)
-            value = value - at_zero * ((b * score).exp() / b if b else score)
-        return size * value, size * (rising - falling)
+        return size * value, size * (rising - falling)  # type: ignore[return-value]
 
     def derivatives(self, score: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         a, b = 2 - self.power, 1 - self.power
