@@ -18,7 +18,7 @@ from predlearn.errors import InputError, InputTypeError
 from predlearn.estimator import ERM
 from predlearn.estimator.fitted import Fitted
 from predlearn.hypotheses import FeatureMap, Task
-from predlearn.inference.training_problem import RebuiltProblem
+from predlearn.linear.model import FittedProblem
 from predlearn.linear.problem import LinearProblem
 from predlearn.losses.targets import with_offset
 
@@ -76,7 +76,7 @@ class FitOnRows:
         features = Features.of(fitted.encoder.transform(rows.table), weight)
         stated = with_offset(fitted.loss, fitted.targets(rows), fitted.encoder.offsets(rows.table))
         task = Task(*stated, weight, bool(penalty.terms()))
-        fit = RebuiltProblem.of(hypothesis, features, task, penalty, reduced=True)
+        fit = FittedProblem.of(hypothesis, features, task, penalty, reduced=True)
         if not fit.reproduces(hypothesis, fitted.result.objective):
             raise InputError(
                 "These are not the rows and weights that the model was fitted to, as its objective "

@@ -1,6 +1,6 @@
 """Everything that a fit learns."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, cast
 
@@ -112,15 +112,8 @@ class Fitted:
 
     def targets(self, rows: Rows) -> Tensor:
         """The ``y`` of these rows as the loss takes it. Named targets are matched by name."""
-        if self.target_names and rows.target_names:
-            if missing := [name for name in self.target_names if name not in rows.target_names]:
-                raise InputError(f"y lacks the model's target {missing[0]!r}.")
-            rows = replace(rows, y=rows.y[:, list(map(rows.target_names.index, self.target_names))])
-        if rows.target_count != self.target_count:
-            raise InputError(
-                f"The model has {self.target_count} target(s), but y has {rows.target_count}."
-            )
-        return encode_targets(rows, self.loss, self.classes)
+        matched = rows.with_targets(self.target_names, self.target_count)
+        return encode_targets(matched, self.loss, self.classes)
 
     def risk(self, score: Tensor, y: Tensor, weight: Tensor, loss: Any = None) -> float:
         """The mean of ``loss``, or of the model's own, for its scores and targets."""

@@ -70,7 +70,7 @@ class Polynomial(FeatureMap):
 
     def learn(self, features: Features, task: Task) -> None:
         self._notes = Bulk.of(features).notes(features, set_apart=False)
-        if features.standardize or not task.penalized:
+        if features.standardize or not (task.penalized or task.as_named):
             self.origin, self.spread = features.mean.clone(), features.scale.clone()
             # A constant is rounding noise about its mean, which must not be magnified.
             self.spread[features.deviation == 0] = torch.inf

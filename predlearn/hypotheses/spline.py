@@ -242,4 +242,7 @@ class _Basis(nn.Module):
         rows = torch.stack([left, left + 1, left + len(self.knots), left + len(self.knots) + 1], 1)
         table, weights = torch.cat([self.values, self.bends]), torch.stack(shares, dim=1)
         table = table if mix is None else table @ mix
+        if weights.requires_grad:
+            # embedding_bag cannot be differentiated twice, as a penalty on slopes needs.
+            return (table[rows] * weights.unsqueeze(2)).sum(1)
         return nn.functional.embedding_bag(rows, table, per_sample_weights=weights, mode="sum")

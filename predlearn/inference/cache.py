@@ -14,7 +14,7 @@ from predlearn.hypotheses import FeatureMap, Hypothesis
 from predlearn.inference import fit_info
 from predlearn.inference.families import variance_power
 from predlearn.inference.fit_info import ROBUST, FitInfo, has_kink, is_gaussian
-from predlearn.inference.training_problem import RebuiltProblem, TrainingData, TrainingProblem
+from predlearn.inference.training_problem import TrainingData, TrainingProblem
 from predlearn.limits import check_entries
 from predlearn.linalg.threads import single_threaded
 from predlearn.linear.model import FittedProblem
@@ -89,7 +89,7 @@ class InferenceCache:
                 "Ask for it before saving, and it is kept; or fit again."
             )
         with single_threaded():
-            fit = RebuiltProblem.of(hypothesis, data.features, data.task, self.penalty, False)
+            fit = FittedProblem.of(hypothesis, data.features, data.task, self.penalty, False)
             if not (self.trusted or fit.reproduces(hypothesis, data.result.objective)):
                 raise InputError(
                     "The training data or the model's parameters have changed since the fit, "

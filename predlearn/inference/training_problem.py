@@ -172,15 +172,6 @@ class TrainingProblem:
         return Clustering(groups, times, counts, cosine_count(gradient_sums(problem, slope, times)))
 
 
-class RebuiltProblem(FittedProblem):
-    """A ``FittedProblem`` whose check also takes offsets and several outputs."""
-
-    def _rounding(self) -> float:
-        loss, rows = self.problem.loss, slice(None, None, 1 + len(self.score) // 100)
-        score, y = self.score[rows], self.problem.y[rows]
-        return float((loss(score * (1 + 1e-12), y) - loss(score, y)).abs().mean())
-
-
 def _codes(values: Any, in_order: bool = False) -> Tensor:
     return torch.from_numpy(pd.factorize(values, sort=in_order)[0])
 

@@ -128,10 +128,9 @@ class FittedProblem:
 
     def _rounding(self) -> float:
         """What rounding the scores can do to a risk."""
-        loss, y = self.problem.loss, self.problem.y[:: 1 + len(self.problem.y) // 100]
-        if not y.is_floating_point():
-            return 0.0
-        return abs(float((loss(y * (1 + 1e-12), y) - loss(y, y)).mean()))
+        loss, rows = self.problem.loss, slice(None, None, 1 + len(self.score) // 100)
+        score, y = self.score[rows], self.problem.y[rows]
+        return float((loss(score * (1 + 1e-12), y) - loss(score, y)).abs().mean())
 
 
 def _theta(hypothesis: Hypothesis, problem: LinearProblem) -> Tensor:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from predlearn.errors import InputError
+from predlearn.linalg.moments import column_moments
 from predlearn.losses.base import Loss, check_shapes
 from predlearn.losses.curvature import Curvature
 from predlearn.losses.margin import ClassLoss, MarginLoss
@@ -56,8 +57,15 @@ class PerTarget(Loss):
     def value_and_slope(self, score: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         if not self.quadratic:
             return super().value_and_slope(score, y)
-        value, slope = self.parts[0].value_and_slope(score, y)
-        return value.mean(-1), slope / self.outputs
+        error = score - y
+        return torch.linalg.vecdot(error, error) / self.outputs, error.mul_(2 / self.outputs)
+
+    def output_units(self, y: Tensor, weight: Tensor) -> Tensor:
+        if not self.quadratic or self.classifies:
+            return super().output_units(y, weight)
+        mean, deviation = column_moments(y, weight)
+        size = torch.where(mean != 0, mean.abs(), 1.0)
+        return torch.stack([mean, torch.where(deviation > 0, deviation, size)])
 
     def easier_losses(self) -> list[Loss]:
         return [type(self)([loss], self.outputs) for loss in self.summand.easier_losses()]

@@ -21,6 +21,8 @@ from predlearn.studies.planning.sample import Sample
 from predlearn.studies.running.new_arguments import new_arguments, without_new_arguments
 from predlearn.training.probing import PROBE_ROWS, alike, needs_probe, probe
 
+_STEPPING = ("optimizer", "schedule")
+
 
 @dataclass(frozen=True)
 class Provenance:
@@ -39,9 +41,10 @@ class Provenance:
         generators = state_of(settings).generators
         for model in contender.candidates if contender.ours else []:
             parts = model.settings()
-            optimizer = getattr(parts.solver, "optimizer", None)
-            if needs_probe(parts.hypothesis, parts.loss, parts.penalty, optimizer):
-                behaviour += probe(partial(_objective, model, train), optimizer, generators)
+            optimizer, schedule = (getattr(parts.solver, n, None) for n in _STEPPING)
+            if needs_probe(parts.hypothesis, parts.loss, parts.penalty, optimizer, schedule):
+                build = partial(_objective, model, train)
+                behaviour += probe(build, optimizer, generators, schedule)
         # After the probe, which fills the same caches as a fit does.
         return cls(has_own_code(settings), state_of(settings).digest, behaviour)
 
