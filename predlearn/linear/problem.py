@@ -9,7 +9,7 @@ from torch import Tensor
 
 from predlearn.linalg.design import Design
 from predlearn.linalg.extended import Pair
-from predlearn.linalg.moments import largest
+from predlearn.linalg.moments import column_moments, largest
 from predlearn.linear.shrinkage import Shrinkage
 from predlearn.losses import Loss
 from predlearn.objective import risk
@@ -184,15 +184,25 @@ class LinearProblem:
         """A constant predictor. With ``gram()``, it determines a squared loss everywhere."""
         if self.origin_cache.value is None:
             theta = self.constant() if constant is None else constant
-            score = theta[:1].sum(0).expand_as(self.y)
-            value, slope = self.loss.value_and_slope(score, self.y)
-            slope = slope.reshape(len(slope), -1)
-            if self.gram_cache.value is None:
-                self.gram_cache.value, gradient = self.design.normal_equations(self.weight, slope)
+            score, several = theta[:1].sum(0).expand_as(self.y), self.loss.outputs > 1
+            if several:
+                # Centring many targets would cost as much as the products, so those are corrected.
+                mean, deviation = column_moments(self.y, self.weight)
+                value = (deviation.square() + (mean - score[0]).square()).mean()
+                gradient = self._moments(self.y).sub_(self.gram() @ theta)
+                gradient *= -2 * self.loss.output_share
             else:
-                gradient = self.design.rmatvec(slope * self.weight.unsqueeze(1))
-            self.origin_cache.value = Point(theta, float(value @ self.weight), gradient, score)
+                values, slope = self.loss.value_and_slope(score, self.y)
+                value, gradient = values @ self.weight, self._moments(slope.unsqueeze(1))
+            self.origin_cache.value = Point(theta, float(value), gradient, score)
         return self.origin_cache.value
+
+    def _moments(self, values: Tensor) -> Tensor:
+        """``Z.T @ diag(weight) @ values``, in the pass that gives ``gram()`` if that is unknown."""
+        if self.gram_cache.value is not None:
+            return self.design.rmatvec(values * self.weight.unsqueeze(1))
+        self.gram_cache.value, moments = self.design.normal_equations(self.weight, values)
+        return moments
 
     def sum_from_parts(self, parts: Sequence["LinearProblem"], weights: Tensor) -> None:
         """Fill the caches from ``parts`` that divide the rows, and share one constant predictor.

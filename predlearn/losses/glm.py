@@ -9,6 +9,9 @@ from predlearn.errors import InputError, check_number
 from predlearn.losses.base import Loss, check_shapes
 from predlearn.losses.curvature import BlockCurvature, Curvature
 
+#: A deviance below this share of its terms has lost the digits that a line search needs.
+_CANCELLED = 1e-2
+
 
 class Tweedie(Loss):
     """Half the unit deviance of a Tweedie distribution, whose mean is ``mu = exp(score)``.
@@ -74,6 +77,18 @@ class Tweedie(Loss):
         return self._value_and_slope(score, y)[0]
 
     def value_and_slope(self, score: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        a, b = 2 - self.power, 1 - self.power
+        rising = (a * score).exp_() if a else 1.0
+        falling = (b * score).exp_().mul_(y) if b else y
+        slope = rising - falling
+        if a and b:
+            value = y.pow(a).div_(a * b).add_(rising, alpha=1 / a).sub_(falling, alpha=1 / b)
+        else:
+            log_ratio = y.clamp_min(1e-300).log_().sub_(score)
+            value = torch.addcmul(slope, y, log_ratio) if a else -(slope + log_ratio)
+        # The plain formula takes a third of the time, and serves unless its terms cancel.
+        if value.sum() * (abs(a * b) or 1) > _CANCELLED * falling.sum():
+            return value, slope
         return self._value_and_slope(score, y)
 
     def _value_and_slope(self, score: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:

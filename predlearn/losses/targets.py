@@ -58,7 +58,8 @@ class PerTarget(Loss):
         if not self.quadratic:
             return super().value_and_slope(score, y)
         error = score - y
-        return torch.linalg.vecdot(error, error) / self.outputs, error.mul_(2 / self.outputs)
+        value = error.square().sum(-1)
+        return value.div_(self.outputs), error.mul_(2 / self.outputs)
 
     def output_units(self, y: Tensor, weight: Tensor) -> Tensor:
         if not self.quadratic or self.classifies:

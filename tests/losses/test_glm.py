@@ -82,6 +82,24 @@ def test_scikit_learns_alpha_is_twice_the_ridge_also_on_many_rows():
     np.testing.assert_allclose(model.coef_, peer.coef_, atol=1e-5)
 
 
+def test_a_lasso_path_on_many_heavy_tailed_rows_meets_the_optimality_conditions():
+    random = np.random.default_rng(0)
+    x = random.standard_t(3, size=(30_000, 14))
+    y, grid = random.poisson(np.exp(np.clip(x[:, :4].sum(1) / 4, -3, 3))), np.geomspace(1, 1e-3, 8)
+    path = pr.ERM("linear", "poisson", {"lasso": {"grid": grid}}, standardize=False).path(x, y)
+    slopes = (np.exp(x @ path.coef.T + path.intercept) - y[:, None]).T @ x / len(y) / grid[:, None]
+    assert set(path.status) == {"optimal"} and abs(slopes).max() < 1 + 1e-5
+    np.testing.assert_allclose(slopes[path.coef != 0], -np.sign(path.coef[path.coef != 0]), 1e-5)
+
+
+def test_huge_counts_with_little_noise_are_certified():
+    random = np.random.default_rng(0)
+    x = random.normal(size=(500, 3))
+    model = pr.ERM(loss="poisson").fit(x, random.poisson(np.exp(25 + x @ [1, 0, -1])))
+    assert model.result_.status == "optimal"
+    np.testing.assert_allclose(model.coef_, [1, 0, -1], atol=1e-6)
+
+
 @pytest.mark.parametrize("unit", [1e-30, 1e12])
 @pytest.mark.parametrize("power", [1, 1.5, 2])
 def test_the_targets_unit_only_moves_the_intercept(power, unit):

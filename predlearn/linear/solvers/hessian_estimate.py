@@ -137,15 +137,24 @@ class HessianEstimate:
 
 def sampled(problem: LinearProblem, count: int) -> LinearProblem:
     """The problem on about ``count`` rows, weighted so that its risk estimates the whole one."""
-    rows, chance = _draw_rows(problem.weight, count)
+    importance = problem.weight
+    if problem.loss.has_link:
+        # Under a log link, one far row that the sample lacks can get an astronomical loss.
+        squares = problem.design.row_squares
+        importance = importance * (squares + squares.mean())
+    rows, chance = _draw_rows(importance, count)
     return problem.take(rows).reweighted(problem.weight[rows] / chance)
 
 
 def _draw_rows(importance: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """Systematic importance sampling: about ``count`` rows, and the chance of each."""
     chance = importance.clamp_min(0) + 1e-300
-    for _ in range(2):
-        chance = chance.mul_(count / chance.sum()).clamp_max_(1)
+    for turn in range(10):
+        total = chance.sum()
+        # More turns are needed only where a few rows outweigh all others.
+        if turn >= 2 and total > count / 2:
+            break
+        chance = chance.mul_(count / total).clamp_max_(1)
     # The irrational stride keeps the draw from locking onto a period in the rows.
     marks = torch.arange(count, device=chance.device, dtype=chance.dtype)
     marks += (marks.square() * 0.6180339887498949).frac()

@@ -90,9 +90,8 @@ def newton_path(
 ) -> Iterator[Solution]:  # fmt: skip
     """The solution for each penalty in turn, each starting from the one before."""
     hessian = HessianEstimate(problem)
-    if start is None:
-        start = _warm_start(problem.at(penalties[0]), hessian)
-    point = problem.evaluate(start)
+    first = problem.at(penalties[0])
+    point = _warm_start(first, hessian) if start is None else problem.evaluate(start)
     for penalty in penalties:
         current = problem.at(penalty)
         stopping = _StoppingRule(current, point, tolerance)
@@ -187,12 +186,20 @@ class _StoppingRule:
         return converged and not self.classifies and abs(solution.objective) < 1e-3 * self.floor
 
 
-def _warm_start(problem: LinearProblem, hessian: HessianEstimate) -> Tensor:
+def _warm_start(problem: LinearProblem, hessian: HessianEstimate) -> Point:
     """A few Newton steps on a row sample, if that is at most an eighth of the rows."""
     if 8 * hessian.sample > problem.design.rows or hessian.order > MAX_ORDER:
-        return problem.constant()
+        return problem.evaluate(problem.constant())
     sample = sampled(problem, hessian.sample)
     [solution] = newton_path(sample, [problem.penalty], None, tolerance=3e-3, max_iterations=6)
     # Near the solution, the steps need less damping.
     hessian.damping /= 100
-    return solution.theta if solution.theta.isfinite().all() else problem.constant()
+    if not solution.theta.isfinite().all():
+        return problem.evaluate(problem.constant())
+    point = problem.evaluate(solution.theta)
+    if not problem.loss.has_link or point.risk <= solution.objective + abs(solution.objective) / 4:
+        return point
+    # A row outside the sample has a huge loss, which Newton's steps would only divide by e.
+    shares = point.theta.new_tensor([1.0, 0.85, 0.7, 0.5, 0.25, 0.0]).view(-1, 1, 1)
+    thetas = problem.constant().lerp(point.theta, shares)
+    return problem.evaluate(thetas[problem.risks(thetas).nan_to_num(math.inf).argmin()])

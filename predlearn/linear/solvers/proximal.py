@@ -25,6 +25,10 @@ from predlearn.penalties import Form, Sum
 _TOLERANCES, _INEXACT_TOLERANCES = (1e-9, 1e-6), (1e-5, 3e-2)
 #: A gain below this share of the objective is rounding error, and so many in a row end the solve.
 _STALLED, _MAX_STALLS = 1e-14, 5
+#: The passes that a cheap Hessian costs, and the strengths of a long path.
+_CHEAP_PASSES, _LONG_PATH = 1.5, 5
+#: Less curvature along a step, as a share of what was predicted, is taken for rounding error.
+_LEAST_CURVATURE = 0.1
 
 
 @dataclass(frozen=True)
@@ -109,6 +113,9 @@ def proximal_path(
         yield from _on_gram_matrix(problem, penalties, origin, tolerance)
         return
     point, model = origin if start is None else problem.evaluate(start), _Model(problem, by_gram)
+    if model.tall and len(penalties) > _LONG_PATH:
+        # A long path uses each Hessian many times, so one from all rows pays.
+        model.estimator.sample = design.rows
     for penalty in penalties:
         current, iteration, stalls = problem.at(penalty), 0, 0
         violation = largest(residual := current.subgradient(point))
@@ -173,7 +180,8 @@ class _Model:
         #: The working set's columns as rows, unless it has held all columns from the start.
         self.block = weight.new_zeros(0, design.rows)
         self.hessian = 2 * problem.gram() if by_gram else weight.new_zeros(0, 0)
-        self.stale, self.slow_steps = True, 0
+        self.stale, self.slow_steps, self.age = True, 0, 0
+        self.tall = not self.estimator.is_small and self.estimator.cost() <= _CHEAP_PASSES
         self.lasso: ActiveSet | None = None
         self.ridge = weight.new_zeros(0)
 
@@ -184,7 +192,9 @@ class _Model:
             # Slow steps with a fresh Hessian call for a better estimate, unless they were damped.
             if self.slow_steps > (3 if self.estimator.damping else 0) and not self.estimator.exact:
                 self.estimator.refine()
-            self.stale = self.estimator.is_small or ratio > 0.2
+            self.age += 1
+            paid_off = self.tall and self.age > 2 * self.estimator.cost()
+            self.stale = self.estimator.is_small or ratio > (0.01 if paid_off else 0.2)
 
     def step(
         self, problem: LinearProblem, point: Point, residual: Tensor, allowed: float, scale: float
@@ -200,7 +210,7 @@ class _Model:
                 whole = len(self.columns) == problem.design.width and len(self.block) == 0
                 design = problem.design if whole else Design(self.block.T)
                 self.hessian = self.estimator.estimate(point, design)
-                self.lasso, self.stale = None, True
+                self.lasso, self.stale, self.age = None, True, 0
             # Inexact Newton: far from the solution, the subproblem needs only three digits.
             target = self._minimize(shrinkage, point, max(allowed, 1e-3 * largest(residual)))
             step = target - point.theta
@@ -208,7 +218,18 @@ class _Model:
             decrease -= float((point.gradient * step).sum())
             moved, length = backtrack(problem, point, step, max(decrease, 0.0), scale)
             self.estimator.adapt_damping(length)
+            if self.tall:
+                self._update(moved.theta - point.theta, moved.gradient - point.gradient)
         return moved, grown or problem.value(point) - problem.value(moved) > _STALLED * scale
+
+    def _update(self, step: Tensor, change: Tensor) -> None:
+        """The BFGS update of the Hessian, which costs little beside a pass over many rows."""
+        step, change = step.flatten(), change.flatten()
+        predicted = self.hessian @ step
+        if step @ change > _LEAST_CURVATURE * (step @ predicted) > 0:
+            self.hessian = self.hessian + change.outer(change) / (step @ change)
+            self.hessian -= predicted.outer(predicted) / (step @ predicted)
+            self.lasso = None
 
     def _grow_working_set(self, shrinkage: Shrinkage, point: Point, residual: Tensor) -> bool:
         """Add the columns with the largest KKT violations, and those close to a violation."""
@@ -220,7 +241,9 @@ class _Model:
         violated = outside & (residual != 0).any(1)
         if not (needed | violated).any():
             return False
-        if self.estimator.order <= 100 and not self.problem.loss.quadratic:
+        # A Hessian that costs no more than a pass is not worth the copies that a working set takes.
+        cheap = self.estimator.order <= 100 or self.tall
+        if cheap and size == 0 and not self.problem.loss.quadratic:
             self.columns = outside.nonzero()[:, 0]
             return True
         if shrinkage.group is None:

@@ -23,7 +23,7 @@ def is_separated(problem: LinearProblem, theta: Tensor) -> bool:
     direction at all; otherwise a small linear program searches their null space.
     """
     free = problem.shrinkage.free.nonzero()[:, 0]
-    if len(free) <= int(problem.coordinates.intercept and not problem.loss.has_link):
+    if len(free) <= int(problem.coordinates.intercept and not _all_unattainable(problem)):
         return False
     present, is_softmax = problem.weight > 0, problem.loss.curvature_type.shift_invariant
     margins = _softmax_margins if is_softmax else torch.mul
@@ -65,6 +65,14 @@ def is_separated(problem: LinearProblem, theta: Tensor) -> bool:
     if len(run) and run.max() > 1 and run.min() >= -1e-9 * run.max():
         return True
     return _can_raise_all(torch.stack([gains(d) for d in null_space], dim=1))
+
+
+def _all_unattainable(problem: LinearProblem) -> bool:
+    """Whether the intercept alone may run away, as it does if every count is 0."""
+    if not problem.loss.has_link:
+        return False
+    loss, _, y = problem.loss.apply_offset(problem.weight, problem.y)
+    return bool(unattainable(loss.inverse_link, y)[problem.weight > 0].all())
 
 
 def _as_labels(
