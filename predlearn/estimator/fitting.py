@@ -162,10 +162,11 @@ def _store(job: _Job, solved: Solved) -> None:
         notes.append("X_val was not used: an exact fit without 'cv' has nothing to choose.")
     result = replace(solved.result, notes=notes)
     if result.status == "diverged":
+        by_batch = " Or a batch may lack a group that the penalty needs: raise batch_size."
         raise DivergenceError(
             f"The objective is not finite under the solver {result.solver}, so there is no "
             "fit. Check that the loss is defined for these targets and for every score; "
-            "in training, try a lower lr."
+            f"in training, try a lower lr.{by_batch if objective.task.batch else ''}"
         )
     rank, edf = objective.rank_and_edf(hypothesis, job.device)
     rows = (objective.features, objective.task, objective.rows, encoded.weight_total)

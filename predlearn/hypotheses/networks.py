@@ -1,6 +1,7 @@
 """Networks for tables: the perceptron, the multilayer perceptron and the residual network."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import asdict, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -51,6 +52,10 @@ class Network(Trained):
     def build(self, features: Features, task: Task) -> None:
         if task.as_named:
             self.settings = self.settings.as_named(getattr(self, "recipe", None))
+        named = getattr(self, "recipe", None)
+        if task.batch is not None and not (isinstance(named, Mapping) and "bins" in named):
+            # Bins could rise between the rows at which a penalty on the function looks.
+            self.settings = replace(self.settings, bins=0)
         self.columns, self.inputs = features.columns, TableInputs(self.settings)
         self._learn_inputs(features, Bulk.of(features))
         unit = torch.ones(len(self.inputs.source), dtype=torch.float64)

@@ -25,6 +25,8 @@ _DATA_ENTRIES = 2**28
 _THREADED_WORK = 2**26
 #: Below this many products in all, starting CUDA takes longer than the CPU's whole fit.
 _GPU_WORK = 2**33
+#: A training risk that grows by this factor has diverged, though it is still finite.
+_BLOWN_UP = 100
 
 
 def train(objectives: Sequence[Objective], settings: Settings, device: str) -> list[Solved]:
@@ -101,5 +103,7 @@ def _result(job: Job, value: float, tracker: Tracker, members: slice, seconds: f
         status = "early_stopped"
     if tracker.diverged[members].any() or not np.isfinite(value):
         status = "diverged"
-    steps = epochs * plan.steps
-    return Result("lightning", status, value, steps, seconds, notes=job.notes(), history=history)
+    steps, notes, risks = epochs * plan.steps, job.notes(), history["train"]
+    if plan.as_named and risks and risks[-1] > _BLOWN_UP * abs(risks[0]):
+        notes.append(f"The training risk rose from {risks[0]:.3g} to {risks[-1]:.3g}; lower lr.")
+    return Result("lightning", status, value, steps, seconds, notes=notes, history=history)

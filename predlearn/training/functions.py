@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from predlearn.errors import InputError
 from predlearn.hypotheses import FeatureMap, Hypothesis
 from predlearn.hypotheses.networks import Network
 from predlearn.penalties import Batch
@@ -52,6 +53,12 @@ class FunctionTerms(nn.Module):
                             predictor = partial(_unless_known, predictor, batch.x.clone(), known)
                         each.append(term(predictor, batch))
                     values = torch.stack(each)
+                if score.requires_grad and not values.requires_grad and values.any():
+                    raise InputError(
+                        f"The penalty {type(term).__name__} has no gradient in the weights, so it "
+                        "cannot act. Give torch.autograd.grad create_graph=True, and do not "
+                        "detach or threshold the scores."
+                    )
                 total = total + (values * share if term.by_row and share is not None else values)
         return total
 

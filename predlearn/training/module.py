@@ -196,12 +196,19 @@ class ERMModule(LightningModule):
 
     def _is_as_named(self) -> bool:
         """Whether the user named optimizer and rate: here, or in their ``configure_optimizers``."""
-        configure = inspect.unwrap(self.configure_optimizers)
-        overridden = getattr(configure, "__func__", configure) is not ERMModule.configure_optimizers
+        if self.optimizer is not None and self.lr is not None:
+            return True
         # The coordinates are set before it is called, so only its code can tell if it calls ours.
-        names = getattr(getattr(configure, "__code__", None), "co_names", ())
-        own = overridden and "configure_optimizers" not in names
-        return own or (self.optimizer is not None and self.lr is not None)
+        for owner in (self, *type(self).__mro__):
+            if (configure := vars(owner).get("configure_optimizers")) is None:
+                continue
+            configure = inspect.unwrap(configure)
+            if getattr(configure, "__func__", configure) is ERMModule.configure_optimizers:
+                break
+            names = getattr(getattr(configure, "__code__", None), "co_names", ())
+            if "configure_optimizers" not in names:
+                return True
+        return False
 
     def _start_linear(
         self, hypothesis: hypotheses.FeatureMap, task: Task, balance: Tensor | None
@@ -294,6 +301,11 @@ class ERMModule(LightningModule):
         return with_scheduler(optimizer, self.schedule, monitor)
 
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
+        if callable(self.schedule) and not self.trainer.lr_scheduler_configs:
+            raise InputError(
+                "schedule is a function, but your configure_optimizers returns no scheduler. "
+                "Return self.schedule(optimizer) from it too, or leave schedule out."
+            )
         named = self._as_named or self.schedule is not None
         schedule = self.schedule or recipe_of(self.hypothesis, self._as_named).schedule
         if self.trainer.lr_scheduler_configs or callable(schedule) or schedule == "constant":

@@ -123,7 +123,12 @@ def with_scheduler(optimizer: Optimizer, schedule: ScheduleSpec | None, monitor:
     """What ``configure_optimizers`` returns. A scheduler that needs a figure gets ``monitor``."""
     if not callable(schedule):
         return optimizer
-    scheduler = schedule(optimizer)
+    try:
+        scheduler = schedule(optimizer)
+    except TypeError as error:
+        raise InputError(
+            f"schedule must take the optimizer alone, as lambda o: StepLR(o, 10) does: {error}"
+        ) from error
     if not isinstance(scheduler, LRScheduler):
         raise InputError(
             f"schedule must give a torch scheduler for an optimizer, but gave {scheduler!r}."

@@ -218,3 +218,20 @@ def test_mistakes_are_named():
         pr.ERM(penalty=Parity()).fit(TABLE.replace("up", "top"), Y)
     with pytest.raises(pr.InputError, match="solver='lightning'"):
         pr.ERM("spline", penalty={"gradient": 1}, solver="newton").fit(X, Y)
+
+
+@pytest.mark.parametrize("hypothesis", ["linear", SMALL])
+def test_a_penalty_that_is_cut_off_from_the_weights_is_refused(hypothesis):
+    class Forgetful(pr.penalties.FunctionPenalty):
+        def measure(self, predictor, batch):
+            x = batch.x.requires_grad_()
+            [slope] = torch.autograd.grad(predictor(x).sum(), x, retain_graph=True)
+            return slope.square().mean()
+
+    with pytest.raises(pr.InputError, match=r"Forgetful.*create_graph=True"):
+        pr.ERM(hypothesis, penalty=Forgetful(1), solver=brief(5)).fit(X, Y)
+
+
+def test_a_strong_gradient_penalty_flattens_the_default_network():
+    model = pr.ERM("resnet", penalty={"gradient": 100}, solver=brief(60)).fit(X, Y)
+    assert model.objective_ < 1.1 * Y.var()

@@ -289,3 +289,9 @@ POISSON, NEGATIVE = {"loss": "poisson"}, np.where(np.arange(N) == 7, -2, COUNTS)
 def test_what_cannot_be_served_is_refused_before_any_fit(models, y, options, message, no_fits):
     with pytest.raises(pr.InputError, match=message):
         pr.compare({f"m{place}": model for place, model in enumerate(models)}, YEARS, y, **options)
+
+
+def test_under_mae_the_baseline_predicts_the_median():
+    models, skewed = {"median": pr.ERM(loss="absolute")}, np.exp(2 * X["b"])
+    mae, absolute = (pr.compare(models, X[["a"]], skewed, metric=m) for m in ("mae", "absolute"))
+    np.testing.assert_allclose(mae.scores["mae"], absolute.scores["absolute"])

@@ -266,3 +266,28 @@ def test_cv_picks_its_strength_on_the_users_rows():
         fit(1.0, X_val=x_val)
     with pytest.raises(pr.InputError, match=r"y_val: .*non-negative"):
         fit(1.0, X_val=x_val, y_val=-y_val)
+
+
+class Plain(pr.ERMModule):
+    def configure_optimizers(self):
+        return SGD(self.parameters(), lr=RATE)
+
+
+def test_a_scheduler_may_be_added_to_the_optimizer_of_a_users_parent_class():
+    class Child(Plain):
+        def configure_optimizers(self):
+            optimizer = super().configure_optimizers()
+            return [optimizer], [halving(optimizer)]
+
+    assert_equal(trained(Child(penalty={"ridge": RIDGE})), by_hand("linear", SGD, halving))
+
+
+def test_a_schedule_that_configure_optimizers_would_drop_is_refused():
+    with pytest.raises(pr.InputError, match="returns no scheduler"):
+        trained(Plain(schedule=halving))
+
+
+@pytest.mark.parametrize("lr", [RATE, 2.0])
+def test_a_named_rate_that_blows_the_risk_up_is_noted(lr):
+    model = pr.ERM(solver=pr.solvers.Lightning(optimizer="sgd", lr=lr, epochs=10)).fit(X, Y)
+    assert any("lower lr" in note for note in model.result_.notes) == (lr > 1)

@@ -69,11 +69,13 @@ def fair_baseline(models: list[Any], aim: Loss | None) -> InterceptOnly | None:
     ours = [model for model in models if isinstance(model, ERM)]
     offsets = {model.offset for model in ours}
     own = [] if None in offsets else [losses.resolve(model.loss) for model in ours]
-    if len(offsets) != 1 or len(set(map(_scale, own))) != 1:
+    # Spaces alone make no other term.
+    terms = {"".join(str(offset).split()) for offset in offsets}
+    if len(terms) != 1 or len(set(map(_scale, own))) != 1:
         # The mean is the best constant under a deviance too.
         plain = aim is None or _scale(aim) == "log" or aim.quadratic
         return None if plain else InterceptOnly(aim)
-    [offset], scale = offsets, _scale(own[0])
+    offset, scale = ours[0].offset, _scale(own[0])
     if aim is not None and (_scale(aim) == scale or aim.outputs > 1):
         return InterceptOnly(aim, offset)
     if scale == "margin":

@@ -39,7 +39,7 @@ class Scoring:
             return _shared_loss(models)
         name, arguments = metrics.name_and_arguments(self.metric)
         name = name.removeprefix(SCALED).removesuffix(DEVIANCE)
-        name = losses.FAMILY.aliases.get(name, name)
+        name = "absolute" if name == "mae" else losses.FAMILY.aliases.get(name, name)
         return losses.resolve({name: arguments}) if name in losses.FAMILY.members else None
 
 
