@@ -12,6 +12,7 @@ from torch import Tensor
 
 from predlearn.data.dates import as_dates
 from predlearn.data.images import as_images, is_image_list, stack_images
+from predlearn.data.labels import in_order
 from predlearn.errors import InputError, InputTypeError
 
 type Table = pd.DataFrame | np.ndarray
@@ -103,6 +104,8 @@ def as_target(y: Any, table: Table) -> Any:
     given = _plain(y) if hasattr(y, "to_pandas") else y
     if not isinstance(y, str) and (plain := _plain(given)).ndim == 2 and plain.shape[1] > 1:
         as_column(plain.iloc[:, 0] if isinstance(plain, pd.DataFrame) else plain[:, 0], "y", table)
+        if isinstance(plain, pd.DataFrame):
+            _refuse_reversed_labels(plain)
         return np.asarray(plain)
     column = as_column(given, "y", table)
     dtype = (
@@ -111,6 +114,18 @@ def as_target(y: Any, table: Table) -> Any:
     if isinstance(dtype, pd.CategoricalDtype) and dtype.ordered:
         return pd.Categorical(column, dtype=dtype)
     return column
+
+
+def _refuse_reversed_labels(y: pd.DataFrame) -> None:
+    """Several labels keep no declared order, so one that names another positive class is lost."""
+    for name, column in y.items():
+        if isinstance(column.dtype, pd.CategoricalDtype) and column.dtype.ordered:
+            declared = column.cat.remove_unused_categories().cat.categories.tolist()
+            if len(declared) == 2 and in_order(declared) != declared:
+                raise InputError(
+                    f"y's column {name!r} makes {declared[1]!r} its positive class, but several "
+                    f"labels follow no declared order. Give y[{name!r}] == {declared[1]!r} instead."
+                )
 
 
 def target_names(y: Any) -> list[str] | None:

@@ -95,10 +95,12 @@ def _curvature(problem: LinearProblem, score: Tensor, expected: bool) -> Curvatu
     # The curvature of the squared loss and of softmax does not depend on the targets.
     if not expected or loss.quadratic or loss.curvature_type.shift_invariant:
         return loss.curvature(score, y)
-    if information := getattr(loss, "expected_curvature", None):
+    if information := loss.expected_curvature:
         return information(score)
     log_p = loss.log_probabilities(score) if isinstance(loss, MarginLoss) else None
     if log_p is None:
-        raise InputError(f"cov='expected' needs class probabilities, and {loss} defines none.")
+        raise InputError(
+            f"{loss} states no Fisher information for cov='expected'; use 'classical'."
+        )
     curvatures = [loss.derivatives(score, torch.full_like(score, s))[1] for s in (-1.0, 1.0)]
     return Curvature((log_p.exp() * torch.stack(curvatures, dim=1)).sum(1))

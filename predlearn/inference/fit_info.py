@@ -158,6 +158,8 @@ def residual_df(info: FitInfo, loss: Loss) -> float:
 
 def shortfall(info: FitInfo, loss: Loss) -> str | None:
     """Why the fit is no minimizer that errors or a posterior could be centred on, if so."""
+    if info.status == "one_class":
+        return "a label never varies, so its intercept has no finite value. Leave that label out"
     if info.status == "separation":
         return (
             "the rows show separation, so some coefficients have no finite value. Add a "

@@ -80,7 +80,7 @@ def working_models(
 def _information(problem: LinearProblem, score: Tensor) -> Tensor:
     """The working weights (n, c): each row's information about each output."""
     loss, score, y = problem.loss.apply_offset(score, problem.y)
-    if expected := getattr(loss, "expected_curvature", None):
+    if expected := loss.expected_curvature:
         information = expected(score).diagonal()
     elif loss.curvature_type.shift_invariant:
         p = score.softmax(1)

@@ -86,7 +86,7 @@ class TrainingProblem:
             timed=times > 1,
             times=times * (times > 1),
             imputed=list(data.features.imputed),
-            status=data.result.status,
+            status="one_class" if _has_one_class(problem, score) else data.result.status,
             objective=data.result.objective,
             risk=float(value),
             variance=float(centred.square() @ weight),
@@ -197,6 +197,12 @@ def _is_unequal(problem: LinearProblem, residual: Tensor) -> bool:
     correlation = size @ columns / (size.norm() * columns.norm(dim=0).clamp_min(1e-9))
     bound = -special.ndtri(_NOISE_LEVEL / 2 / max(1, columns.shape[1]))
     return bool((correlation.abs() * math.sqrt(len(size)) > bound).any())
+
+
+def _has_one_class(problem: LinearProblem, score: Tensor) -> bool:
+    """Whether it is one of several labels that never varies, and its intercept has no bound."""
+    loss, _, y = problem.loss.apply_offset(score, problem.y)
+    return loss.classifies and problem.coordinates.intercept and bool((y == y[0]).all())
 
 
 def _is_not_poisson(info: FitInfo, counts: Tensor) -> bool:

@@ -18,7 +18,7 @@ _CHECKED_ROWS = 500
 _CLAIMS = [
     "convex", "smooth", "quadratic", "likelihood", "trainable", "unbounded_margin", "slopes",
     "value_and_slope", "derivatives", "easier_losses", "log_probability", "multiclass",
-    "for_classes", "curvature", "output_losses", "shift_equivariant",
+    "for_classes", "curvature", "output_losses", "shift_equivariant", "expected_curvature",
 ]  # fmt: skip
 
 
@@ -103,6 +103,8 @@ class Loss(Component, nn.Module):
     outputs = 1
     support: str | None = None
     shift_equivariant = False
+    #: A method from scores to their Fisher information, where the loss knows that.
+    expected_curvature: Any = None
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()

@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from predlearn.errors import InputError
+
 InverseLink = Callable[[Tensor], Tensor]
 
 #: A score at which an inverse link has reached its limit.
@@ -57,6 +59,14 @@ def constant_units(loss: Any, y: Tensor, weight: Tensor) -> Tensor:
         value = loss(trials.repeat_interleave(len(y), 0), torch.cat([y] * len(values)))
         return (value.view(len(values), -1) @ weight).nan_to_num(math.inf, math.inf, math.inf)
 
+    try:
+        with suppress(ValueError):
+            risks(0, weight.new_zeros(1))
+    except (RuntimeError, IndexError) as error:
+        raise InputError(
+            f"{loss} failed on scores of shape {(len(y), loss.outputs)} and targets of shape "
+            f"{tuple(y.shape)}: {error}"
+        ) from error
     for output in [*range(loss.outputs)] * 2:
         values = torch.linspace(-reach, reach, 41).to(weight).sinh()
         # torch's distributions raise for a score outside their domain, such as an SD of 0.

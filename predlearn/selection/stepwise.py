@@ -87,12 +87,14 @@ def forward(
     candidates = Candidates(data, sparse=False)
     loss, design = candidates.loss, candidates.problem.design
     power, reweighted = variance_power(loss), data.options.get("class_weight") is not None
-    modelled = is_modelled(loss) and not reweighted
+    # Several targets would need a noise variance each, and the risk pools them.
+    pooled = is_gaussian(loss) and loss.outputs > 1
+    modelled = is_modelled(loss) and not (reweighted or pooled)
     if criterion == "auto":
         plain = candidates.objective.rows.independent and design.rows >= 2 * design.width
         criterion = "bic" if modelled and plain and power is None else "cv"
     if criterion != "cv" and not modelled:
-        what = f"{loss}{' with class_weight' * reweighted}"
+        what = f"{loss}{' with class_weight' * reweighted}{' of several targets' * pooled}"
         raise InputError(f"{criterion} needs a likelihood, which {what} is not; use 'cv'.")
     cost = math.log(design.rows) if criterion == "bic" else 2.0 if modelled else 0.0
     if power == 1:

@@ -60,6 +60,11 @@ def _grid(objective: Objective, term: Penalty, few: bool, device: str) -> list[f
         top = all_zero_strength(problem)
         bottom = top * (1e-4 if problem.design.rows > problem.design.width else 1e-3)
         count = 100 if objective.loss.quadratic and problem.shrinkage.group is None else 30
+        if problem.loss.curvature_type is BlockCurvature:
+            # Slopes are inverse to the scores' units, so each output enters at its own strengths.
+            spreads = objective.task.units[1]
+            ratio = float(spreads.max() / spreads.min())
+            bottom, count = bottom / ratio, count + min(30, round(5 * math.log10(ratio)))
     return np.geomspace(top, bottom, _FEW if few else count).tolist()
 
 

@@ -135,6 +135,8 @@ def test_a_users_loss_may_join_several_targets():
     Distance()(score, torch.tensor(y)).mean().backward()
     assert model.result_.status == "optimal"
     assert abs(np.c_[X, np.ones(200)].T @ score.grad.numpy()).max() < 1e-7
+    with pytest.raises(pr.InputError, match=r"targets of shape \(200,\)"):
+        pr.ERM(loss=Distance()).fit(X, y[:, 0])
 
 
 @pytest.mark.parametrize("loss", ["gaussian", MeanAndLogVariance()], ids=["built in", "own"])
@@ -168,3 +170,40 @@ def test_class_weights_are_scikit_learns(setting, tmp_path):
 def test_a_class_weight_that_cannot_apply_is_refused(loss, setting, y, message):
     with pytest.raises(pr.InputError, match=message):
         pr.ERM(loss=loss, class_weight=setting).fit(X, y)
+
+
+def test_a_label_that_never_occurs_has_no_posterior():
+    labels = np.column_stack([LABELS[:, 0], np.zeros(200, dtype=bool)])
+    model = pr.ERM(loss="logistic", penalty={"ridge": 0.1}).fit(X, labels)
+    with pytest.raises(pr.InputError, match="never varies"):
+        model.posterior()
+
+
+def test_several_labels_refuse_an_order_that_they_would_not_follow():
+    def labels(order):
+        level = pd.Categorical(np.where(LABELS[:, 0], "on", "off"), order, ordered=True)
+        return pd.DataFrame({"level": level, "other": LABELS[:, 1]})
+
+    model = pr.ERM(loss="logistic")
+    assert model.fit(X, labels(["off", "on"])).classes_[0].tolist() == ["off", "on"]
+    with pytest.raises(pr.InputError, match="y\\['level'\\] == 'off'"):
+        model.fit(X, labels(["on", "off"]))
+
+
+def test_a_gaussian_lasso_reaches_the_mean_of_a_target_in_large_units():
+    y = Y[:, 0] * 1e6
+    model = pr.ERM(loss="gaussian", penalty="lasso").fit(X, y)
+    assert model.score(X, y) > pr.OLS().fit(X, y).score(X, y) - 0.03
+
+
+def test_a_subclass_with_its_own_formula_does_not_inherit_the_fisher_information():
+    class Geometric(pr.losses.Poisson):
+        convex = smooth = likelihood = True
+
+        def forward(self, score, y):
+            return (1 + y) * nn.functional.softplus(score) - y * score
+
+    counts = np.random.default_rng(0).geometric(1 / (1 + np.exp(2 + X[:, 0] / 2))) - 1
+    model = pr.ERM(loss=Geometric()).fit(X, counts)
+    with pytest.raises(pr.InputError, match="Fisher information"):
+        model.summary("expected")

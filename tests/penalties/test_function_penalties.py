@@ -233,5 +233,5 @@ def test_a_penalty_that_is_cut_off_from_the_weights_is_refused(hypothesis):
 
 
 def test_a_strong_gradient_penalty_flattens_the_default_network():
-    model = pr.ERM("resnet", penalty={"gradient": 100}, solver=brief(60)).fit(X, Y)
-    assert model.objective_ < 1.1 * Y.var()
+    solver = {"lightning": {"validation": 0}}
+    assert pr.ERM("resnet", penalty={"gradient": 100}, solver=solver).fit(X, Y).objective_ < Y.var()
