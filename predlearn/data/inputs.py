@@ -187,7 +187,8 @@ def as_numbers(column: np.ndarray, name: str, advice: str = "") -> np.ndarray:
     if column.dtype.kind in "cmM":
         raise InputError(f"{name} must hold real numbers, not {column.dtype}.")
     try:
-        numbers = column.astype(np.float64)
+        # Like X, a large table of targets is not copied.
+        numbers = column.astype(np.float64, copy=column.ndim == 1 or column.size < 2**18)
     except (TypeError, ValueError):
         place = int(np.argmax(pd.to_numeric(pd.Series(column.ravel()), errors="coerce").isna()))
         value, row = str(column.flat[place]), place // column[:1].size

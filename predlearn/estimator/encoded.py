@@ -11,6 +11,7 @@ from predlearn.data.columns import Categorical
 from predlearn.data.encoding import Encoder
 from predlearn.data.features import Features
 from predlearn.data.identifiers import refuse_identifiers
+from predlearn.data.inputs import view_as_tensor
 from predlearn.data.labels import class_indices, class_weights, learn_classes
 from predlearn.data.pixels import ImageEncoder
 from predlearn.data.rows import Rows
@@ -47,7 +48,7 @@ def encode_targets(rows: Rows, loss: Loss, classes: np.ndarray | None) -> Tensor
     """``y`` as ``loss`` takes it."""
     if classes is not None and isinstance(loss, ClassLoss):
         return loss.targets(torch.from_numpy(class_indices(rows.y, classes)))
-    y = torch.from_numpy(rows.numbers())
+    y = view_as_tensor(rows.numbers())
     check_support(loss, y, None if loss.support is None else np.flatnonzero(rows.kept))
     return y
 
