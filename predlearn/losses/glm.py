@@ -95,12 +95,15 @@ class Tweedie(Loss):
         # In log(mu / y), the terms of a large target do not cancel each other's digits. For a
         # target of 0, the mean itself stands in. Products serve as masks, as where is much slower.
         a, b, zero = 2 - self.power, 1 - self.power, (y == 0).to(score.dtype)
-        log_y = torch.addcmul((y + zero).log(), zero, score.detach())
+        log_y = torch.addcmul((y * (1 - zero) + zero).log(), zero, score.detach())
         log_ratio = score - log_y
         own_ratio = torch.addcmul(log_ratio, zero, log_ratio, value=-1)
         rising = (a * log_ratio).expm1() + zero if a else 0.0
         falling, size = (b * own_ratio).expm1() if b else 0.0, (a * log_y).exp() if a else 1.0
         value = (rising / a if a else log_ratio) - (falling / b if b else own_ratio)
+        if y.requires_grad:
+            # This term is 0, but gives the one-sided slope in a target of 0.
+            value = value - zero * y * ((b * zero * score).exp() / b if b else score) / size
         return size * value, size * (rising - falling)  # type: ignore[return-value]
 
     def derivatives(self, score: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
