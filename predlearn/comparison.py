@@ -178,6 +178,7 @@ def compare(
         # The fits that an earlier run has not made.
         if folder is not None:
             setup = stack.enter_context(resumed(folder, setup, plan, config))
+            plan = replace(plan, retired=setup.retired)
         records = run_pending(setup, folder, jobs, slurm, progress)
 
         # The results. The setup lets a resumed study fit a model that has no file.

@@ -46,6 +46,8 @@ class Plan:
     output_names: list[str] | None = None
     #: What the baseline predicts, in words, unless it is the mean or the shares of the classes.
     baseline_rule: str | None = None
+    #: How many models were tried in the run folder and are no longer shown.
+    retired: int = 0
 
     def metrics(self) -> dict[str, Metric]:
         """The metrics by name, first the one that decides."""

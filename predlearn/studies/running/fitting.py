@@ -41,6 +41,12 @@ class Setup:
     kept: int | None
     #: By model, what a run folder keeps with each fit.
     provenances: Mapping[str, Provenance] = field(default_factory=dict)
+    #: The candidates that a search tries in each split. Without it, lists make a grid.
+    trials: int | None = None
+    #: How often a model with randomness is fitted on each split.
+    seeds: int = 1
+    #: How many models were tried in the run folder and are no longer shown.
+    retired: int = 0
 
     def candidate(self, record: Record) -> Any:
         """An unfitted copy of the candidate that the fit of ``record`` chose."""
