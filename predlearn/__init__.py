@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from predlearn.reading.images import read_images
     from predlearn.reading.tables import read_table
     from predlearn.studies.planning.grids import sweep, tune
+    from predlearn.studies.planning.tasks import by_task
     from predlearn.study import Study, load_study
     from predlearn.training.module import ERMModule
 
@@ -37,6 +38,7 @@ __all__ = [
     "FitWarning",
     "InputError",
     "Study",
+    "by_task",
     "compare",
     "datasets",
     "differentiable",
@@ -64,6 +66,7 @@ _HOMES = {
     "estimator": ["ERM", "OLS", "load"],
     "comparison": ["compare"],
     "studies.planning.grids": ["sweep", "tune"],
+    "studies.planning.tasks": ["by_task"],
     "study": ["Study", "load_study"],
     "training.module": ["ERMModule"],
 }
