@@ -1,11 +1,15 @@
 """Tables for a terminal, a spreadsheet, Markdown, LaTeX and HTML. In each, a name stays text."""
 
 import functools
+import math
 import re
+from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from predlearn.errors import check_choice
 from predlearn.terminal import printable
 
 Cells = list[list[str]]
@@ -20,6 +24,58 @@ _LATEX = {
 }  # fmt: skip
 
 
+class Number(str):
+    """A cell that predlearn wrote, whose signs are set as mathematics. Any other cell is text."""
+
+    bold = False
+
+
+def printed(means: pd.DataFrame, errors: pd.DataFrame | None, bold: pd.DataFrame, form: str) -> str:
+    """Frames of one shape as a "latex" or "markdown" table. Each row has its own decimals."""
+    write = {"latex": latex, "markdown": markdown}
+    cells = [[str(means.index.name or ""), *map(str, means.columns)]]
+    for place, name in enumerate(means.index):
+        own = None if errors is None else errors.iloc[place]
+        cells.append([str(name), *score_cells(means.iloc[place], own, bold.iloc[place])])
+    return write[check_choice("form", form, write)](cells)
+
+
+def score_cells(means: Any, errors: Any, bold: Iterable[bool]) -> list[str]:
+    """``mean ± error`` for scores on one scale, all with the same decimals."""
+    means = np.asarray(means, dtype=float)
+    errors = np.full(len(means), np.nan) if errors is None else np.asarray(errors, dtype=float)
+    places, cells = decimals(means, errors), list[str]()
+    for mean, error, strong in zip(means, errors, bold, strict=True):
+        known = math.isfinite(mean) and math.isfinite(error)
+        cell = Number(fixed(mean, places) + (f" ± {fixed(error, places)}" if known else ""))
+        cell.bold = bool(strong) and math.isfinite(mean)
+        cells.append(cell)
+    return cells
+
+
+def decimals(means: Any, errors: Any) -> int:
+    """The places that give the smallest error two digits, or else the typical mean four."""
+    sizes, errors = np.abs(np.asarray(means, dtype=float)), np.asarray(errors, dtype=float)
+    sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
+    if not len(sizes):
+        return 2
+    lead = math.floor(math.log10(np.median(sizes)))
+    # An exact fit's error is rounding, and must not lengthen every other score.
+    errors = errors[np.isfinite(errors) & (errors > 10.0 ** (lead - 8))]
+    if not len(errors):
+        return max(3 - lead, 0)
+    return max(min(1 - math.floor(math.log10(errors.min())), 5 - lead), 0)
+
+
+def fixed(value: float, places: int) -> str:
+    """``value`` with so many decimals, or with an exponent where that would be very long."""
+    if not math.isfinite(value):
+        return "undefined" if math.isnan(value) else "infinite"
+    if abs(value) >= 1e9 or places > 8:
+        return f"{value:.2e}"
+    return f"{value:z.{places}f}"
+
+
 def plain(cells: Cells) -> str:
     """Aligned columns for a terminal."""
     return "\n".join("  ".join(row).rstrip() for row in _aligned(cells))
@@ -27,23 +83,30 @@ def plain(cells: Cells) -> str:
 
 def markdown(cells: Cells) -> str:
     """A pipe table."""
-    escaped = [[re.sub(r"([\\`*_\[\]<>|$&~])", r"\\\1", cell) for cell in row] for row in cells]
-    header, *rows = _aligned(escaped)
-    rule = ["-" * (len(cell) - 1) + (":" if place else "-") for place, cell in enumerate(header)]
+
+    def escaped(cell: str) -> str:
+        text = re.sub(r"([\\`*_\[\]<>|$&~])", r"\\\1", cell)
+        return f"**{text}**" if getattr(cell, "bold", False) else text
+
+    header, *rows = _aligned([list(map(escaped, row)) for row in cells])
+    rule = [
+        "-" * max(len(cell) - 1, 1) + (":" if place else "-") for place, cell in enumerate(header)
+    ]
     return "".join(f"| {' | '.join(row)} |\n" for row in [header, rule, *rows])
 
 
 def latex(cells: Cells) -> str:
     """A ``tabular`` with booktabs rules."""
 
-    def escaped(cell: str, numeric: bool) -> str:
+    def escaped(cell: str) -> str:
         text = printable(cell).translate(str.maketrans(_LATEX))
-        return re.sub(r"(?<!e)-", "$-$", text) if numeric else text
+        if not isinstance(cell, Number):
+            # TeX would join such pairs into dashes and quotation marks.
+            return re.sub(r"([-',])(?=\1)", r"\1{}", text)
+        text = re.sub(r"(?<!e)-", "$-$", text).replace("±", r"$\pm$")
+        return rf"\textbf{{\boldmath {text}}}" if cell.bold else text
 
-    header, *rows = [
-        " & ".join(escaped(cell, line > 0 and place > 0) for place, cell in enumerate(row)) + r" \\"
-        for line, row in enumerate(cells)
-    ]
+    header, *rows = [" & ".join(map(escaped, row)) + r" \\" for row in cells]
     begin = rf"\begin{{tabular}}{{l{'r' * (len(cells[0]) - 1)}}}"
     lines = [begin, r"\toprule", header, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}"]
     return "\n".join(lines) + "\n"

@@ -2,10 +2,13 @@
 
 from collections.abc import Sequence
 
+import pandas as pd
+
 from predlearn.errors import check_keys
-from predlearn.reporting.export import Cells
+from predlearn.reporting.export import Cells, Number, decimals, fixed, score_cells
+from predlearn.studies.judging.precision import standard_error
 from predlearn.studies.judging.results import Results
-from predlearn.studies.judging.verdict import interval, number, p_value
+from predlearn.studies.judging.verdict import LEVEL, interval, number, p_value
 from predlearn.studies.planning import grids
 from predlearn.studies.records import ALL_ROWS, Record
 from predlearn.terminal import printable
@@ -19,20 +22,71 @@ def summary_cells(study: Results, metrics: Sequence[str] | None = None) -> Cells
 
     By default there are as many ``metrics`` as fit in a terminal or across a page.
     """
+    table, metrics = study.table, _chosen(study, metrics)
+    columns = [[metric, *map(number, table[metric])] for metric in metrics]
+    if "seed_sd" in table:
+        columns.append(["seed SD", *("" if pd.isna(sd) else number(sd, 2) for sd in table.seed_sd)])
+    tests = study.against_best
+    gaps = [number(test.difference, 3) for test in tests]
+    return _with_tests(study, columns, gaps, [interval(t.ci_low, t.ci_high) for t in tests])
+
+
+def printed_cells(study: Results, metrics: Sequence[str] | None = None) -> Cells:
+    """The summary for print: with standard errors, even decimals, and the leaders in bold."""
+    table, metrics = study.table, _chosen(study, metrics)
+    errors = standard_errors(study, list(dict.fromkeys([study.metric, *metrics])))
+    columns = [
+        [name, *score_cells(table[name], errors[name], table.index.isin(leaders(study, name)))]
+        for name in metrics
+    ]
+    places = decimals(table[study.metric], errors[study.metric])
+    if "seed_sd" in table:
+        spreads = ("" if pd.isna(sd) else Number(fixed(sd, places)) for sd in table.seed_sd)
+        columns.append(["seed SD", *spreads])
+    gaps, intervals = [], []
+    for test in study.against_best:
+        gaps.append(fixed(test.difference, places))
+        ends = f"{fixed(test.ci_low, places)} to {fixed(test.ci_high, places)}"
+        wide = test.ci_low < test.ci_high
+        intervals.append(ends if wide else interval(test.ci_low, test.ci_high))
+    return _with_tests(study, columns, gaps, intervals)
+
+
+def standard_errors(study: Results, metrics: Sequence[str]) -> pd.DataFrame:
+    """The standard error of each score in ``study.table``, by model and metric."""
+    models = study.table.index
+    errors = {name: [standard_error(study, model, name) for model in models] for name in metrics}
+    return pd.DataFrame(errors, models)
+
+
+def leaders(study: Results, metric: str | None = None) -> list[str]:
+    """The best model in ``metric``, and those that the study's test does not tell apart from it."""
+    metric = metric or study.metric
+    scores = (study.metrics[metric].sign * study.table[metric]).dropna()
+    if scores.empty:
+        return []
+    best, *others = scores.sort_values(kind="stable").index
+    return [best, *(name for name in others if study.test(name, best, metric).p_holm >= LEVEL)]
+
+
+def _chosen(study: Results, metrics: Sequence[str] | None) -> list[str]:
     if metrics is None:
-        metrics = list(study.metrics)[: 3 if study.plan.classes is None else 2]
-    metrics = [metrics] if isinstance(metrics, str) else metrics
+        return list(study.metrics)[: 3 if study.plan.classes is None else 2]
+    metrics = [metrics] if isinstance(metrics, str) else list(metrics)
     check_keys("metric", metrics, study.metrics)
-    cells = [["model", *metrics, f"{study.metric} minus best", "95% interval", "Holm p"]]
-    tests = {test.first: test for test in study.against_best}
-    for model, means in study.table.iterrows():
-        row = [number(means[metric]) for metric in metrics]
-        if (test := tests.get(str(model))) is not None:
-            row += [number(test.difference, 3), interval(test.ci_low, test.ci_high)]
-            row += [p_value(test.p_holm)]
-        if any(record.error for record in study.records_of(str(model))):
-            row = ["failed"]
-        cells.append([str(model), *row, *[""] * (len(cells[0]) - len(row) - 1)])
+    return metrics
+
+
+def _with_tests(study: Results, columns: Cells, gaps: list[str], intervals: list[str]) -> Cells:
+    """Rows from ``columns``, between the models' names and their tests against the best."""
+    p_values = [p_value(test.p_holm) for test in study.against_best]
+    tests = {f"{study.metric} minus best": gaps, "95% interval": intervals, "Holm p": p_values}
+    columns = [*columns, *([title, "", *map(Number, own)] for title, own in tests.items())]
+    header, *rows = zip(*columns, strict=True)
+    cells = [["model", *header]]
+    for model, row in zip(map(str, study.table.index), rows, strict=True):
+        failed = any(record.error for record in study.records_of(model))
+        cells.append([model, *(["failed", *[""] * (len(row) - 1)] if failed else row)])
     return cells
 
 
