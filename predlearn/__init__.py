@@ -18,6 +18,7 @@ if TYPE_CHECKING:
         solvers,
     )
     from predlearn.comparison import compare
+    from predlearn.curves import LearningCurve, learning_curve
     from predlearn.errors import DataWarning, DivergenceError, FitWarning, InputError
     from predlearn.estimator import ERM, OLS, load
     from predlearn.reading.images import read_images
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from predlearn.studies.planning.grids import sweep, tune
     from predlearn.studies.planning.tasks import by_task
     from predlearn.study import Study, load_study
+    from predlearn.suite import Suite, compare_many, load_suite
     from predlearn.training.module import ERMModule
 
 __version__ = "0.1.0"
@@ -37,15 +39,20 @@ __all__ = [
     "ERMModule",
     "FitWarning",
     "InputError",
+    "LearningCurve",
     "Study",
+    "Suite",
     "by_task",
     "compare",
+    "compare_many",
     "datasets",
     "differentiable",
     "hypotheses",
+    "learning_curve",
     "limits",
     "load",
     "load_study",
+    "load_suite",
     "losses",
     "penalties",
     "plots",
@@ -68,6 +75,8 @@ _HOMES = {
     "studies.planning.grids": ["sweep", "tune"],
     "studies.planning.tasks": ["by_task"],
     "study": ["Study", "load_study"],
+    "suite": ["Suite", "compare_many", "load_suite"],
+    "curves": ["LearningCurve", "learning_curve"],
     "training.module": ["ERMModule"],
 }
 
