@@ -17,8 +17,7 @@ import pandas as pd
 from scipy import special
 
 from predlearn.comparison import compare
-from predlearn.errors import DataWarning, FitWarning, InputError, check_integer, check_keys
-from predlearn.process import muted
+from predlearn.errors import FitWarning, InputError, check_integer, check_keys
 from predlearn.reporting import export, tables
 from predlearn.reporting.figures import Gallery, Picture
 from predlearn.reporting.suite_plots import learning_curves
@@ -33,6 +32,7 @@ from predlearn.studies.planning.subsamples import subsamples
 from predlearn.studies.running.collection import Collection
 from predlearn.studies.running.folder import _reading, _require
 from predlearn.study import Study, load_study
+from predlearn.suite import compare_quietly
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -300,10 +300,8 @@ def learning_curve(
             given = _Repeated((sample.row[train], sample.row[test]) for train, test in pairs)
             given.n_repeats = len(pairs) // splits.folds
             place = None if folder is None else folder.member(str(rows))
-            # What the rows give cause to say is said once.
-            with muted(FitWarning, *[DataWarning] * bool(studies)):
-                own = {"refit": False, **arguments, "folds": given, "out": place}
-                studies[rows] = compare(models, *data, **own)
+            own = {"refit": False, **arguments, "folds": given, "out": place}
+            studies[rows] = compare_quietly(models, *data, **own)
             if folder is not None:
                 shown = dict.fromkeys(map(str, studies))
                 folder.list_members(shown, available=available, split=splits.method)

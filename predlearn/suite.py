@@ -16,7 +16,7 @@ import pandas as pd
 
 from predlearn.comparison import compare
 from predlearn.errors import FitWarning, InputError, check_choice, check_integer, check_keys
-from predlearn.process import muted
+from predlearn.process import filters_kept, interruptible
 from predlearn.reporting import export, tables
 from predlearn.reporting.figures import Gallery, Picture
 from predlearn.reporting.suite_plots import critical_difference
@@ -279,15 +279,15 @@ def compare_many(
     def listed() -> dict[str, Any]:
         return {name: _message(errors[name]) if name in errors else None for name in datasets}
 
-    with nullcontext() if folder is None else folder.claimed(config):
+    with interruptible(), nullcontext() if folder is None else folder.claimed(config):
         for place, (name, call) in enumerate(calls.items(), 1):
             if folder is not None:
                 folder.list_members(listed())
                 call["out"] = folder.member(name)
             if call.get("progress"):
                 print(printable(f"Dataset {place} of {len(calls)}: {name}"), file=sys.stderr)
-            with _noted(errors, name), muted(FitWarning):
-                studies[name] = compare(**call)
+            with _noted(errors, name):
+                studies[name] = compare_quietly(**call)
         failed = {name: message for name, message in listed().items() if message is not None}
         if folder is not None:
             folder.list_members(listed())
@@ -303,6 +303,13 @@ def compare_many(
         first = failures.iloc[0]
         warnings.warn(f"{count} failed; in {first.dataset!r}: {first.error}", FitWarning, 2)
     return suite
+
+
+def compare_quietly(*given: Any, **arguments: Any) -> Study:
+    """``compare`` without its warning of failed fits, for a caller that counts them all."""
+    with filters_kept():
+        warnings.filterwarnings("ignore", r"\d+ fit\(s\) failed", FitWarning)
+        return compare(*given, **arguments)
 
 
 @contextmanager

@@ -13,7 +13,9 @@ from predlearn.errors import InputError
 from predlearn.studies.planning.sample import Sample
 
 
-def subsamples(sample: Sample, splits: list[Split], sizes: Any, seed: int) -> dict[int, list[Split]]:
+def subsamples(
+    sample: Sample, splits: list[Split], sizes: Any, seed: int
+) -> dict[int, list[Split]]:
     """By the mean number of training rows, the splits with their training rows cut to each size."""
     sizes = _checked(sizes, min(len(train) for train, _ in splits), len(splits))
     structure = sample.structure()

@@ -81,4 +81,6 @@ class Collection:
     def retired(self) -> int:
         """How many members were run here, and are no longer shown."""
         shown = set(map(self.member, self.read()["members"]))
-        return len({run.parent for run in self.path.glob(f"{_MEMBERS[self.kind]}/*/run.json")} - shown)
+        return len(
+            {run.parent for run in self.path.glob(f"{_MEMBERS[self.kind]}/*/run.json")} - shown
+        )
