@@ -279,7 +279,7 @@ def compare_many(
     def listed() -> dict[str, Any]:
         return {name: _message(errors[name]) if name in errors else None for name in datasets}
 
-    with interruptible(), nullcontext() if folder is None else folder.claimed(config):
+    with nullcontext() if folder is None else folder.claimed(config):
         for place, (name, call) in enumerate(calls.items(), 1):
             if folder is not None:
                 folder.list_members(listed())
@@ -315,8 +315,12 @@ def compare_quietly(*given: Any, **arguments: Any) -> Study:
 @contextmanager
 def _noted(errors: dict[str, Exception], name: str) -> Iterator[None]:
     try:
-        yield
+        with interruptible():
+            yield
     except Exception as error:
+        # What a signal's handler raised comes out of an interrupt, and ends the whole suite.
+        if not isinstance(error.__context__, Exception | None):
+            raise
         errors[name] = error
 
 

@@ -1,5 +1,7 @@
 """Suites: ranks and tests across datasets, and a folder that grows."""
 
+import signal
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -169,3 +171,26 @@ def test_other_folders_and_bad_datasets_are_refused(tmp_path):
             pr.compare_many({"ridge": Ridge()}, datasets, out=tmp_path)
     with pytest.raises(pr.InputError, match="Every dataset failed"):
         pr.compare_many({"ridge": Ridge()}, {"a": rows(0)}, folds=1)
+
+
+def test_a_deadline_ends_the_suite_and_the_same_call_resumes(tmp_path):
+    class Late(Ridge):
+        def fit(self, X, y):
+            if len(X) == 30:
+                signal.raise_signal(signal.SIGUSR1)
+            return super().fit(X, y)
+
+    def time_is_up(*_):
+        raise TimeoutError
+
+    given = {"late": Late()}, {"a": rows(0, 40), "b": rows(1, 60), "c": rows(2, 40)}
+    before = signal.signal(signal.SIGUSR1, time_is_up)
+    try:
+        with pytest.raises(TimeoutError):
+            pr.compare_many(*given, folds=2, out=tmp_path)
+        assert "lack of scores: b, c" in pr.load_suite(tmp_path).verdict
+        signal.signal(signal.SIGUSR1, signal.SIG_IGN)
+        resumed = pr.compare_many(*given, folds=2, out=tmp_path)
+        assert resumed.scores.equals(pr.compare_many(*given, folds=2).scores)
+    finally:
+        signal.signal(signal.SIGUSR1, before)
