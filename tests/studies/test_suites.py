@@ -71,7 +71,7 @@ def test_bars_join_only_models_that_are_not_told_apart():
 
 @pytest.mark.parametrize("metric", ["rmse", "r2"])
 def test_units_of_a_dataset_do_not_move_the_test(metric):
-    models = {"light": Ridge(0.1), "heavy": Ridge(4)}
+    models = {"light": Ridge(0.1), "heavy": Ridge(1)}
     plain = {str(seed): rows(seed) for seed in range(7)}
     scaled = {name: (X, y * 30.0 ** int(name) + 5) for name, (X, y) in plain.items()}
     one, other = (pr.compare_many(models, d, folds=3, metric=metric) for d in (plain, scaled))

@@ -19,10 +19,7 @@ def subsamples(
     """By the mean number of training rows, the splits with their training rows cut to each size."""
     sizes = _checked(sizes, min(len(train) for train, _ in splits), len(splits))
     structure = sample.structure()
-    if sample.target_names and sample.classes is not None:
-        classes = sample.target
-    else:
-        classes = None if structure.classes is None else structure.classes[:, None]
+    classes = None if sample.classes is None else sample.target.reshape(len(sample), -1)
     cuts = []
     for place, (train, _) in enumerate(splits):
         random = np.random.default_rng([seed, place])
