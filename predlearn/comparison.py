@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from predlearn import fingerprint
+from predlearn import fingerprint, limits
 from predlearn.data.labels import spelling
 from predlearn.errors import FitWarning, InputError, check_integer
 from predlearn.process import filters_kept, interruptible
@@ -18,7 +18,8 @@ from predlearn.reporting import export
 from predlearn.studies.judging.excess import known_truth
 from predlearn.studies.planning.baseline import fair_baseline
 from predlearn.studies.planning.config import check_slurm
-from predlearn.studies.planning.contenders import Contender, enlist
+from predlearn.studies.planning.contenders import enlist
+from predlearn.studies.planning.effort import Planned, planned
 from predlearn.studies.planning.leaks import check_columns
 from predlearn.studies.planning.sample import gather
 from predlearn.studies.planning.scoring import choose_scoring, class_metric
@@ -46,6 +47,8 @@ def compare(
     test_fraction: float | None = None,
     test: tuple | None = None,
     inner_folds: int = 5,
+    trials: int | None = None,
+    seeds: int = 1,
     independent: bool = False,
     metric: Any = None,
     simulator: Any = None,
@@ -92,7 +95,14 @@ def compare(
         In place of folds, a separate test set: ``(X, y)``, or
         ``(X, y, sample_weight, groups, time)`` with None for what is not used.
     inner_folds : int, default=5
-        The folds of each split's training rows on which ``tune`` chooses.
+        The folds of each split's training rows on which ``tune`` chooses. The search of a
+        trained model uses only one of them, as a holdout.
+    trials : int, default=None
+        How many candidates Optuna's seeded sampler tries in each split, for a model with a range
+        to ``tune`` or with a larger grid. By default a range gets 20, and a grid is tried in full.
+    seeds : int, default=1
+        How often each model with randomness is fitted on each split. Its scores are averaged
+        within the split, and ``table`` gains their standard deviation, ``seed_sd``.
     independent : bool, default=False
         Whether to shuffle plainly, whatever the rows look like.
     metric : str, mapping or Loss, default=None
@@ -140,6 +150,10 @@ def compare(
     """
     seed, repeats = check_integer("seed", seed, least=0), check_integer("repeats", repeats)
     inner_folds, jobs = check_integer("inner_folds", inner_folds, 2), check_integer("jobs", jobs)
+    trials = None if trials is None else check_integer("trials", trials)
+    seeds = check_integer("seeds", seeds)
+    for name, count in (("trials", trials or 0), ("seeds", seeds)):
+        limits.check("MAX_GRID", count, f"{name} is {count:,}")
     folder = None if out is None else RunFolder(Path(out).expanduser().absolute())
     if slurm is not None:
         if folder is None:
@@ -159,19 +173,26 @@ def compare(
         check_range(f"The metric {deciding.name}", deciding.support, sample, given)
         candidates = [model for contender in contenders for model in contender.candidates]
         if (fair := fair_baseline(candidates, scoring.aim(contenders))) is not None:
-            baseline = Contender(baseline.name, fair, [fair], [{}])
-        contenders = [*(on_paths(each, deciding, inner_folds) for each in contenders), baseline]
+            baseline = replace(baseline, template=fair, candidates=[fair])
+
+        # The work that each model gets.
+        budgeted = (planned(each, trials, seeds, len(sample.X)) for each in contenders)
+        entrants = [on_paths(each, deciding, inner_folds) for each in budgeted]
+        entrants.append(Planned(**vars(baseline)))
 
         # The splits.
         splits = make_splits(sample, folds, repeats, test_fraction, seed)
-        ours = [contender.candidates[0] for contender in contenders if contender.ours]
+        ours = [contender.candidates[0] for contender in entrants if contender.ours]
         target, copies = sample.target[: len(sample.X)], sample.dependence.copies
         notes = check_columns(sample.X, target, copies, classify, ours)
 
         # What to fit. With one split, the model that was tested is the one to keep.
         wanted = folder is not None if refit is None else refit
         kept = 0 if len(splits.pairs) == 1 else ALL_ROWS if wanted else None
-        setup = Setup(contenders, sample, splits.pairs, scoring, seed, inner_folds, kept)
+        setup = Setup(
+            entrants, sample, splits.pairs, scoring, seed, inner_folds, kept, trials=trials,
+            seeds=seeds, folds=splits.folds,
+        )  # fmt: skip
         plan = _plan(setup, splits, y, simulator, notes)
         plan = replace(plan, baseline_rule=None if fair is None else fair.rule())
 
@@ -210,6 +231,7 @@ def _plan(setup: Setup, splits: Splits, y: Any, simulator: Any, notes: list[str]
         row=sample.row,
         unit=unit,
         notes=notes,
+        seeds=setup.seeds,
         **vars(sample.truth()) | known_truth(simulator, sample, not scoring.output_names),
     )
 

@@ -27,7 +27,7 @@ MAX_CONFIG_VALUES : int, default=100_000
 MAX_CONFIG_DEPTH : int, default=30
     How deeply those values are nested.
 MAX_GRID : int, default=1_000
-    The combinations of ``sweep`` and ``tune`` in one model.
+    The combinations of ``sweep`` and ``tune`` in one model, and ``trials`` and ``seeds``.
 MAX_CANDIDATES : int, default=10_000
     Those combinations in all models of a study.
 MAX_SPLITS : int, default=100_000

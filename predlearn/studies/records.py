@@ -48,6 +48,8 @@ class Plan:
     baseline_rule: str | None = None
     #: How many models were tried in the run folder and are no longer shown.
     retired: int = 0
+    #: How often a model with randomness is fitted on each split.
+    seeds: int = 1
 
     def metrics(self) -> dict[str, Metric]:
         """The metrics by name, first the one that decides."""
@@ -72,13 +74,18 @@ class Record:
     #: The study's metric on the training rows.
     train: float = float("nan")
     seconds: float = 0.0
-    #: The fields of the solver's ``Result``.
+    #: The fields of the solver's ``Result``, and the model's number of ``parameters``.
     result: dict[str, Any] = field(default_factory=dict)
     chosen: dict[str, str] = field(default_factory=dict)
     #: The place of the chosen one among the model's tuning candidates.
     candidate: int = 0
+    #: After a search, the picks from which the chosen trial is drawn again.
+    picks: list[float] = field(default_factory=list)
+    #: Which of the split's seeds this is. Those after the first hold only scores and predictions.
+    seed: int = 0
     #: Curves of held-out scores, as ``{"x": name, "y": name, "values": [...], "scores": [...]}``.
-    #: Without an ``x``, each value is one candidate's choices.
+    #: Without an ``x``, each value is one candidate's choices, or the number of one of the
+    #: ``trials``. A curve along a range also has its ``low``, ``high``, ``log`` and ``integer``.
     tuning: list[dict[str, Any]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     output: Output | None = field(default=None, repr=False)

@@ -25,6 +25,7 @@ from predlearn.errors import InputError, check_keys
 from predlearn.process import in_main_thread, in_turn, muted
 from predlearn.training.callbacks import LateProgress, Resumable
 from predlearn.training.jobs import Job
+from predlearn.training.logs import subfolder
 from predlearn.training.settings import Settings
 from predlearn.training.stacked import StackedERM
 
@@ -113,7 +114,7 @@ def _logger(spec: Any) -> Any:
         return spec or False
     [(kind, folder)] = spec.items()
     try:
-        return (CSVLogger if kind == "csv" else TensorBoardLogger)(folder, name="")
+        return (CSVLogger if kind == "csv" else TensorBoardLogger)(folder, name=subfolder())
     except ModuleNotFoundError as error:
         raise InputError("The tensorboard logger needs: pip install tensorboard") from error
 

@@ -68,8 +68,11 @@ class Results:
         self.baseline = plan.models[-1]
         places = list(itertools.product(plan.models, [*range(len(plan.tests)), ALL_ROWS]))
         missing = [Record(m, s, "The run is unfinished.") for m, s in places if s != ALL_ROWS]
-        found = {(record.model, record.split): record for record in [*missing, *records]}
-        self.records = {place: found[place] for place in places if place in found}
+        found: dict[tuple[str, int], dict[int, Record]] = {}
+        for record in [*missing, *records]:
+            found.setdefault((record.model, record.split), {})[record.seed] = record
+        #: By model and split, the record of each seed.
+        self._seeds = {p: [found[p][k] for k in sorted(found[p])] for p in places if p in found}
         if stored := {name for record in records for name in record.scores}:
             # A run that is older than a metric keeps the tables that it had.
             self.metrics = {name: of for name, of in self.metrics.items() if name in stored}
@@ -79,6 +82,7 @@ class Results:
             deciding, excess = self.metrics[self.metric], self.excess.metric()
             self.metrics = {deciding.name: deciding, excess.name: excess} | self.metrics
         self._fill_scores()
+        self.records = {place: _averaged(seeds) for place, seeds in self._seeds.items()}
         #: By metric and pair of models: the estimate, and its p-value after Holm's correction.
         self._estimates: dict[str, dict[tuple[str, str], tuple[Estimate, float]]] = {}
 
@@ -100,6 +104,7 @@ class Results:
         list of Record
             One for each split, with its test ``scores`` by metric, its ``train`` score, the
             solver's ``result``, the ``chosen`` values and ``tuning`` curves, and any ``error``.
+            With several seeds, the scores are their means, and the rest is the first seed's.
 
         Examples
         --------
@@ -128,6 +133,8 @@ class Results:
         for name, metric in self.metrics.items():
             if pooling.applies(self.plan, metric):
                 means[name] = [pooling.score(self.plan, metric, own) for own in records]
+        if self.plan.seeds > 1:
+            means["seed_sd"] = [self._seed_sd(str(model)) for model in means.index]
         means.loc[[any(record.error for record in own) for own in records]] = math.nan
         means["seconds"] = [sum(record.seconds for record in own) for own in records]
         ascending = self.metrics[self.metric].sign > 0
@@ -164,7 +171,13 @@ class Results:
         >>> rows.shape, output.prediction.shape
         ((1030,), (1030,))
         """
-        done = {r.split: r.output for r in self.records_of(model)[: self.plan.folds] if r.output}
+        return self._out_of_fold(model, 0)
+
+    def _out_of_fold(self, model: str, seed: int) -> tuple[np.ndarray, Output]:
+        """A model without randomness has the same predictions under every ``seed``."""
+        check_choice("model", model, self.plan.models)
+        seeds = [self._seeds[model, split] for split in range(self.plan.folds)]
+        done = {r.split: r.output for r in (own[seed % len(own)] for own in seeds) if r.output}
         if not done:
             raise InputError(f"The model {model!r} has no predictions, as its fits failed.")
         parts = {name: [getattr(o, name) for o in done.values()] for name in Output.__annotations__}
@@ -179,7 +192,7 @@ class Results:
         With several splits this is Nadeau and Bengio's corrected t-test: the mean of J differences
         with sample variance ``s2`` has the variance ``(1 / J + test rows / training rows) * s2``.
         With one test set it is a paired test over the rows, groups or periods, with a jackknife
-        standard error.
+        standard error. Seeds are averaged first, and are no further evidence.
 
         Parameters
         ----------
@@ -254,11 +267,19 @@ class Results:
 
     def _fill_scores(self) -> None:
         """Score the stored predictions in the metrics that their fits lack."""
-        for record in self.records.values():
+        for record in itertools.chain.from_iterable(self._seeds.values()):
             for name, metric in self.metrics.items():
                 if record.output is not None and name not in record.scores:
                     truth = self.plan.truth(self.plan.tests[record.split])
                     record.scores[name] = metric(truth, record.output)
+
+    def _seed_sd(self, model: str) -> float:
+        """The deciding metric's standard deviation between seeds, pooled over the splits."""
+        splits = [self._seeds[model, split] for split in range(len(self.plan.tests))]
+        scores = [[r.scores.get(self.metric, math.nan) for r in seeds] for seeds in splits]
+        finite = [own for own in scores if np.isfinite(own).all()]
+        variances = [np.var(own, ddof=1) if np.ptp(own) else 0.0 for own in finite]
+        return math.sqrt(np.mean(variances)) if variances else math.nan
 
     def _place(self, record: Record) -> dict[str, Any]:
         repeat, fold = divmod(record.split, self.plan.folds)
@@ -281,16 +302,36 @@ class Results:
             by_folds = significance.over_folds(ours, theirs, ratio, int(plan.unit.max()) + 1)
             if by_folds.se != 0 or by_folds.difference == 0:
                 return by_folds
-        (rows, one), (_, other) = self.out_of_fold(first), self.out_of_fold(second)
-        truth, unit = plan.truth(rows), plan.unit[rows]
-        if plan.unit_name == "periods":
-            # A metric without a value for each row depends on time as the others do.
-            by_row = next(
-                each.of_rows
-                for each in (metric, *self.metrics.values())
-                if each.of_rows and math.isfinite(each(truth, one) - each(truth, other))
-            )
-            unit = significance.periods(by_row(truth, one) - by_row(truth, other), unit)
-        by_rows = significance.over_rows(metric, truth, one, other, unit)
+        by_rows = self._over_rows([first, second], metric)
         # Counts of errors can differ by the same amount on every fold, which is no certainty.
         return by_rows if by_folds.se != 0 else replace(by_rows, difference=by_folds.difference)
+
+    def _over_rows(self, pair: list[str], metric: Metric) -> Estimate:
+        plan, rows = self.plan, self.out_of_fold(pair[0])[0]
+        truth, estimates = plan.truth(rows), []
+        outputs = [
+            [self._out_of_fold(model, seed)[1] for seed in range(len(self._seeds[model, 0]))]
+            for model in pair
+        ]
+        for seed in range(max(map(len, outputs))):
+            (one, other), unit = (own[seed % len(own)] for own in outputs), plan.unit[rows]
+            if plan.unit_name == "periods":
+                # A metric without a value for each row depends on time as the others do.
+                by_row = next(
+                    each.of_rows
+                    for each in (metric, *self.metrics.values())
+                    if each.of_rows and math.isfinite(each(truth, one) - each(truth, other))
+                )
+                unit = significance.periods(by_row(truth, one) - by_row(truth, other), unit)
+            estimates.append(significance.over_rows(metric, truth, one, other, unit))
+        scores = [[metric(truth, output) for output in own] for own in outputs]
+        return significance.over_seeds(estimates, scores)
+
+
+def _averaged(seeds: list[Record]) -> Record:
+    """The first seed's record, with the mean of all seeds' scores."""
+    first = seeds[0]
+    if len(seeds) == 1 or first.error:
+        return first
+    scores = {name: sum(r.scores[name] for r in seeds) / len(seeds) for name in first.scores}
+    return replace(first, scores=scores, train=sum(r.train for r in seeds) / len(seeds))

@@ -101,6 +101,24 @@ def over_rows(
     return Estimate(ours - theirs, se, count - 1)
 
 
+def over_seeds(by_rows: Sequence[Estimate], scores: Sequence[Sequence[float]]) -> Estimate:
+    """One test set's estimates, one for each seed, as one; with each model's ``scores`` by seed.
+
+    The rows' error does not shrink with the seeds, which share those rows. The error of each
+    model's mean over its seeds adds to it, with Satterthwaite's degrees of freedom.
+    """
+    if len(by_rows) == 1:
+        return by_rows[0]
+    parts = [(float(np.mean([each.se**2 for each in by_rows])), by_rows[0].df)]
+    parts += [(float(np.var(s, ddof=1)) / len(s), len(s) - 1) for s in scores if np.ptp(s) > 0]
+    difference = float(np.mean([each.difference for each in by_rows]))
+    variance = sum(part for part, _ in parts)
+    if variance == 0:
+        return Estimate(difference, 0.0, by_rows[0].df)
+    df = 1 / sum((part / variance) ** 2 / own for part, own in parts)
+    return Estimate(difference, math.sqrt(variance), df)
+
+
 def periods(gap: np.ndarray, moment: np.ndarray) -> np.ndarray:
     """Each row's period, among so few unbroken ones that their means of ``gap`` are independent.
 

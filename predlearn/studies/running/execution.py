@@ -20,7 +20,7 @@ from predlearn.errors import InputError
 from predlearn.files import with_files_read
 from predlearn.process import in_turn
 from predlearn.studies.planning.config import SLURM_WORDS
-from predlearn.studies.planning.contenders import Contender
+from predlearn.studies.planning.effort import Planned
 from predlearn.studies.records import ALL_ROWS, Record
 from predlearn.studies.running.fitting import Setup, run_fits
 from predlearn.studies.running.folder import RunFolder
@@ -44,7 +44,7 @@ _HELD = {
 class Batch(NamedTuple):
     """Fits that are made together."""
 
-    contender: Contender
+    contender: Planned
     splits: list[int]
 
 

@@ -2,8 +2,8 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
-from typing import Any
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import clone
@@ -15,13 +15,14 @@ from predlearn.estimator import ERM
 from predlearn.process import heard, interruptible
 from predlearn.studies.metrics import Output
 from predlearn.studies.planning.baseline import Baseline, InterceptOnly
-from predlearn.studies.planning.contenders import Contender
+from predlearn.studies.planning.effort import Planned, reseeded
 from predlearn.studies.planning.sample import Sample
 from predlearn.studies.planning.scoring import Scoring
 from predlearn.studies.records import ALL_ROWS, Record
 from predlearn.studies.running.adapters import fit_all, predict
 from predlearn.studies.running.identity import Provenance
 from predlearn.studies.running.nesting import choose
+from predlearn.training.logs import logged_as
 
 #: The training score is taken on at most this many rows.
 TRAINING_ROWS_SCORED = 2_000
@@ -32,7 +33,7 @@ class Setup:
     """All that a study's fits need. The fit on split ``kept`` returns its estimator."""
 
     #: The baseline is last.
-    contenders: list[Contender]
+    contenders: list[Planned]
     sample: Sample
     splits: list[Split]
     scoring: Scoring
@@ -47,51 +48,115 @@ class Setup:
     seeds: int = 1
     #: How many models were tried in the run folder and are no longer shown.
     retired: int = 0
+    #: The splits of one repeat.
+    folds: int | None = None
 
     def candidate(self, record: Record) -> Any:
         """An unfitted copy of the candidate that the fit of ``record`` chose."""
         contender = next(each for each in self.contenders if each.name == record.model)
-        return clone(contender.candidates[record.candidate])
+        if contender.space is None:
+            return clone(contender.candidates[record.candidate])
+        picks = iter(record.picks)
+        return contender.drawn(lambda *_: next(picks))[1]
+
+    def log_names(self, record: Record) -> list[str]:
+        """The nested folders of a solver's logs for the fits of ``record``."""
+        repeat, fold = divmod(record.split, self.folds or len(self.splits))
+        split = f"repeat_{repeat}_" * (len(self.splits) > (self.folds or len(self.splits)))
+        return [record.model, "all_rows" if record.split == ALL_ROWS else f"{split}fold_{fold}"]
 
     def training_rows(self, split: int) -> Sample:
         """The only rows that the fit on ``split`` may see."""
         return self.sample if split == ALL_ROWS else self.sample.take(self.splits[split][0])
 
 
-def run_fits(setup: Setup, contender: Contender, splits: Sequence[int]) -> list[Record]:
-    """One record for each of ``splits``; an error in a fit goes into its record."""
+class _Fit(NamedTuple):
+    """A chosen model for one split and seed. Choosing it may have ``fitted`` it already."""
+
+    record: Record
+    model: Any
+    train: Sample
+    fitted: bool
+
+
+def run_fits(setup: Setup, contender: Planned, splits: Sequence[int]) -> list[Record]:
+    """A record for each of ``splits``, then those of further seeds. Errors go into the records."""
     started = time.perf_counter()
     records = [Record(contender.name, split) for split in splits]
     with interruptible(), heard() as caught:
-        ready, metric, folds = [], setup.scoring.deciding, setup.inner_folds
-        for record in records:
-            train = setup.training_rows(record.split)
-            caught.clear()
-            try:
-                model, fitted = choose(contender, train, metric, folds, setup.seed, record)
-                _check_searches(caught)
-                ready.append((record, model, train, fitted))
-            except Exception as error:
-                _fail(record, error)
+        chosen = _chosen(setup, contender, records, caught)
+        ready = [fit for first in chosen for fit in _for_each_seed(first, contender.seeds)]
         # What the discarded candidates warned of says nothing about the chosen one.
         caught.clear()
-        unfitted = [(model, train) for _, model, train, fitted in ready if not fitted]
-        failures = iter(fit_all(unfitted))
-        shared = [w for w in caught if len(ready) == 1 or type(w) is not FitWarning]
+        failures = iter(_fit(setup, contender, [fit for fit in ready if not fit.fitted]))
+        shared = [w for w in caught if len(chosen) == 1 or type(w) is not FitWarning]
         for record, model, train, fitted in ready:
             caught.clear()
+            first = records[splits.index(record.split)]
             try:
                 if not fitted and (failure := next(failures)) is not None:
                     raise failure
                 _check_searches(shared)
                 _describe(record, model)
-                _evaluate(setup, record, model, train)
+                if first.error is None:
+                    _evaluate(setup, record, model, train)
             except Exception as error:
-                _fail(record, error)
+                # The seeds that happened to work are not a fair sample.
+                _fail(first, error)
             record.notes += map(str, shared + caught)
+            if record is not first:
+                first.notes += [note for note in record.notes if note not in first.notes]
     for record in records:
         record.seconds = (time.perf_counter() - started) / len(records)
-    return records
+    whole = {record.split for record in records if record.error is None}
+    further = [fit.record for fit in ready if fit.record.seed and fit.record.split in whole]
+    return records + [replace(r, result={}, chosen={}, tuning=[], notes=[]) for r in further]
+
+
+def _chosen(
+    setup: Setup, contender: Planned, records: list[Record], caught: list[Warning]
+) -> list[_Fit]:
+    """The best candidate on each split where one can be chosen."""
+    together = contender.space is not None and not _logs(contender)
+    chosen, how = [], (setup.scoring.deciding, setup.inner_folds, setup.seed)
+    for group in [records] if together else [[record] for record in records]:
+        splits = [(record, setup.training_rows(record.split)) for record in group]
+        caught.clear()
+        try:
+            with logged_as(*setup.log_names(group[0]), "tuning"):
+                models = choose(contender, splits, *how)
+            _check_searches(caught)
+            for (record, train), (model, fitted) in zip(splits, models, strict=True):
+                chosen.append(_Fit(record, model, train, fitted))
+        except Exception as error:
+            for record in group:
+                _fail(record, error)
+    return chosen
+
+
+def _for_each_seed(fit: _Fit, seeds: int) -> list[_Fit]:
+    record, model, train, _ = fit
+    if seeds == 1 or record.split == ALL_ROWS:
+        return [fit]
+    records = [record, *(Record(record.model, record.split, seed=k) for k in range(1, seeds))]
+    return [_Fit(each, reseeded(model, each.split, each.seed), train, False) for each in records]
+
+
+def _fit(setup: Setup, contender: Planned, fits: list[_Fit]) -> list[Exception | None]:
+    if not _logs(contender):
+        return fit_all([(fit.model, fit.train) for fit in fits])
+    # Fits that are logged train alone in any case.
+    errors = []
+    for record, model, train, _ in fits:
+        seed = [f"seed_{record.seed}"] * (contender.seeds > 1 and record.split != ALL_ROWS)
+        with logged_as(*setup.log_names(record), *seed):
+            errors += fit_all([(model, train)])
+    return errors
+
+
+def _logs(contender: Planned) -> bool:
+    solvers = (model.settings().solver for model in contender.candidates)
+    return contender.ours and any(getattr(solver, "watched", False) for solver in solvers)
 
 
 def _check_searches(caught: list[Warning]) -> None:
@@ -106,7 +171,8 @@ def _fail(record: Record, error: Exception) -> None:
     kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
     if is_shortage(error):
         record.mistake, kind = False, f"The fit is unfinished, for lack of memory or time. {kind}"
-    record.error, record.scores, record.output = f"{kind}{error}", {}, None
+    record.error, record.scores = f"{kind}{error}", {}
+    record.output = record.estimator = None
 
 
 def _describe(record: Record, model: Any) -> None:
@@ -114,6 +180,8 @@ def _describe(record: Record, model: Any) -> None:
         return
     record.result = asdict(model.result_)
     record.notes += record.result.pop("notes")
+    weights = model.fitted_state().hypothesis.parameters()
+    record.result["parameters"] = sum(weight.numel() for weight in weights)
     if hasattr(model, "path_") and model.path_.validation is not None:
         strengths, risks = model.path_.strengths, model.path_.validation
         record.chosen |= {name: f"{value:.4g}" for name, value in model.strengths_.items()}
@@ -138,7 +206,7 @@ def _evaluate(setup: Setup, record: Record, model: Any, train: Sample) -> None:
         record.train = next(iter(metrics.values()))(seen.truth(), predict(model, seen))
         if not isinstance(model, Baseline | InterceptOnly):
             record.notes += _doubts(record.output, train, test)
-    if record.split == setup.kept:
+    if record.split == setup.kept and not record.seed:
         record.estimator = model
 
 

@@ -35,7 +35,7 @@ def tracked(
     ) as bar:  # fmt: skip
         task = bar.add_task("", total=total)
         for records in arrivals:
-            for record in records:
+            for record in (each for each in records if not each.seed):
                 left[record.model] -= 1
                 seconds.setdefault(record.model, []).append(record.seconds)
             done, remaining = total - left.total(), time_left(left, seconds, jobs)
