@@ -249,4 +249,7 @@ def _write_files(study: Study, folder: RunFolder) -> None:
         folder.write(f"{name}.csv", export.csv(getattr(study, name)))
     folder.write("table.md", study.to_markdown().encode(errors="replace"))
     folder.write("table.tex", study.to_latex().encode(errors="replace"))
-    study.report(folder.path / "report.html")
+    # matplotlib is slow to import, and a study without a folder does without it.
+    from predlearn.reporting import report
+
+    report.write(study, folder.path)

@@ -73,6 +73,8 @@ class Record:
     scores: dict[str, float] = field(default_factory=dict)
     #: The study's metric on the training rows.
     train: float = float("nan")
+    #: Every metric on those rows, for when another comes to decide.
+    train_scores: dict[str, float] = field(default_factory=dict)
     seconds: float = 0.0
     #: The fields of the solver's ``Result``, and the model's number of ``parameters``.
     result: dict[str, Any] = field(default_factory=dict)

@@ -333,5 +333,10 @@ def _averaged(seeds: list[Record]) -> Record:
     first = seeds[0]
     if len(seeds) == 1 or first.error:
         return first
-    scores = {name: sum(r.scores[name] for r in seeds) / len(seeds) for name in first.scores}
-    return replace(first, scores=scores, train=sum(r.train for r in seeds) / len(seeds))
+
+    def means(scores: list[dict[str, float]]) -> dict[str, float]:
+        return {name: sum(own[name] for own in scores) / len(scores) for name in scores[0]}
+
+    scores, train_scores = means([r.scores for r in seeds]), means([r.train_scores for r in seeds])
+    train = sum(r.train for r in seeds) / len(seeds)
+    return replace(first, scores=scores, train=train, train_scores=train_scores)

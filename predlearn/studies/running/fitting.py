@@ -203,7 +203,9 @@ def _evaluate(setup: Setup, record: Record, model: Any, train: Sample) -> None:
             seen = train.take(np.sort(order[:TRAINING_ROWS_SCORED]))
         record.output = predict(model, test)
         record.scores = {name: of(test.truth(), record.output) for name, of in metrics.items()}
-        record.train = next(iter(metrics.values()))(seen.truth(), predict(model, seen))
+        output = predict(model, seen)
+        record.train_scores = {name: of(seen.truth(), output) for name, of in metrics.items()}
+        record.train = next(iter(record.train_scores.values()))
         if not isinstance(model, Baseline | InterceptOnly):
             record.notes += _doubts(record.output, train, test)
     if record.split == setup.kept and not record.seed:
