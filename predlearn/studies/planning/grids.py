@@ -34,20 +34,21 @@ class Range:
         """The range that ``{tune: spec}`` stands for."""
         check_keys("key of a range to tune:", spec, ["low", "high", "log", "integer"])
         log, integer = (check_flag(key, spec.get(key, False)) for key in ("log", "integer"))
-        ends = []
-        for key in ("low", "high"):
-            end = spec.get(key)
-            if isinstance(end, bool) or not isinstance(end, Real) or not abs(end) < _LARGEST_END:
-                raise InputError(f"A range to tune needs a finite number as {key}, not {end!r}.")
-            if integer and end % 1:
-                raise InputError(f"With integer, {key} must be a whole number, not {end!r}.")
-            ends.append(math.floor(end) if integer else float(end))
-        low, high = ends
+        low, high = (_checked_end(key, spec.get(key), integer) for key in ("low", "high"))
         if low >= high:
             raise InputError(f"A range to tune needs low below high, not {low:g} and {high:g}.")
         if log and low <= 0:
             raise InputError(f"With log, low must be above 0, not {low:g}.")
         return cls(low, high, log, integer)
+
+
+def _checked_end(key: str, end: Any, integer: bool) -> float:
+    number: Any = math.nan if isinstance(end, bool) or not isinstance(end, Real) else end
+    if not -_LARGEST_END < number < _LARGEST_END:
+        raise InputError(f"A range to tune needs a finite number as {key}, not {end!r}.")
+    if integer and end % 1:
+        raise InputError(f"With integer, {key} must be a whole number, not {end!r}.")
+    return int(end) if integer else float(end)
 
 
 #: From a marker's name and its range, a number; or from the length of its list, a place in it.

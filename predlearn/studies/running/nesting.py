@@ -43,7 +43,7 @@ def on_paths(contender: Planned, metric: Metric, inner_folds: int) -> Planned:
         # Two ranges would make a path of the square of the budget.
         if isinstance(values, Mapping) and ranges == 1 and (contender.trials or 0) > 1:
             span = Range.of(values)
-            spaced = np.geomspace if span.log else np.linspace
+            spaced: Any = np.geomspace if span.log else np.linspace
             if not span.integer:
                 values = spaced(span.low, span.high, contender.trials or 0).tolist()
         if values is None or not all(isinstance(v, int | float) and v > 0 for v in values):
