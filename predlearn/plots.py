@@ -18,6 +18,7 @@ from predlearn.errors import InputError, check_number
 from predlearn.reporting.prediction_plots import calibration, confusion, residuals
 from predlearn.reporting.score_plots import differences, train_test, training_curve, tuning_curve
 from predlearn.reporting.style import COLOURS, GREY, axes, colour, label, legend
+from predlearn.reporting.sweep_plot import sweep
 
 __all__ = [
     "calibration",
@@ -27,6 +28,7 @@ __all__ = [
     "lasso_path",
     "learning_curve",
     "residuals",
+    "sweep",
     "train_test",
     "training_curve",
     "tuning_curve",

@@ -10,6 +10,7 @@ from predlearn.reporting import export, tables
 from predlearn.reporting.figures import Gallery, Picture
 from predlearn.reporting.prediction_plots import calibration, confusion, quantile_levels, residuals
 from predlearn.reporting.score_plots import differences, train_test, training_curve, tuning_curve
+from predlearn.reporting.sweep_plot import sweep, sweeps
 from predlearn.studies.judging import verdict
 from predlearn.studies.judging.results import Results
 
@@ -38,6 +39,9 @@ def render(study: Results, gallery: Gallery | None = None) -> str:
         Picture("differences", caption, compared, size),
         Picture("train-test", "Training against test rows, by fold.", folds, size),
     ]
+    for name in list(sweeps(study))[:MODELS_PLOTTED]:
+        caption = f"The sweep of {name}: test scores with standard errors, and training scores."
+        overview.append(Picture(f"sweep-{name}", caption, partial(sweep, study, name), (_WIDE, 3)))
     sections = {name: list(map(show, _model_plots(study, name))) for name in names[:MODELS_PLOTTED]}
     return export.html(
         "report.html",

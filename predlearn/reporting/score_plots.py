@@ -16,6 +16,7 @@ from predlearn.reporting.style import (
     legend,
     log_if_wide,
     name_rows,
+    number_axis,
 )
 from predlearn.studies.judging.results import Results
 
@@ -58,7 +59,7 @@ def differences(study: Results, *, baseline: bool = True, ax: Axes | None = None
             ax.text(0, place, " undefined", color=GREY, va="center")
     ax.axvline(0, color="black", linewidth=0.8)
     name_rows(ax, [test.first for test in tests])
-    ax.set_xlabel(f"{study.metric} minus that of {label(study.best)}")
+    ax.set_xlabel(f"{label(study.metric)} minus that of {label(study.best)}")
     return ax
 
 
@@ -95,7 +96,7 @@ def train_test(study: Results, *, ax: Axes | None = None) -> Axes:
         marks += ax.plot(test, height + 0.15, "o", color=BLUE, alpha=0.6, markersize=5)
     legend(ax, marks, ["training", "test"], above=True)
     name_rows(ax, names)
-    ax.set_xlabel(study.metric)
+    ax.set_xlabel(label(study.metric))
     return ax
 
 
@@ -109,7 +110,8 @@ def tuning_curve(study: Results, model: str, *, curve: int = 0, ax: Axes | None 
     model : str
         The name of one of its models.
     curve : int, default=0
-        Which curve. A model has one for its ``tune`` arguments, then one for each ``"cv"``.
+        Which curve. A model has one for its ``tune`` arguments, then one for each range of a
+        search, which shows every trial as a point, then one for each ``"cv"``.
     ax : matplotlib Axes, default=None
         Where to draw; by default a new pyplot figure.
 
@@ -137,9 +139,14 @@ def tuning_curve(study: Results, model: str, *, curve: int = 0, ax: Axes | None 
         scores[~np.isfinite(scores)] = np.nan
         best = int(np.nanargmin(sign * scores))
         points = np.array([own["values"], scores] if own["x"] else [scores, range(len(scores))])
-        ax.plot(*points, color=BLUE, alpha=0.5, linewidth=1)
-        ax.plot(*points[:, best], "o", color=ORANGE, markersize=4)
-    if first["x"]:
+        # A search's trials differ in their other arguments too, so no line joins them.
+        ax.plot(*points, "." if "log" in own else "-", color=BLUE, alpha=0.5, linewidth=1)
+        ax.plot(*points[:, best], "o", color=ORANGE, markersize=4, zorder=3)
+    if "log" in first:
+        ax.set(xlabel=label(first["x"]), ylabel=f"inner {label(first['y'])}")
+        number_axis(ax, [value for own in curves for value in own["values"]], first["log"])
+        log_if_wide(ax)
+    elif first["x"]:
         ax.set(xscale="log", xlabel=f"strength of {label(first['x'])}", ylabel="held-out risk")
         ax.xaxis.set_minor_formatter(NullFormatter())
         log_if_wide(ax)
@@ -151,7 +158,7 @@ def tuning_curve(study: Results, model: str, *, curve: int = 0, ax: Axes | None 
         shown = [label(name, 32) for name in names[::step]]
         size = "x-small" if max(map(len, shown)) > 16 else "medium"
         ax.set_yticks(range(0, len(names), step), shown, fontsize=size)
-        ax.set(xlabel=f"inner {first['y']}", ylabel=label(", ".join(arguments)))
+        ax.set(xlabel=f"inner {label(first['y'])}", ylabel=label(", ".join(arguments)))
     return ax
 
 

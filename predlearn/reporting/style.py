@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from matplotlib.axes import Axes
+from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
 from predlearn.data.labels import spelling
 from predlearn.terminal import printable
@@ -41,6 +42,20 @@ def log_if_wide(ax: Axes) -> None:
     low, high = ax.dataLim.intervaly
     if low > 0 and high > 20 * low:
         ax.set_yscale("log")
+
+
+def number_axis(ax: Axes, values: Sequence[float], log: bool) -> None:
+    """Give the x axis a scale, and a few ticks that suit these values."""
+    if not log:
+        whole = all(float(value).is_integer() for value in values)
+        ax.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=whole))
+        return
+    ax.set_xscale("log")
+    ax.xaxis.set_minor_formatter(NullFormatter())
+    if max(values) <= 100 * min(values):
+        # Powers of ten alone could leave such an axis without a number.
+        ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        ax.xaxis.set_major_formatter("{x:g}")
 
 
 def name_rows(ax: Axes, names: Sequence[Any]) -> None:

@@ -6,6 +6,8 @@ import numpy as np
 
 from predlearn.studies.judging import pooling, significance
 from predlearn.studies.judging.results import Results
+from predlearn.studies.metrics import Metric
+from predlearn.studies.records import Plan, Record
 
 
 def standard_error(study: Results, model: str, metric: str) -> float:
@@ -14,8 +16,7 @@ def standard_error(study: Results, model: str, metric: str) -> float:
     if not math.isfinite(study.table.loc[model, metric]):
         return math.nan
     if len(plan.tests) > 1:
-        # Paired with itself, a pooled score gives the values of the delta method.
-        scores = pooling.fold_scores(plan, scorer, [records, records])[0].reshape(-1, plan.folds)
+        scores = _fold_values(plan, scorer, records).reshape(-1, plan.folds)
         ratio = sum(map(len, plan.tests)) / sum(plan.train_sizes)
         units = int(plan.unit.max()) + 1
         return significance.over_folds(scores, np.zeros_like(scores), ratio, units).se
@@ -42,3 +43,21 @@ def standard_error(study: Results, model: str, metric: str) -> float:
         left_out = (totals.sum() - totals) / (weights.sum() - weights).clip(1e-300)
         left_out = np.sqrt(left_out.clip(0)) if scorer.root else left_out
     return math.sqrt((count - 1) * left_out.var()) if np.isfinite(left_out).all() else math.nan
+
+
+def _fold_values(plan: Plan, metric: Metric, records: list[Record]) -> np.ndarray:
+    """A value for each split, whose mean varies as the score does."""
+    if metric.basis is None:
+        # Paired with itself, a pooled score gives the values of the delta method.
+        return pooling.fold_scores(plan, metric, [records, records])[0]
+    # R² is a ratio, and a fold with large errors tends to have a large variance too.
+    tested = plan.truth(np.concatenate(plan.tests))
+    centre, scale = np.average(tested.y, axis=0, weights=tested.weight), plan.scale
+    squares = ((plan.target - centre) / (1 if scale is None else scale)) ** 2
+    squares = squares.reshape(len(squares), -1).mean(1)
+    totals = np.array([plan.weight[rows] @ squares[rows] for rows in plan.tests])
+    weights = np.array([plan.weight[rows].sum() for rows in plan.tests])
+    power = 2 if metric.basis.root else 1
+    errors = weights * np.array([record.scores[metric.basis.name] for record in records]) ** power
+    ratio = errors.sum() / totals.sum()
+    return 1 - ratio - (errors - ratio * totals) / totals.mean()
