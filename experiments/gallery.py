@@ -21,7 +21,7 @@ HERE = Path(__file__).resolve().parent
 NAMES = [
     "margin_losses", "mean_and_median", "overfitting", "wide_ridge", "gaussian_mle", "normal_mean",
     "surrogates", "boundaries", "logistic_and_probit", "engineered_features", "leave_one_out",
-    "feature_ridges", "implicit_bias", "fairness", "cats_and_dogs",
+    "feature_ridges", "implicit_bias", "fairness", "double_descent", "crossover", "cats_and_dogs",
 ]  # fmt: skip
 STYLE = {
     "axes.prop_cycle": cycler(color=COLOURS),

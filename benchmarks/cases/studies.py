@@ -9,9 +9,11 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from peers import plain_suite
 from peers.networks import BATCH, EPOCHS, RATE, skorch_network
 from peers.real_tables import read_tasks
 from races import Race, case
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.linear_model import LinearRegression, Ridge
 from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
 from sklearn.pipeline import make_pipeline
@@ -66,6 +68,56 @@ def whole_study(jobs, random):
     pr.compare(brief, X, y, folds=2, jobs=jobs)
     peers = {f"scikit-learn and skorch, n_jobs={jobs}": with_skorch}
     return Race(with_predlearn, peers, warm_up=False, describe=str)
+
+
+@case({"tiny": (300, 2, 2, 1), "all": (20_000, 3, 8, 8)})
+def whole_suite(random, rows, folds, trials, epochs, *, tables):
+    """Five models on every table. Both sides have the same folds, trials and training steps."""
+    datasets = {}
+    for name, task in read_tasks(tables).items():
+        X = pd.read_csv(f"{tables}/{name}.csv", nrows=rows)
+        y = X.pop(task["target"])
+        X = X.astype(dict.fromkeys(X.select_dtypes(exclude="number"), "category"))
+        splits = list(KFold(folds, shuffle=True, random_state=0).split(X))
+        datasets[name] = {"X": X, "y": y, "folds": splits, "task": task["task"]}
+
+    def trained(lr):
+        return {"lightning": {"epochs": epochs, "batch_size": BATCH, "lr": lr}}
+
+    (weak, strong), (slow, fast) = plain_suite.STRENGTHS, plain_suite.RATES
+    ridge = {"ridge": pr.tune(low=weak, high=strong, log=True)}
+    models = {
+        "linear": {"penalty": ridge},
+        "polynomial": {"hypothesis": {"polynomial": {"degree": 2}}, "penalty": ridge},
+        "resnet": {
+            "hypothesis": {"resnet": {"width": 64, "recipe": "plain"}}, "solver": trained(RATE)
+        },
+        "mine": {
+            "hypothesis": plain_suite.Gated,
+            "solver": trained(pr.tune(low=slow, high=fast, log=True)),
+        },
+        "trees": pr.by_task(
+            regression=HistGradientBoostingRegressor(**plain_suite.TREES),
+            classification=HistGradientBoostingClassifier(**plain_suite.TREES),
+        ),
+    }  # fmt: skip
+
+    def with_predlearn():
+        options = {"trials": trials, "inner_folds": plain_suite.INNER_FOLDS, "independent": True}
+        suite = pr.compare_many(models, datasets, **options)
+        if len(suite.failures):
+            raise RuntimeError(suite.failures.to_string())
+        return suite.table[list(models)]
+
+    def describe(table):
+        """Each model's geometric mean over the tables, of rmse or log loss."""
+        return ", ".join(f"{name} {x:.3g}" for name, x in np.exp(np.log(table).mean()).items())
+
+    # Imports are not part of the race.
+    pr.ERM("resnet", solver={"lightning": {"epochs": 1}}).fit(*pr.datasets.concrete())
+    plain_suite.warm_up()
+    peers = {"scikit-learn, skorch and Optuna": partial(plain_suite.run, datasets, trials, epochs)}
+    return Race(with_predlearn, peers, warm_up=False, one_thread=False, goal=3, describe=describe)
 
 
 @case(

@@ -15,9 +15,9 @@ EPOCHS, BATCH, RATE = 200, 128, 3e-3
 class Residual(nn.Module):
     """Two residual blocks."""
 
-    def __init__(self, features, width=64):
+    def __init__(self, features, width=64, outputs=1):
         super().__init__()
-        self.first, self.last = nn.Linear(features, width), nn.Linear(width, 1)
+        self.first, self.last = nn.Linear(features, width), nn.Linear(width, outputs)
         self.blocks = nn.ModuleList(
             nn.Sequential(nn.Linear(width, width), nn.SiLU(), nn.Linear(width, width))
             for _ in range(2)

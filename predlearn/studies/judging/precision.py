@@ -52,7 +52,7 @@ def _fold_values(plan: Plan, metric: Metric, records: list[Record]) -> np.ndarra
         return pooling.fold_scores(plan, metric, [records, records])[0]
     # R² is a ratio, and a fold with large errors tends to have a large variance too.
     tested = plan.truth(np.concatenate(plan.tests))
-    centre, scale = np.average(tested.y, axis=0, weights=tested.weight), plan.scale
+    centre, scale = np.average(tested.target, axis=0, weights=tested.weight), plan.scale
     squares = ((plan.target - centre) / (1 if scale is None else scale)) ** 2
     squares = squares.reshape(len(squares), -1).mean(1)
     totals = np.array([plan.weight[rows] @ squares[rows] for rows in plan.tests])
