@@ -88,32 +88,14 @@ def learning_curve(
     >>> ax.get_xlabel()
     'training rows'
     """
-    from predlearn.comparison import compare
-    from predlearn.studies.planning.contenders import enlist
-    from predlearn.studies.planning.sample import gather
-    from predlearn.studies.planning.splitting import cross_validation, holdout
+    from predlearn import curves
 
-    data = (X, y, sample_weight, groups, time)
-    classify = enlist(models, seed, weighted=False)[1]
-    sample = gather(data, None, classify, options.get("independent", False))
-    splits, studies = cross_validation(sample, folds, 1, seed), []
-    for fraction in sorted(fractions):
-        kept = [train for train, _ in splits]
+    for fraction in fractions:
         if fraction != 1:
-            share = check_number("A fraction other than 1", fraction, below=1.0)
-            kept = [t[holdout(sample.take(t), share, 1, seed)[0][1]] for t in kept]
-        pairs = [(sample.row[k], sample.row[s[1]]) for k, s in zip(kept, splits, strict=True)]
-        studies.append(compare(models, *data, folds=pairs, seed=seed, **options))
-    ax, metric, names, lines = axes(ax), studies[0].metric, studies[0].plan.models[:-1], []
-    sizes = [np.mean(study.plan.train_sizes) for study in studies]
-    for place, name in enumerate(names):
-        test = [study.table.loc[name, metric] for study in studies]
-        train = [np.mean([record.train for record in study.records_of(name)]) for study in studies]
-        lines += ax.plot(sizes, test, "o-", color=colour(place))
-        ax.plot(sizes, train, "--", color=colour(place), linewidth=1)
-    legend(ax, lines, names)
-    ax.set(xlabel="training rows", ylabel=metric)
-    return ax
+            check_number("A fraction other than 1", fraction, below=1.0)
+    data = X, y, sample_weight, groups, time
+    curve = curves.learning_curve(models, *data, sizes=fractions, folds=folds, seed=seed, **options)
+    return curve.plot(ax)
 
 
 def decision_boundary(

@@ -82,7 +82,7 @@ def whole_suite(random, rows, folds, trials, epochs, *, tables):
         datasets[name] = {"X": X, "y": y, "folds": splits, "task": task["task"]}
 
     def trained(lr):
-        return {"lightning": {"epochs": epochs, "batch_size": BATCH, "lr": lr}}
+        return {"lightning": {"epochs": epochs, "batch_size": BATCH, "lr": lr, "validation": 0}}
 
     (weak, strong), (slow, fast) = plain_suite.STRENGTHS, plain_suite.RATES
     ridge = {"ridge": pr.tune(low=weak, high=strong, log=True)}

@@ -6,9 +6,10 @@ from collections import defaultdict
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.ticker import FixedLocator
 
 from predlearn.errors import InputError, check_choice
-from predlearn.reporting.style import axes, colour, label, legend, log_if_wide, number_axis
+from predlearn.reporting.style import axes, colour, label, legend, number_axis
 from predlearn.studies.judging.precision import standard_error
 from predlearn.studies.judging.results import Results
 
@@ -78,7 +79,7 @@ def sweep(study: Results, model: str, *, x: str = "value", ax: Axes | None = Non
         ax.set_xticks(places, texts, rotation=30, ha="right")
     else:
         number_axis(ax, places, log=0 < 20 * min(places) < max(places))
-    log_if_wide(ax)
+    _compress_peaks(ax, study.table.loc[list(captions), study.metric].to_numpy())
     ax.set(xlabel=label(key or model), ylabel=label(study.metric))
     return ax
 
@@ -90,6 +91,17 @@ def sweeps(study: Results) -> dict[str, dict[str, str]]:
         if match := re.fullmatch(r"(.+?)\[([\w.]+=.*)\]", name, re.DOTALL):
             found[match[1]][name] = match[2]
     return {model: captions for model, captions in found.items() if len(captions) > 1}
+
+
+def _compress_peaks(ax: Axes, scores: np.ndarray) -> None:
+    """A log scale above the best test score. Below it is linear, as training scores can be 0."""
+    scores = scores[np.isfinite(scores)]
+    if len(scores) and 0 < 20 * scores.min() < scores.max():
+        bend = 10.0 ** math.ceil(math.log10(scores.min()))
+        ax.set_yscale("symlog", linthresh=bend, linscale=2)
+        ax.set_ylim(-0.03 * bend, 1.5 * ax.dataLim.ymax)
+        ax.yaxis.set_minor_locator(FixedLocator(bend * np.arange(1, 10) / 10))
+        ax.yaxis.set_major_formatter("{x:g}")
 
 
 def _lines(captions: dict[str, str]) -> tuple[str | None, Lines]:
