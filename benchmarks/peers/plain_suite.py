@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 import torch
-from peers.networks import BATCH, RATE, Residual
 from sklearn.compose import TransformedTargetRegressor, make_column_selector
 from sklearn.compose import make_column_transformer as by_column
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
@@ -20,6 +19,8 @@ from sklearn.preprocessing import (
     StandardScaler,
 )
 from torch import nn
+
+from peers.networks import BATCH, RATE, Residual
 
 #: The ranges that are searched: the ridge's strength on the mean loss, and the learning rate.
 STRENGTHS, RATES = (1e-4, 1.0), (1e-4, 1e-1)

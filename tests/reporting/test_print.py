@@ -74,7 +74,8 @@ def test_the_best_and_those_not_told_apart_are_bold_and_decimals_are_even(study)
 def test_each_row_of_a_printed_frame_has_its_own_decimals():
     means = pd.DataFrame([[1234.56, 1300.2], [-0.00001, 0.5], [np.nan, np.inf]], list("uvw"))
     errors = pd.DataFrame([[31.0, 150.0], [0.0123, np.nan], [np.nan, np.nan]], list("uvw"))
-    lines = export.printed(means, errors, means < 1250, "markdown").splitlines()[2:]
+    bold = means.isin([1234.56, -0.00001, np.inf])
+    lines = export.printed(means, errors, bold, "markdown").splitlines()[2:]
     assert [[cell.strip() for cell in line.split("|")[2:4]] for line in lines] == [
         ["**1235 ± 31**", "1300 ± 150"], ["**0.000 ± 0.012**", "0.500"], ["undefined", "infinite"]
     ]  # fmt: skip
