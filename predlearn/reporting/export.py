@@ -16,7 +16,14 @@ Cells = list[list[str]]
 
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+#: Signs that are common in models' names, and at which pdfLaTeX would stop.
+_SYMBOLS = (
+    "αalpha βbeta γgamma δdelta εvarepsilon ζzeta ηeta θtheta ιiota κkappa λlambda μmu νnu ξxi "  # noqa: RUF001
+    "πpi ρrho σsigma τtau υupsilon φphi χchi ψpsi ωomega ΓGamma ΔDelta ΘTheta ΛLambda ΞXi ΠPi "  # noqa: RUF001
+    "ΣSigma ΦPhi ΨPsi ΩOmega ≤leq ≥geq ≈approx ∞infty ℓell"  # noqa: RUF001
+)
 _LATEX = {
+    **{symbol[0]: f"$\\{symbol[1:]}$" for symbol in _SYMBOLS.split()},
     **{character: f"\\{character}" for character in "&%$#_{}"},
     **{character: f"{{{character}}}" for character in "[]*`"},
     "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}",
@@ -54,7 +61,7 @@ def score_cells(means: Any, errors: Any, bold: Iterable[bool]) -> list[str]:
 
 
 def decimals(means: Any, errors: Any) -> int:
-    """The places that give the smallest error two digits, or else the typical mean four."""
+    """The places that give the median error two digits, or else the median score four."""
     sizes, errors = np.abs(np.asarray(means, dtype=float)), np.asarray(errors, dtype=float)
     sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
     if not len(sizes):
@@ -64,7 +71,7 @@ def decimals(means: Any, errors: Any) -> int:
     errors = errors[np.isfinite(errors) & (errors > 10.0 ** (lead - 8))]
     if not len(errors):
         return max(3 - lead, 0)
-    return max(min(1 - math.floor(math.log10(errors.min())), 5 - lead), 0)
+    return max(min(1 - math.floor(math.log10(np.median(errors))), 5 - lead), 0)
 
 
 def fixed(value: float, places: int) -> str:

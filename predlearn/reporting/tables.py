@@ -20,9 +20,9 @@ PAIRS_LISTED = 100
 def summary_cells(study: Results, metrics: Sequence[str] | None = None) -> Cells:
     """A header, then each model's mean scores and its difference from the best.
 
-    By default there are as many ``metrics`` as fit in a terminal or across a page.
+    By default there are as many ``metrics`` as fit in a terminal.
     """
-    table, metrics = study.table, _chosen(study, metrics)
+    table, metrics = study.table, _chosen(study, metrics, 3 if study.plan.classes is None else 2)
     columns = [[metric, *map(number, table[metric])] for metric in metrics]
     if "seed_sd" in table:
         columns.append(["seed SD", *("" if pd.isna(sd) else number(sd, 2) for sd in table.seed_sd)])
@@ -33,7 +33,7 @@ def summary_cells(study: Results, metrics: Sequence[str] | None = None) -> Cells
 
 def printed_cells(study: Results, metrics: Sequence[str] | None = None) -> Cells:
     """The summary for print: with standard errors, even decimals, and the leaders in bold."""
-    table, metrics = study.table, _chosen(study, metrics)
+    table, metrics = study.table, _chosen(study, metrics, 2)
     errors = standard_errors(study, list(dict.fromkeys([study.metric, *metrics])))
     columns = [
         [name, *score_cells(table[name], errors[name], table.index.isin(leaders(study, name)))]
@@ -69,9 +69,9 @@ def leaders(study: Results, metric: str | None = None) -> list[str]:
     return [best, *(name for name in others if study.test(name, best, metric).p_holm >= LEVEL)]
 
 
-def _chosen(study: Results, metrics: Sequence[str] | None) -> list[str]:
+def _chosen(study: Results, metrics: Sequence[str] | None, room: int) -> list[str]:
     if metrics is None:
-        return list(study.metrics)[: 3 if study.plan.classes is None else 2]
+        return list(study.metrics)[:room]
     metrics = [metrics] if isinstance(metrics, str) else list(metrics)
     check_keys("metric", metrics, study.metrics)
     return metrics

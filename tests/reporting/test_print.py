@@ -16,7 +16,7 @@ from sklearn.model_selection import KFold, cross_validate
 import predlearn as pr
 from predlearn.reporting import export, report, tables
 
-AWKWARD = [r"\input{x} 50% & #1", "[a]_b^c~ $x$", "*<b>|--`", "a ± b"]
+AWKWARD = [r"\input{x} 50% & #1", "[a]_b^c~ $x$", "*<b>|--`", "λ ± Ω≥"]
 
 
 def new_axes():
