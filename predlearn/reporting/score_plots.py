@@ -129,15 +129,22 @@ def tuning_curve(study: Results, model: str, *, curve: int = 0, ax: Axes | None 
     >>> ax.get_xlabel()
     'strength of ridge'
     """
-    curves = [r.tuning[curve] for r in study.records_of(model) if len(r.tuning) > curve]
+    records = [record for record in study.records_of(model) if len(record.tuning) > curve]
+    curves = [record.tuning[curve] for record in records]
     if not curves:
         raise InputError(f"The model {model!r} has no tuning curve number {curve}.")
     ax, first = axes(ax), curves[0]
     sign = study.metrics[first["y"]].sign if first["y"] in study.metrics else 1
-    for own in (own for own in curves if own["x"] == first["x"]):
+    for record, own in zip(records, curves, strict=True):
+        if own["x"] != first["x"]:
+            continue
         scores = np.array(own["scores"], dtype=float)
         scores[~np.isfinite(scores)] = np.nan
         best = int(np.nanargmin(sign * scores))
+        if "log" in own:
+            # Among trials with equal scores the earliest won, and these are sorted by value.
+            distance = np.abs(np.array(own["values"]) - float(record.chosen[own["x"]]))
+            best = int(np.where(scores == scores[best], distance, np.inf).argmin())
         points = np.array([own["values"], scores] if own["x"] else [scores, range(len(scores))])
         # A search's trials differ in their other arguments too, so no line joins them.
         ax.plot(*points, "." if "log" in own else "-", color=BLUE, alpha=0.5, linewidth=1)

@@ -147,14 +147,15 @@ def test_a_sweep_is_plotted_against_parameters_or_names(rows):
     assert [text.get_text() for text in ax.get_xticklabels()] == ["loss=squared", "loss=huber"]
 
 
-@pytest.mark.parametrize("log", [False, True])
-def test_a_search_is_plotted_along_its_range_with_each_folds_choice(rows, log):
-    model = Ridge(alpha=pr.tune(low=0.1, high=100, log=log))
+@pytest.mark.parametrize(("name", "log"), [("alpha", True), ("tol", False)])
+def test_a_search_is_plotted_along_its_range_with_each_folds_choice(rows, name, log):
+    # This solver ignores tol, so all of those trials tie.
+    model = Ridge(**{name: pr.tune(low=0.1, high=100, log=log)})
     study = pr.compare({"m": model}, *rows, folds=2, inner_folds=2, trials=4)
     ax = pr.plots.tuning_curve(study, "m", curve=1, ax=new_axes())
-    assert (ax.get_xlabel(), ax.get_xscale()) == ("alpha", "log" if log else "linear")
+    assert (ax.get_xlabel(), ax.get_xscale()) == (name, "log" if log else "linear")
     assert [len(line.get_xdata()) for line in ax.lines] == [4, 1, 4, 1]
-    chosen = [float(record.chosen["alpha"]) for record in study.records_of("m")]
+    chosen = [float(record.chosen[name]) for record in study.records_of("m")]
     assert [line.get_xdata()[0] for line in ax.lines[1::2]] == pytest.approx(chosen, rel=1e-2)
 
 
