@@ -100,7 +100,7 @@ def _compress_peaks(ax: Axes, scores: np.ndarray) -> None:
         bend = 10.0 ** math.ceil(math.log10(scores.min()))
         ax.set_yscale("symlog", linthresh=bend, linscale=2)
         ax.set_ylim(-0.03 * bend, 1.5 * ax.dataLim.ymax)
-        ax.yaxis.set_minor_locator(FixedLocator(bend * np.arange(1, 10) / 10))
+        ax.yaxis.set_minor_locator(FixedLocator([bend * step / 10 for step in range(1, 10)]))
         ax.yaxis.set_major_formatter("{x:g}")
 
 
