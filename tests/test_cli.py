@@ -28,7 +28,7 @@ LOGISTIC = {"loss": "logistic", "penalty": {"ridge": 0.01}}
 @pytest.fixture
 def command(capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(report, "render", lambda study: study.verdict)
+    monkeypatch.setattr(report, "render", lambda study, *_: study.verdict)
     random = np.random.default_rng(0)
     x, site = random.normal(size=60), np.arange(60) % 10
     table = pd.DataFrame(

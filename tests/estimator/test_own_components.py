@@ -108,7 +108,7 @@ class Direct(pr.hypotheses.Hypothesis):
 
 @pytest.fixture(autouse=True)
 def _no_plots(monkeypatch):
-    monkeypatch.setattr(report, "render", lambda study: study.verdict)
+    monkeypatch.setattr(report, "render", lambda study, *_: study.verdict)
 
 
 @pytest.mark.parametrize(

@@ -35,7 +35,7 @@ MODEL = "runs/s/models/m.safetensors"
 @pytest.fixture
 def command(capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(report, "render", lambda study: study.verdict)
+    monkeypatch.setattr(report, "render", lambda study, *_: study.verdict)
     TABLE.assign(y=Y).to_csv("t.csv", index=False)
     data = {"path": "t.csv", "target": "y", "case": "keep"}
     Path("s.yaml").write_text(

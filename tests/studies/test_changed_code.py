@@ -91,7 +91,7 @@ def value():
 
 @pytest.fixture(autouse=True)
 def _surroundings(monkeypatch):
-    monkeypatch.setattr(report, "render", lambda study: study.verdict)
+    monkeypatch.setattr(report, "render", lambda study, *_: study.verdict)
     monkeypatch.setenv("OWN_V", "")
     monkeypatch.setitem(sys.modules, "cfg", ModuleType("cfg"))
     sys.modules["cfg"].inner = ModuleType("cfg.inner")

@@ -81,7 +81,7 @@ def test_arrays_of_the_wrong_length_are_refused(copy, name):
 
 
 def test_a_fit_from_another_run_is_refused_and_can_be_made_anew(tmp_path, monkeypatch):
-    monkeypatch.setattr(report, "render", lambda study: study.verdict)
+    monkeypatch.setattr(report, "render", lambda study, *_: study.verdict)
     X = np.random.default_rng(0).normal(size=(20, 2))
 
     def run(column):
@@ -110,7 +110,7 @@ def test_a_run_from_before_an_argument_resumes_without_a_fit(folder, tmp_path, m
     digest = json.loads((out / "run.json").read_text())["data"]["sha256"]
     monkeypatch.setattr(keeping, "hash_sample", lambda sample: digest)
     monkeypatch.setattr(execution, "run_fits", lambda *_: pytest.fail("A fit was started."))
-    monkeypatch.setattr(report, "render", lambda study: study.verdict)
+    monkeypatch.setattr(report, "render", lambda study, *_: study.verdict)
 
     def run(**new):
         model = pr.ERM(loss="logistic", penalty={"ridge": 0.1}, **new)

@@ -33,7 +33,7 @@ TUNED = {
 
 @pytest.fixture(autouse=True)
 def _no_plots(monkeypatch):
-    monkeypatch.setattr(report, "render", lambda study: study.verdict)
+    monkeypatch.setattr(report, "render", lambda study, *_: study.verdict)
 
 
 def strike_once(monkeypatch, trouble):
