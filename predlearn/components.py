@@ -2,11 +2,11 @@
 
 import functools
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from predlearn.errors import InputError, check_keys, unknown
+from predlearn.errors import InputError, check_keys, is_shortage, unknown
 
 
 def signature_of(component: Any) -> Mapping[str, inspect.Parameter]:
@@ -19,6 +19,65 @@ def _named_parameters(constructor: Any) -> Mapping[str, inspect.Parameter]:
     parameters = inspect.signature(constructor).parameters
     variadic = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
     return {n: p for n, p in parameters.items() if n != "self" and p.kind not in variadic}
+
+
+def name_of(thing: Any) -> str:
+    """A class or function as a config names it; anything else as text."""
+    named = inspect.isclass(thing) or inspect.isroutine(thing)
+    return f"{thing.__module__}.{thing.__name__}" if named else str(thing)
+
+
+def own_call(spec: Any) -> tuple[Callable[..., Any], dict[str, Any]] | None:
+    """The parts of a user's class or function, given alone or as ``{it: arguments}``."""
+    alone = not isinstance(spec, Mapping) or len(spec) != 1
+    [(maker, arguments)] = [(spec, None)] if alone else spec.items()
+    if not (inspect.isroutine(maker) or isinstance(maker, type | functools.partial)):
+        return None
+    if not isinstance(arguments, Mapping | None):
+        raise InputError(
+            f"The arguments of {name_of(maker)} must be {{argument: value}}, not {arguments!r}."
+        )
+    return maker, dict(arguments or {})
+
+
+def parameters_of(maker: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    """The parameters of a user's class or function. Compiled ones may take anything."""
+    try:
+        return inspect.signature(maker).parameters
+    except ValueError:
+        return inspect.signature(lambda *values, **arguments: None).parameters
+
+
+def check_arguments(
+    maker: Callable[..., Any], arguments: Mapping[str, Any], filled: Sequence[str] = ()
+) -> None:
+    """Refuse an unknown or a missing argument. Those ``filled`` are given later."""
+    parameters = parameters_of(maker).values()
+    named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+    if not any(p.kind is p.VAR_KEYWORD for p in parameters):
+        check_keys(f"argument of {name_of(maker)}", arguments, [p.name for p in named])
+    for p in named:
+        if p.default is p.empty and p.name not in (*arguments, *filled):
+            raise InputError(f"{name_of(maker)} needs the argument {p.name!r}.")
+
+
+def construct(maker: Callable[..., Any], arguments: Mapping[str, Any], kind: type = object) -> Any:
+    """What a user's class or function makes, which must be of this ``kind``."""
+    wanted = f"{name_of(maker)} must give a {kind.__module__.partition('.')[0]} {kind.__name__}"
+    if isinstance(maker, type) and not issubclass(maker, kind):
+        raise InputError(f"{wanted}, and is another class.")
+    check_arguments(maker, arguments)
+    try:
+        made = maker(**arguments)
+    except Exception as error:
+        if is_shortage(error):
+            raise
+        call = ", ".join(f"{name}={value!r:.60}" for name, value in arguments.items())
+        problem = f"{type(error).__name__}: {error}"
+        raise InputError(f"{name_of(maker)}({call}) raised {problem}") from error
+    if not isinstance(made, kind):
+        raise InputError(f"{wanted}, but gave {made!r:.60}.")
+    return made
 
 
 class Component:

@@ -10,7 +10,7 @@ import torch
 from sklearn.base import BaseEstimator
 from sklearn.utils import ClassifierTags, RegressorTags, Tags
 from sklearn.utils.metaestimators import available_if
-from torch import Tensor, nn
+from torch import Tensor
 
 from predlearn import hypotheses, losses
 from predlearn.data.dependence import Dependence
@@ -742,8 +742,8 @@ class OLS(ERM):
 def load(
     path: str | os.PathLike[str],
     *,
-    hypothesis: nn.Module | None = None,
-    loss: nn.Module | None = None,
+    hypothesis: Any = None,
+    loss: Any = None,
     penalty: Any = None,
 ) -> ERM:
     """Read a model that ``ERM.save`` wrote, without running any code from the file.
@@ -755,9 +755,10 @@ def load(
     ----------
     path : str or path-like
         The file.
-    hypothesis : nn.Module, default=None
-        Your own hypothesis, if the model had one. Its weights come from the file.
-    loss : nn.Module, default=None
+    hypothesis : nn.Module, class, function or mapping, default=None
+        Your own hypothesis, if the model had one, as ``ERM`` took it. Its weights come from the
+        file.
+    loss : nn.Module, class, function or mapping, default=None
         Your own loss, if the model had one.
     penalty : nn.Module or list, default=None
         The whole penalty, if part of it was your own.
@@ -781,7 +782,15 @@ def load(
     ...     pr.load(f"{folder}/line.safetensors").coef_.round(6)
     array([2.])
     """
-    supplied = {"hypothesis": hypothesis, "loss": loss, "penalty": penalty}
-    model, fitted = storage.load(path, {"ERM": ERM, "OLS": OLS}, supplied)
+    return load_with(path, {"hypothesis": hypothesis, "loss": loss, "penalty": penalty})
+
+
+def load_with(
+    path: str | os.PathLike[str],
+    supplied: dict[str, Any],
+    find: Callable[[str, Any], Any] | None = None,
+) -> ERM:
+    """``load``, where ``find`` may give the user's components from the names in the file."""
+    model, fitted = storage.load(path, {"ERM": ERM, "OLS": OLS}, supplied, find)
     model._fitted = fitted
     return model

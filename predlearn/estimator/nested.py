@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from predlearn import penalties
-from predlearn.components import signature_of
+from predlearn.components import own_call, signature_of
 from predlearn.errors import InputError, check_keys
 from predlearn.hypotheses.base import seeded
 
@@ -15,8 +15,8 @@ def with_argument(role: str, spec: Any, path: list[str], value: Any) -> Any:
         return _with_penalty(spec, path[0], path[1:], value)
     if role == "penalty" and isinstance(spec, str | Mapping | list | tuple | None):
         check_keys("penalty", path[:1], penalties.FAMILY.members)
-    if isinstance(spec, str | Mapping):
-        named = {spec: None} if isinstance(spec, str) else spec
+    if isinstance(spec, str | Mapping) or own_call(spec):
+        named = spec if isinstance(spec, Mapping) else {spec: None}
         return {name: _replaced(arguments, path, value) for name, arguments in named.items()}
     return _replaced(spec, path, value)
 

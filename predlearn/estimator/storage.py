@@ -17,7 +17,7 @@ from torch import Tensor, nn
 
 import predlearn
 from predlearn import hypotheses, losses, penalties, solvers
-from predlearn.components import Family
+from predlearn.components import Family, name_of
 from predlearn.data.copies import RowHashes
 from predlearn.data.encoding import column_named
 from predlearn.data.pixels import encoder_from_json
@@ -37,6 +37,8 @@ from predlearn.tuning import Path
 
 FORMAT = 2
 _KEY = "predlearn"
+#: The components that may be the user's own.
+ROLES = ("hypothesis", "loss", "penalty")
 _FAMILIES: list[Family] = [hypotheses.FAMILY, losses.FAMILY, penalties.FAMILY, solvers.FAMILY]
 
 
@@ -64,6 +66,7 @@ def save(
         "version": predlearn.__version__,
         "estimator": kind,
         "arguments": _plain(arguments),
+        "code": {role: _by_dotted_names(arguments.get(role)) for role in ROLES},
         "hypothesis": _plain(fitted.hypothesis),
         "loss": _plain(binary),
         "further_losses": _plain(parts[1:]),
@@ -100,9 +103,15 @@ def _checksum(text: str, tensors: dict[str, Tensor]) -> str:
 
 
 def load[T](
-    path: str | os.PathLike[str], kinds: Mapping[str, Callable[..., T]], supplied: dict[str, Any]
+    path: str | os.PathLike[str],
+    kinds: Mapping[str, Callable[..., T]],
+    supplied: dict[str, Any],
+    find: Callable[[str, Any], Any] | None = None,
 ) -> tuple[T, Fitted]:
-    """The unfitted estimator and what it learned; ``supplied`` holds the user's own modules."""
+    """The unfitted estimator and what it learned.
+
+    ``supplied`` holds the user's own modules, or ``find`` gives each from its role and its names.
+    """
     file = FilePath(path).expanduser()
     if not file.is_file():
         raise InputError(f"Cannot read the model {path}: there is no such file.")
@@ -126,6 +135,9 @@ def load[T](
             )
         if document["format"] == 1:
             _from_format_1(document, tensors)
+        for role, names in document.get("code", {}).items():
+            if find is not None and names is not None and _own_name(document[role]):
+                supplied = supplied | {role: find(role, names)}
         return _rebuilt(document, tensors, kinds, supplied)
     except InputError:
         raise
@@ -163,7 +175,8 @@ def _rebuilt[T](
         if name is not None and module is None:
             raise InputError(
                 f"This model was fitted with your own {role}, {name}. Supply it: "
-                f"predlearn.load(path, {role}=...)."
+                f"predlearn.load(path, {role}=...)"
+                + (", or predict --code FILE." if document.get("code", {}).get(role) else ".")
             )
         if name is not None:
             specs[role] = arguments[role] = module
@@ -226,13 +239,29 @@ def _plain(value: Any) -> Any:
             return _plain(described)
     if isinstance(value, nn.Module):
         return {"own": type(getattr(value, "module", value)).__name__}
-    if isinstance(value, Mapping):
+    if isinstance(value, Mapping) and not any(map(callable, value)):
         return {str(key): _plain(item) for key, item in value.items()}
     if hasattr(value, "tolist"):
         return _plain(value.tolist())
     if isinstance(value, list | tuple):
         return [plain for item in value if (plain := _plain(item)) is not None]
     return str(value) if isinstance(value, os.PathLike | torch.device) else None
+
+
+def _by_dotted_names(spec: Any) -> Any:
+    """``spec`` as a config writes it, if it names a class or function; or else None."""
+    parts = spec if isinstance(spec, list | tuple) else [spec]
+    named = [{part: None} if callable(part) else part for part in parts]
+    makers = [key for part in named if isinstance(part, Mapping) for key in part if callable(key)]
+    if not makers or any(isinstance(maker, nn.Module) for maker in makers):
+        return None
+    written = [
+        {name_of(key): _plain(value) for key, value in part.items()}
+        if isinstance(part, Mapping)
+        else part
+        for part in named
+    ]
+    return written if parts is spec else written[0]
 
 
 def _own_name(spec: Any) -> str | None:

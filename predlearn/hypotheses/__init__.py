@@ -9,9 +9,9 @@ from typing import Any
 
 from torch import nn
 
-from predlearn.components import Family
+from predlearn.components import Family, construct, own_call
 from predlearn.data.features import Feature, Features
-from predlearn.hypotheses.base import Hypothesis, Task
+from predlearn.hypotheses.base import Hypothesis, Task, seeded
 from predlearn.hypotheses.basis import Basis
 from predlearn.hypotheses.conv import ConvResNet
 from predlearn.hypotheses.kernel import Kernel
@@ -19,7 +19,7 @@ from predlearn.hypotheses.linear import FeatureMap, Linear
 from predlearn.hypotheses.networks import MLP, Perceptron, ResNet
 from predlearn.hypotheses.polynomial import Polynomial
 from predlearn.hypotheses.spline import Spline
-from predlearn.hypotheses.supplied import Supplied
+from predlearn.hypotheses.supplied import Factory, Supplied
 
 __all__ = [
     "MLP",
@@ -56,7 +56,12 @@ FAMILY: Family[Hypothesis] = Family(
 
 
 def resolve(spec: Any) -> Hypothesis:
-    """A new hypothesis for a name, a mapping or a module."""
+    """A new hypothesis for a name, a mapping, a module, or a class or function that makes one."""
+    if call := own_call(spec):
+        if not (isinstance(call[0], type) and issubclass(call[0], Hypothesis)):
+            return Supplied(Factory(*call))
+        with seeded(0):
+            return construct(*call)
     if not isinstance(spec, nn.Module):
         return FAMILY.create(spec)
     module = copy.deepcopy(spec)

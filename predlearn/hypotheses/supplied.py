@@ -1,10 +1,14 @@
 """A user's own module as a hypothesis."""
 
+import copy
+from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from predlearn.components import check_arguments, construct, name_of, parameters_of
 from predlearn.data.features import Feature, Features
 from predlearn.errors import InputError
 from predlearn.hypotheses.base import Task, seeded
@@ -18,6 +22,27 @@ _PROBE_ROWS, _MOST_ROWS = 256, 2048
 _ADVICE = ". A text column becomes one feature for each level; nn.LazyLinear learns the number."
 #: Training from weights near 1 does not reach targets that are this many times larger or smaller.
 _FAR = 100
+#: The parameters of a user's class or factory that get the data's sizes.
+SIZES = ("inputs", "outputs")
+
+
+class Factory(nn.Module):
+    """Stands in for the module that a class or function makes once the sizes are known."""
+
+    def __init__(self, maker: Callable[..., Any], arguments: dict[str, Any]) -> None:
+        super().__init__()
+        check_arguments(maker, arguments, SIZES)
+        self.maker, self.given = maker, copy.deepcopy(arguments)
+
+    def make(self, inputs: int, outputs: int) -> nn.Module:
+        """A new module, with weights from torch's generator."""
+        taken = parameters_of(self.maker)
+        sizes = {n: size for n, size in zip(SIZES, (inputs, outputs), strict=True) if n in taken}
+        # A factory may hand out one module again, which would carry one fold into the next.
+        return copy.deepcopy(construct(self.maker, sizes | self.given, nn.Module))
+
+    def __repr__(self) -> str:
+        return name_of(self.maker)
 
 
 class Supplied(Trained):
@@ -69,6 +94,8 @@ class Supplied(Trained):
 
     def allocate(self, columns: list[Feature], outputs: int) -> None:
         self.outputs = outputs
+        if isinstance(self.module, Factory):
+            self.module = self.module.make(len(columns), outputs)
         for name, value in {"center": 0, "scale": 1, "offset": 0, "amplitude": 1}.items():
             self.register_buffer(name, torch.tensor(value, dtype=torch.float64))
         self.register_buffer("last", torch.tensor(-1))

@@ -9,7 +9,7 @@ from typing import Any
 
 from torch import nn
 
-from predlearn.components import Family
+from predlearn.components import Family, construct, own_call
 from predlearn.losses.base import Loss, ResidualLoss
 from predlearn.losses.classification import (
     Hinge,
@@ -75,7 +75,9 @@ FAMILY: Family[Loss] = _Losses(
 
 
 def resolve(spec: Any) -> Loss:
-    """A new loss for a name, a mapping or a module."""
+    """A new loss for a name, a mapping, a module, or a class or function that makes one."""
+    if call := own_call(spec):
+        spec = construct(*call, nn.Module)
     if not isinstance(spec, nn.Module):
         return FAMILY.create(spec)
     module = copy.deepcopy(spec)

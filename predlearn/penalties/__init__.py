@@ -9,7 +9,7 @@ from typing import Any
 
 from torch import nn
 
-from predlearn.components import Family
+from predlearn.components import Family, construct, own_call, parameters_of
 from predlearn.errors import InputError
 from predlearn.penalties.base import Form, Layout, Penalty, Sum, terms_of
 from predlearn.penalties.functions import Batch, FunctionPenalty, Gradient
@@ -51,12 +51,16 @@ def resolve(spec: Any) -> Sum:
         return Sum(terms_of(spec))
     if isinstance(spec, list | tuple):
         return Sum([term for part in spec for term in resolve(part).terms()])
-    if isinstance(spec, str):
-        spec = {spec: "cv"}
+    if isinstance(spec, str) or callable(spec):
+        spec = {spec: {}}
     if not isinstance(spec, Mapping):
         raise InputError(f"A penalty is {{name: strength}}, a module or None, not {spec!r}.")
     terms = []
     for name, value in spec.items():
         arguments = value if isinstance(value, Mapping) else {"strength": value}
-        terms += FAMILY.create({name: {"strength": "cv", **arguments}}).terms()
+        if call := own_call({name: {} if value is None else arguments}):
+            default = {"strength": "cv"} if "strength" in parameters_of(name) else {}
+            terms += terms_of(construct(name, default | call[1], nn.Module))
+        else:
+            terms += FAMILY.create({name: {"strength": "cv", **arguments}}).terms()
     return Sum(terms)

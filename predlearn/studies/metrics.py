@@ -18,6 +18,8 @@ SCALED = "scaled_"
 DEVIANCE = "_deviance"
 #: The metric of models that share a user's loss with several outputs.
 SHARED_LOSS = "loss"
+#: The key under which a plan describes a metric of the user's.
+OWN = "own"
 
 
 @dataclass(frozen=True)
@@ -208,6 +210,8 @@ def metrics_for(
     name = name.removeprefix(SCALED) if scaled else name
     if isinstance(spec, str) and name in known:
         asked = known[name]
+    elif name == OWN:
+        asked = _stored_metric(arguments)
     elif classify and name in ("accuracy", "zero_one"):
         raise InputError(f"For {name}, use the metric 'error', the share of wrong predictions.")
     elif classify:
@@ -218,7 +222,7 @@ def metrics_for(
         asked = _of_loss(name, arguments)
     if several:
         known = {name: _averaged(metric) for name, metric in known.items()}
-        asked = asked if spec == SHARED_LOSS else _averaged(asked)
+        asked = asked if name in (SHARED_LOSS, OWN) else _averaged(asked)
     if several and not classify:
         asked, rmse = _scaled(asked) if scaled else asked, _scaled(known["rmse"])
         known = {rmse.name: rmse, "r2": replace(known.pop("r2"), basis=rmse), **known}
@@ -241,6 +245,16 @@ def name_and_arguments(spec: Any) -> tuple[Any, Any]:
 def _stored_loss(truth: Truth, output: Output) -> np.ndarray:
     assert output.loss is not None
     return output.loss
+
+
+def _stored_metric(own: Mapping[str, Any]) -> Metric:
+    """A user's metric without its code. Fits keep its scores, and any value for each row."""
+    sign = -1 if own["greater_is_better"] else 1
+    meaning = f"your own metric, in which {'higher' if sign < 0 else 'lower'} is better"
+    metric = Metric(str(own["name"]), sign=sign, meaning=meaning)
+    if own["by_rows"]:
+        return replace(metric, of_rows=_stored_loss)
+    return replace(metric, of_all=lambda truth, output: math.nan)
 
 
 def _of_loss(name: Any, arguments: Any) -> Metric:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -9,7 +10,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
-from predlearn.components import signature_of
+from predlearn.components import name_of, own_call, signature_of
 from predlearn.errors import InputError, check_choice, check_keys
 from predlearn.hypotheses.recipe import SCHEDULES
 from predlearn.hypotheses.stacks import Stack
@@ -46,6 +47,10 @@ def check_optimizer(spec: Any) -> OptimizerSpec | None:
         )
     if spec is None or callable(spec):
         return spec
+    if call := own_call(spec):
+        if "lr" in call[1]:
+            raise InputError("Give lr beside optimizer, not among its arguments.")
+        return _bound(*call, Optimizer, [nn.Parameter(torch.zeros(2, 2))], lr=0.1)
     if not isinstance(spec, Mapping):
         return check_choice("optimizer", spec, OPTIMIZERS)
     if len(spec) != 1 or not isinstance(next(iter(spec.values())), Mapping | None):
@@ -60,6 +65,20 @@ def check_optimizer(spec: Any) -> OptimizerSpec | None:
     except (TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"The optimizer {name} refuses {arguments}: {error}") from error
     return {name: arguments}
+
+
+def _bound(
+    maker: Callable[..., Any], arguments: dict[str, Any], kind: type, first: Any, **rest: Any
+) -> Callable[..., Any]:
+    """``maker`` with its arguments, if it gives a ``kind`` for a made-up ``first`` one."""
+    bound = partial(maker, **arguments)
+    try:
+        made = bound(first, **rest)
+    except Exception as error:
+        raise InputError(f"{name_of(maker)} refuses {arguments}: {error}") from error
+    if not isinstance(made, kind):
+        raise InputError(f"{name_of(maker)} must give a torch {kind.__name__}, not {made!r:.60}.")
+    return bound
 
 
 def name_and_arguments(spec: OptimizerSpec | None) -> tuple[str, dict[str, Any]]:
@@ -77,6 +96,8 @@ def check_schedule(spec: Any) -> ScheduleSpec | None:
             "schedule must be a name or a function of the optimizer, as in lambda optimizer: "
             "StepLR(optimizer, 10). An instance is tied to an optimizer that this fit does not use."
         )
+    if isinstance(spec, Mapping) and (call := own_call(spec)):
+        return _bound(*call, LRScheduler, torch.optim.Adam([torch.zeros(1)]))
     return spec if spec is None or callable(spec) else check_choice("schedule", spec, SCHEDULES)
 
 

@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+from predlearn.components import construct, own_call
 from predlearn.errors import InputError, check_flag, check_integer, check_keys, check_number
 from predlearn.training.optimizers import (
     OptimizerSpec,
@@ -41,7 +42,7 @@ class Settings:
         self.batch_size = None if batch_size is None else check_integer("batch_size", batch_size)
         self.lr = None if lr is None else check_number("lr", lr)
         self.optimizer, self.schedule = check_optimizer(optimizer), check_schedule(schedule)
-        self.callbacks, self.logger = callbacks, _checked_logger(logger)
+        self.callbacks, self.logger = _made_callbacks(callbacks), _checked_logger(logger)
         self.trainer = _checked_trainer(trainer, epochs)
         if validation is not None:
             validation = check_number("validation", validation, zero=True, below=0.51)
@@ -82,6 +83,17 @@ class Settings:
             del others["precision"]
         own_code = callable(self.optimizer) or callable(self.schedule)
         return bool(self.callbacks or self.logger or others or own_code or self.searches)
+
+
+def _made_callbacks(callbacks: Any) -> Any:
+    """``callbacks``, with a new one in place of each class or ``{class: arguments}``."""
+    listed = callbacks if isinstance(callbacks, list | tuple) else [callbacks]
+    if not any(calls := list(map(own_call, listed))):
+        return callbacks
+    from lightning.pytorch import Callback
+
+    pairs = zip(calls, listed, strict=True)
+    return [construct(*call, Callback) if call else given for call, given in pairs]
 
 
 def _checked_logger(logger: Any) -> Any:

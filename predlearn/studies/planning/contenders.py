@@ -17,6 +17,7 @@ from predlearn.hypotheses import FeatureMap
 from predlearn.losses import Loss
 from predlearn.studies.planning import grids
 from predlearn.studies.planning.baseline import Baseline
+from predlearn.studies.planning.categories import WithCategories
 from predlearn.studies.planning.config import check_model
 
 BASELINE = "baseline"
@@ -118,8 +119,11 @@ def _swept(name: str, model: Any, weighted: bool) -> list[Contender]:
                 candidate.validate()
             elif not hasattr(candidate, "predict"):
                 raise InputError(f"{type(candidate).__name__} has no predict method.")
-            elif weighted:
-                weight_keyword(candidate)
+            else:
+                if isinstance(candidate, WithCategories):
+                    candidate.validate()
+                if weighted:
+                    weight_keyword(candidate)
         label = f"{name}[{grids.caption(swept)}]" if swept else name
         contenders.append(Contender(label, template, list(candidates), list(choices)))
     return contenders

@@ -1,6 +1,6 @@
 """How a study's models are scored: what they predict, and the metric that decides."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from predlearn import losses
@@ -8,9 +8,10 @@ from predlearn.errors import InputError
 from predlearn.fingerprint import digest
 from predlearn.losses import Loss
 from predlearn.studies import metrics
-from predlearn.studies.metrics import DEVIANCE, SCALED, SHARED_LOSS, Metric
+from predlearn.studies.metrics import DEVIANCE, SCALED, SHARED_LOSS, Metric, Output, Truth
 from predlearn.studies.outputs import output_names, predicts_sd
 from predlearn.studies.planning.contenders import Contender
+from predlearn.studies.planning.own_metric import OwnMetric, is_own, own_metric
 from predlearn.studies.planning.sample import Sample
 
 
@@ -23,10 +24,30 @@ class Scoring:
     several: bool = False
     #: The columns of a prediction, unless there is one for each target.
     output_names: list[str] | None = None
+    #: The user's code, where ``metric`` only describes it.
+    own: OwnMetric | None = None
 
     def metrics(self) -> dict[str, Metric]:
         """The metrics by name, first the one that decides."""
-        return metrics.metrics_for(self.classify, self.metric, self.several, not self.output_names)
+        found = metrics.metrics_for(self.classify, self.metric, self.several, not self.output_names)
+        if self.own is not None:
+            way: Any = {"of_rows" if self.own.by_rows else "of_all": self.own}
+            found[self.own.name] = replace(found[self.own.name], **way)
+        return found
+
+    def with_losses(self, truth: Truth, output: Output) -> Output:
+        """``output`` with each row's value of the user's metric, to be judged without its code."""
+        if self.own is None or not self.own.by_rows:
+            return output
+        return replace(output, loss=self.own(truth, output))
+
+    def check_splits(self, count: int) -> None:
+        """Refuse a metric whose differences could not be tested on so many splits."""
+        if self.own is not None and not self.own.by_rows and count < 2:
+            raise InputError(
+                f"The metric {self.own.name} gives one number for a test set, so testing it takes "
+                "several splits. Use folds or repeats, or a function with a value for each row."
+            )
 
     @property
     def deciding(self) -> Metric:
@@ -35,6 +56,8 @@ class Scoring:
 
     def aim(self, models: list[Contender]) -> Loss | None:
         """The loss that the deciding metric was made from, if any."""
+        if self.own is not None:
+            return self.own.loss
         if self.metric == SHARED_LOSS:
             return _shared_loss(models)
         name, arguments = metrics.name_and_arguments(self.metric)
@@ -48,6 +71,8 @@ def class_metric(metric: Any, models: list[Contender]) -> Any:
     without = [c.name for c in models for m in c.candidates if not hasattr(m, "predict_proba")]
     if metric is None:
         return "error" if without else "log_loss"
+    if is_own(metric):
+        return metric
     metric = losses.FAMILY.describe(metric) or metric
     deciding = Scoring(metric, classify=True).deciding
     if deciding.needs_probabilities and without:
@@ -61,6 +86,11 @@ def class_metric(metric: Any, models: list[Contender]) -> Any:
 def choose_scoring(metric: Any, models: list[Contender], sample: Sample) -> Scoring:
     """The scoring by ``metric``, or else by the default, if it can serve all ``models``."""
     several = sample.target_names is not None
+    if is_own(metric):
+        classify = sample.classes is not None
+        names = None if classify else _shared_outputs(models, sample)
+        own = own_metric(metric, sample, names, [(c.name, m) for c in models for m in c.candidates])
+        return Scoring(own.described(), classify, several, names, own)
     if sample.classes is not None:
         return Scoring(class_metric(metric, models), True, several)
     names = _shared_outputs(models, sample)

@@ -8,13 +8,20 @@ import torch
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
+from predlearn.components import own_call
+from predlearn.data.dependence import Dependence
 from predlearn.data.encoding import Encoder
 from predlearn.data.labels import class_weights
+from predlearn.data.rows import Rows
 from predlearn.data.schema import SOURCE
 from predlearn.errors import InputError
 from predlearn.estimator import ERM
+from predlearn.estimator.encoded import encode
+from predlearn.fingerprint import digest
 from predlearn.losses import MarginLoss
 from predlearn.losses.targets import for_targets, with_offset
+from predlearn.process import heard
+from predlearn.studies.planning.categories import WithCategories
 from predlearn.studies.planning.contenders import Contender
 from predlearn.studies.planning.offsets import offset_table
 from predlearn.studies.planning.sample import Sample
@@ -22,7 +29,7 @@ from predlearn.studies.planning.sample import Sample
 
 def check_models(models: list[Contender], sample: Sample, given: Sequence[Any]) -> None:
     """Raise for a model that cannot take these rows. ``given`` is as for ``check_range``."""
-    offsets = set()
+    offsets, built = set(), set()
     for contender in models:
         try:
             for model in contender.candidates:
@@ -30,6 +37,9 @@ def check_models(models: list[Contender], sample: Sample, given: Sequence[Any]) 
                     _check_foreign(model, sample)
                     continue
                 _check_loss(model, sample, given)
+                if own_call(model.hypothesis) and (spec := digest(model.hypothesis)) not in built:
+                    built.add(spec)
+                    _check_module(model, sample)
                 if model.offset is not None and model.offset not in offsets:
                     offsets.add(model.offset)
                     _check_offset(model.offset, sample)
@@ -75,6 +85,19 @@ def _check_loss(model: ERM, sample: Sample, given: Sequence[Any]) -> None:
         class_weights(settings.class_weight, classes, np.ones(len(classes)))
 
 
+def _check_module(model: ERM, sample: Sample) -> None:
+    """Make the module of a user's class or factory at the data's sizes, and try it on some rows."""
+    rows, settings = sample.take(np.arange(len(sample.X))), model.settings()
+    complete = settings.missing == "drop"
+    try:
+        # Its warnings are for the fits to give. No rows are held out, so none are examined.
+        with heard():
+            checked = Rows.of(rows.X, rows.labels(), complete=complete, dependence=Dependence())
+            encode(settings, checked)
+    except InputError as error:
+        raise InputError(f"hypothesis: {error}") from error
+
+
 def _check_offset(offset: Any, sample: Sample) -> None:
     for table in sample.tables():
         term, columns = offset_table(offset, table)
@@ -85,7 +108,7 @@ def _check_offset(offset: Any, sample: Sample) -> None:
 
 def _check_foreign(model: Any, sample: Sample) -> None:
     """Only scikit-learn's own estimators are sure to declare that they take several targets."""
-    while isinstance(model, Pipeline) or hasattr(model, "refit"):
+    while isinstance(model, Pipeline | WithCategories) or hasattr(model, "refit"):
         model = model[-1] if isinstance(model, Pipeline) else getattr(model, "estimator", None)
     if not sample.target_names or not type(model).__module__.startswith("sklearn."):
         return
