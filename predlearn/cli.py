@@ -6,6 +6,7 @@ import itertools
 import re
 import sys
 import warnings
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -60,24 +61,56 @@ def run(
     settings = load_config(config, overrides or [])
     out = out or _default_folder(config.stem, settings)
 
-    compare = predlearn.compare
+    # The first use of the package imports torch, faster than the imports below would.
+    predlearn.compare  # noqa: B018
 
-    from predlearn.studies.planning.contenders import enlist
-    from predlearn.studies.planning.sources import study_arguments
+    from predlearn.studies.planning.imports import imported
 
-    placed = {} if device is None else {"device": device}
-    models = {name: arguments | placed for name, arguments in settings["models"].items()}
-    _, classify = enlist(models, settings["seed"], weighted=False)
-    arguments = study_arguments(settings, classify)
-    arguments |= {key: settings.get(key) for key in ("seed", "metric", "slurm")}
-    with warnings.catch_warnings():
-        # Failed fits are listed below the table.
-        warnings.filterwarnings("ignore", r"\d+ fit\(s\) failed", FitWarning)
-        study = compare(models, **arguments, out=out, jobs=jobs, progress=True, config=settings)
+    options = {"out": out, "jobs": jobs, "progress": True, "config": settings}
+    with imported(settings.get("code", [])) as code, warnings.catch_warnings():
+        # Failures are listed below the table.
+        warnings.filterwarnings("ignore", r"\d+ (fit|dataset)\(s\) failed", FitWarning)
+        study = _compared(settings, code, device, options)
     _conclude(study, out / "report.html")
     if len(study.failures):
         _complain(f"{len(study.failures)} fit(s) failed; the same command tries them again.")
         raise typer.Exit(FAILED)
+
+
+def _compared(settings: Config, code: Any, device: str | None, options: dict[str, Any]) -> Any:
+    """The study, the suite or the learning curve that a config asks for."""
+    from predlearn import curves, suite
+    from predlearn.studies.planning import dotted, sources, tasks
+    from predlearn.studies.planning.contenders import enlist
+
+    placed = {} if device is None else {"device": device}
+    models = {
+        name: dotted.model(arguments | placed, f"models.{name}", code)
+        for name, arguments in settings["models"].items()
+    }
+    metric = dotted.component(settings["metric"], "metric", code.find)
+    options |= {
+        key: settings[key] for key in ("seed", "slurm", "trials", "seeds") if key in settings
+    }
+    if "datasets" in settings:
+        readers = {
+            name: partial(sources.with_task, settings | {"data": data, "split": data["split"]})
+            for name, data in settings["datasets"].items()
+        }
+        return suite.compare_many(models, readers, metric=metric, **options)
+    marked = dotted.has_markers([*settings["models"].values(), settings["metric"]], ["by_task"])
+    if marked or "task" in settings["data"]:
+        arguments = sources.with_task(settings)
+        task = arguments.pop("task")
+        models = {name: tasks.for_task(model, task) for name, model in models.items()}
+        metric = tasks.chosen(metric, task)
+    else:
+        _, classify = enlist(models, settings["seed"], weighted=False)
+        arguments = sources.study_arguments(settings, classify)
+    options |= arguments | {"metric": metric}
+    if "sizes" in settings:
+        return curves.learning_curve(models, sizes=settings["sizes"], **options)
+    return predlearn.compare(models, **options)
 
 
 @app.command()
@@ -89,7 +122,12 @@ def report(
 ) -> None:
     """Print a study's table, and write its report.html again."""
     check_choice("format", form, ["text", "markdown", "latex"])
-    study = predlearn.load_study(folder)
+    load: Any = predlearn.load_study
+
+    from predlearn import curves, suite
+
+    load = suite.load_suite if suite.is_suite(folder) else load
+    study = (curves.load_curve if curves.is_curve(folder) else load)(folder)
     if form != "text":
         print(study.to_markdown() if form == "markdown" else study.to_latex(), end="")
         return
@@ -110,6 +148,9 @@ def predict(
         float | None, typer.Option(help="Add prediction intervals of this level, such as 0.9.")
     ] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace --out, whatever it is.")] = False,
+    code: Annotated[
+        list[str] | None, typer.Option(help="A file or module with the model's own classes.")
+    ] = None,
     decimal: Annotated[str | None, typer.Option(help="The decimal mark: . or ,")] = None,
     date_order: Annotated[str | None, typer.Option(help="dmy, mdy or ymd.")] = None,
     case: Annotated[
@@ -132,7 +173,16 @@ def predict(
     if out is not None:
         _check_destination(out, [model, data], force)
 
-    fitted = predlearn.load(model)
+    load: Any = predlearn.load
+    if code:
+        from predlearn.estimator.erm import load_with
+        from predlearn.estimator.storage import ROLES
+        from predlearn.studies.planning.dotted import stored_component
+        from predlearn.studies.planning.imports import imported
+
+        find = partial(stored_component, context.with_resource(imported(code, "--code")))
+        load = partial(load_with, supplied=dict.fromkeys(ROLES), find=find)
+    fitted = load(model)
 
     import pandas as pd
 
@@ -198,7 +248,7 @@ def list_components() -> None:
             )
             also = [alias for alias, meant in family.aliases.items() if meant == name]
             print(f"  {name}" + f"({arguments})" * bool(arguments), *(f"or {a}" for a in also))
-    print(f"Keys of a model\n  {', '.join(MODEL_KEYS)}")
+    print(f"Keys of a model\n  {', '.join(MODEL_KEYS)}; or estimator")
     print("Metrics")
     for task, known in (("regression", metrics.REGRESSION), ("classes", metrics.CLASSIFICATION)):
         print(f"  {task}: {', '.join(metric.name for metric in known)}")
@@ -233,14 +283,17 @@ def _check_destination(out: Path, inputs: list[Path], force: bool) -> None:
         raise InputError(f"{out} exists and holds no predictions; --force would replace it.")
 
 
-def _conclude(study: "predlearn.Study", page: Path) -> None:
+def _conclude(study: Any, page: Path) -> None:
     from predlearn.reporting import export, tables
     from predlearn.studies.judging import verdict
 
-    print(export.plain(tables.summary_cells(study)))
-    print(f"\n{printable(study.verdict)}\n\n{verdict.method(study)}")
-    for warning in study.warnings:
-        _complain(warning, "Warning")
+    if isinstance(study, predlearn.Study):
+        print(export.plain(tables.summary_cells(study)))
+        print(f"\n{printable(study.verdict)}\n\n{verdict.method(study)}")
+        for warning in study.warnings:
+            _complain(warning, "Warning")
+    else:
+        print(*map(printable, repr(study).splitlines()), sep="\n")
     print(f"Report: {printable(str(page))}")
 
 

@@ -19,14 +19,18 @@ from predlearn.errors import (
 )
 from predlearn.reading.settings import SETTINGS, Reading
 from predlearn.studies.planning import grids
+from predlearn.studies.planning.tasks import TASKS
 from predlearn.studies.planning.yaml_text import parse_yaml, read_yaml
 
 Config = dict[str, Any]
 
-TOP_KEYS = ["data", "split", "seed", "metric", "models", "slurm"]
+TOP_KEYS = [
+    *["data", "datasets", "split", "seed", "metric", "models", "slurm"],
+    *["code", "trials", "seeds", "sizes"],
+]
 DATA_KEYS = [
     *["path", "dataset", "simulator", "rows", "target", "weights", "features", "drop", "size"],
-    *SETTINGS,
+    *["task", *SETTINGS],
 ]
 SPLIT_KEYS = [
     *["folds", "repeats", "inner_folds", "test_fraction", "test_path", "test_sheet"],
@@ -36,6 +40,7 @@ MODEL_KEYS = [
     *["hypothesis", "loss", "penalty", "solver", "offset", "class_weight", "standardize"],
     *["categorical", "missing", "multiclass", "device", "random_state"],
 ]
+_WAYS = ("folds", "test_fraction", "test_path")
 SLURM_COUNTS = ["minutes", "cpus", "gpus", "memory_gb"]
 SLURM_WORDS = ["partition", "account", "qos", "constraint"]
 
@@ -46,18 +51,31 @@ def load_config(path: Path, overrides: Sequence[str] = ()) -> Config:
     for override in overrides:
         _apply(config, override)
     check_keys("config key", config, TOP_KEYS)
-    for key in ("data", "models"):
+    if config.get("data") and config.get("datasets"):
+        raise InputError(f"{path} has both data and datasets; keep one.")
+    for key in ("datasets" if config.get("datasets") else "data", "models"):
         if not config.get(key):
             raise InputError(f"{path} needs a {key!r} section.")
     models = _mapping("models", config["models"])
     grids.check_total(_mapping(f"models.{name}", model) for name, model in models.items())
     resolved = {
-        "data": _data(_mapping("data", config["data"]), path.parent),
-        "split": _split(_mapping("split", config.get("split")), path.parent),
+        **_sources(config, path.parent),
         "seed": check_integer("seed", config.get("seed", 0), least=0),
         "metric": config.get("metric"),
-        "models": {name: check_model(name, arguments) for name, arguments in models.items()},
+        "models": {name: _model(name, arguments) for name, arguments in models.items()},
     }
+    for key in ("trials", "seeds"):
+        if config.get(key) is not None:
+            resolved[key] = check_integer(key, config[key])
+    if (sizes := config.get("sizes")) is not None:
+        if "datasets" in resolved or not isinstance(sizes, list) or not sizes:
+            raise InputError("sizes is a list of numbers of training rows, beside data.")
+        for size in sizes:
+            check_number("Each of sizes", size)
+        resolved["sizes"] = sizes
+    if code := config.get("code"):
+        listed = code if isinstance(code, list) else [code]
+        resolved["code"] = [_code(entry, path.parent) for entry in listed]
     if "slurm" in config:
         resolved["slurm"] = check_slurm(config["slurm"])
     return resolved
@@ -78,7 +96,58 @@ def holds_study(path: Path, config: Config) -> bool:
         stored = _mapping(str(path), read_yaml(path))
     except InputError:
         return False
-    return stored | {"slurm": None} == config | {"slurm": None}
+    free = ["slurm"]
+    if "datasets" in config:
+        # A suite grows in its folder, as long as the datasets that it had stay as they were.
+        free += ["datasets", "models", "metric", "trials", "seeds", "code"]
+        old, new = stored.get("datasets"), config["datasets"]
+        if not isinstance(old, Mapping) or any(old[n] != new[n] for n in new if n in old):
+            return False
+    return stored | dict.fromkeys(free) == config | dict.fromkeys(free)
+
+
+def _code(entry: Any, folder: Path) -> str:
+    if (text := _text("Each of code", entry)).endswith(".py"):
+        return _located("code", text, folder)
+    if not all(part.isidentifier() for part in text.split(".")):
+        raise InputError(f"code lists files such as mylib.py and installed modules, not {text!r}.")
+    return text
+
+
+def _model(name: str, arguments: Any) -> dict[str, Any]:
+    arguments = _mapping(f"models.{name}", arguments)
+    check_keys(f"key of models.{name}:", arguments, [*MODEL_KEYS, "estimator"])
+    if "estimator" not in arguments:
+        return check_model(name, arguments)
+    if others := [key for key in arguments if key != "estimator"]:
+        raise InputError(
+            f"models.{name}.{others[0]} cannot stand beside estimator, whose arguments go under "
+            "its name."
+        )
+    return arguments
+
+
+def _sources(config: Config, folder: Path) -> Config:
+    """``data`` or ``datasets``, and ``split``. A dataset's own split is laid over the shared one."""
+    shared = _mapping("split", config.get("split"))
+    split = _split(shared, folder)
+    if not config.get("datasets"):
+        return {"data": _data(_mapping("data", config["data"]), folder), "split": split}
+    found = {}
+    for name, entry in _mapping("datasets", config["datasets"]).items():
+        given = _mapping(f"datasets.{name}", entry)
+        own = _mapping(f"datasets.{name}.split", given.pop("split", None))
+        if any(own.get(way) is not None for way in _WAYS):
+            own = dict.fromkeys(_WAYS) | own
+        try:
+            data, own = _data(given, folder), _split(shared | own, folder)
+        except InputError as error:
+            raise InputError(f"datasets.{name}: {error}") from error
+        for file in filter(None, [data.get("path"), own.get("test_path")]):
+            if not Path(file).exists():
+                raise InputError(f"datasets.{name}: there is no file {file}.")
+        found[name] = data | {"split": own}
+    return {"datasets": found, "split": split}
 
 
 def check_model(name: Any, arguments: Any) -> dict[str, Any]:
@@ -115,13 +184,17 @@ def _apply(config: Config, override: str) -> None:
     if parents[:1] == ["models"] and len(parents) > 1:
         check_keys("model", parents[1:2], _mapping("models", config.get("models")))
     section = config
-    for key in parents:
+    while parents:
+        # A key may be a dotted name.
+        ends = [n for n in range(len(parents), 1, -1) if ".".join(parents[:n]) in section]
+        end = ends[0] if ends else 1
+        key, parents = ".".join(parents[:end]), parents[end:]
         # A bare name, such as `hypothesis: resnet`, is short for the name with no arguments.
         inner = {section[key]: None} if isinstance(section.get(key), str) else section.get(key)
         section[key] = _mapping(f"In {override!r}, {key}", inner)
         section = section[key]
-    if parents == ["models"] and text == "null":
-        check_keys("model", [last], section)
+    if keys in (f"models.{last}", f"datasets.{last}") and text == "null":
+        check_keys("model" if keys.startswith("models") else "dataset", [last], section)
         del section[last]
         return
     if text in (",", "|"):
@@ -159,8 +232,10 @@ def _data(given: Config, folder: Path) -> Config:
             f"data needs either a path or a bundled dataset ({', '.join(datasets.TARGETS)}) or a "
             "simulator."
         )
+    if "task" in data:
+        check_choice("data.task", data["task"], TASKS)
     if "simulator" in data:
-        check_keys("key of simulated data:", data, ["simulator", "rows"])
+        check_keys("key of simulated data:", data, ["simulator", "rows", "task"])
         return data | {"rows": check_integer("data.rows", data.get("rows", 1000), least=2)}
     if "rows" in data:
         raise InputError("data.rows is the size of a simulator's sample; a file is read whole.")
@@ -197,7 +272,7 @@ def _split(given: Config, folder: Path) -> Config:
     split = {key: value for key, value in given.items() if value is not None}
     if not check_flag("split.independent", split.get("independent", False)):
         split.pop("independent", None)
-    chosen = [key for key in ("folds", "test_fraction", "test_path") if key in split]
+    chosen = [key for key in _WAYS if key in split]
     if len(chosen) > 1:
         raise InputError(
             f"split has both {chosen[0]} and {chosen[1]}; keep one. On the command line, "

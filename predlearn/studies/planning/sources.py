@@ -23,6 +23,23 @@ from predlearn.reading.tables import (
     without_missing_labels,
 )
 from predlearn.studies.planning.config import Config
+from predlearn.studies.planning.tasks import infer_task
+
+
+def with_task(config: Config) -> dict[str, Any]:
+    """``study_arguments`` and the ``task``, which is given or else inferred from the target."""
+    data = config["data"]
+    task = data.get("task")
+    if task is None and "simulator" in data:
+        classifies = simulators.resolve(data["simulator"]).classifies
+        task = "classification" if classifies else "regression"
+    arguments = study_arguments(config, task == "classification")
+    if task is None and (task := infer_task(arguments["y"])) == "classification":
+        # Labels are read by other rules than numbers. Images always come with labels.
+        if isinstance(arguments["X"], pd.DataFrame):
+            with warnings.catch_warnings(action="ignore", category=DataWarning):
+                arguments = study_arguments(config, classify=True)
+    return arguments | {"task": task}
 
 
 def study_arguments(config: Config, classify: bool) -> dict[str, Any]:
