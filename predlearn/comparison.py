@@ -105,14 +105,15 @@ def compare(
         within the split, and ``table`` gains their standard deviation, ``seed_sd``.
     independent : bool, default=False
         Whether to shuffle plainly, whatever the rows look like.
-    metric : str, mapping or Loss, default=None
+    metric : str, mapping, Loss, scorer or function, default=None
         What ranks, tunes and tests the models. For regression ``"rmse"``, ``"mae"``, ``"r2"``, a
         built-in loss, or ``"poisson_deviance"``, ``"gamma_deviance"`` or ``"tweedie_deviance"``.
         The default is rmse, unless all models share a deviance, a quantile loss, ``gaussian`` or a
         loss of your own with several outputs. Of several targets it is ``"scaled_rmse"`` or the
         like, which takes each in units of its standard deviation. For classes ``"error"``,
         ``"log_loss"``, ``"brier"``, ``"balanced_error"``, ``"auroc"`` or ``"average_precision"``;
-        the default is log_loss, or error if a model gives no probabilities.
+        the default is log_loss, or error if a model gives no probabilities. It may also be a loss
+        of your own, a scikit-learn scorer or its name, or a function of ``(y, prediction)``.
     simulator : str, mapping or Simulator, default=None
         The built-in simulator that drew the rows. The scores then include ``excess_risk``.
     seed : int, default=0
@@ -182,6 +183,7 @@ def compare(
 
         # The splits.
         splits = make_splits(sample, folds, repeats, test_fraction, seed)
+        scoring.check_splits(len(splits.pairs))
         ours = [contender.candidates[0] for contender in entrants if contender.ours]
         target, copies = sample.target[: len(sample.X)], sample.dependence.copies
         notes = check_columns(sample.X, target, copies, classify, ours)

@@ -118,9 +118,11 @@ class ERM(InferenceMixin, BaseEstimator):
 
     Parameters
     ----------
-    hypothesis : str, mapping or nn.Module, default="linear"
+    hypothesis : str, mapping, nn.Module, class or function, default="linear"
         The class of functions: ``linear``, ``polynomial``, ``basis``, ``spline``, ``kernel``,
         ``perceptron``, ``mlp``, ``resnet``, ``conv_resnet``, or your own module, which is copied.
+        A module class or factory, alone or as ``{Net: {"width": 8}}``, makes new weights for each
+        seed, and its parameters ``inputs`` and ``outputs`` get the data's sizes.
     loss : str, mapping or nn.Module, default="squared"
         For numbers, ``squared``, ``absolute``, ``quantile``, ``huber`` or ``gaussian``. For counts
         and amounts, ``poisson``, ``gamma`` or ``tweedie``. For classes, ``logistic``, ``probit``,

@@ -128,7 +128,7 @@ def _model(name: str, arguments: Any) -> dict[str, Any]:
 
 
 def _sources(config: Config, folder: Path) -> Config:
-    """``data`` or ``datasets``, and ``split``. A dataset's own split is laid over the shared one."""
+    """``data`` or ``datasets``, and ``split``. A dataset's own split overrides the shared one."""
     shared = _mapping("split", config.get("split"))
     split = _split(shared, folder)
     if not config.get("datasets"):

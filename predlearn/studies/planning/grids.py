@@ -10,6 +10,7 @@ from numbers import Real
 from typing import Any
 
 from predlearn import limits
+from predlearn.components import name_of
 from predlearn.errors import InputError, check_flag, check_keys
 
 Place = tuple[Any, ...]
@@ -268,7 +269,7 @@ def _labels(choices: list[tuple[Place, str]]) -> dict[str, str]:
 def _names(choices: list[tuple[Place, str]]) -> list[str]:
     ends = [place[-1] for place, _ in choices]
     return [
-        end if isinstance(end, str) and ends.count(end) == 1 else ".".join(map(str, place))
+        end if isinstance(end, str) and ends.count(end) == 1 else ".".join(map(name_of, place))
         for end, (place, _) in zip(ends, choices, strict=True)
     ]
 
@@ -290,14 +291,15 @@ def _told_apart(values: list[Any]) -> list[str]:
 def _shown(value: Any) -> str:
     if isinstance(value, Mapping):
         return ",".join(
-            f"{key}({_shown(inner)})" if isinstance(inner, Mapping) else f"{key}={_shown(inner)}"
+            name_of(key)
+            + (f"({_shown(inner)})" if isinstance(inner, Mapping) else f"={_shown(inner)}")
             for key, inner in value.items()
         )
     if isinstance(value, list | tuple):
         return f"[{','.join(map(_shown, value))}]"
     if isinstance(value, float):
         return f"{value:g}"
-    text = str(value) if isinstance(value, str | int | None) else _object_text(value)
+    text = name_of(value) if isinstance(value, str | int | type | None) else _object_text(value)
     return " ".join(text.split())
 
 

@@ -34,9 +34,10 @@ def with_task(config: Config) -> dict[str, Any]:
         classifies = simulators.resolve(data["simulator"]).classifies
         task = "classification" if classifies else "regression"
     arguments = study_arguments(config, task == "classification")
-    if task is None and (task := infer_task(arguments["y"])) == "classification":
-        # Labels are read by other rules than numbers. Images always come with labels.
-        if isinstance(arguments["X"], pd.DataFrame):
+    if task is None:
+        task = infer_task(arguments["y"])
+        # A table's labels are read by other rules than its numbers.
+        if task == "classification" and isinstance(arguments["X"], pd.DataFrame):
             with warnings.catch_warnings(action="ignore", category=DataWarning):
                 arguments = study_arguments(config, classify=True)
     return arguments | {"task": task}

@@ -201,7 +201,7 @@ def _evaluate(setup: Setup, record: Record, model: Any, train: Sample) -> None:
         if len(train) > TRAINING_ROWS_SCORED:
             order = np.random.default_rng(setup.seed).permutation(len(train))
             seen = train.take(np.sort(order[:TRAINING_ROWS_SCORED]))
-        record.output = predict(model, test)
+        record.output = setup.scoring.with_losses(test.truth(), predict(model, test))
         record.scores = {name: of(test.truth(), record.output) for name, of in metrics.items()}
         output = predict(model, seen)
         record.train_scores = {name: of(seen.truth(), output) for name, of in metrics.items()}
