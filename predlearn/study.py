@@ -221,7 +221,7 @@ class Study(Results):
     def __repr__(self) -> str:
         notes = [printable(f"Warning: {warning}") for warning in self.warnings]
         table = export.plain(summary_cells(self))
-        split = printable(f"Split: {self.plan.method}.")
+        split = printable(f"Split: {self.plan.method}.{verdict.retired(self.plan.retired)}")
         return "\n".join([table, "", printable(self.verdict), split, *notes])
 
     def _repr_html_(self) -> str:

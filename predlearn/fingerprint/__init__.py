@@ -1,9 +1,9 @@
 """Telling whether two objects compute the same thing, so that stored results are never mixed.
 
 An object is identified twice. Its description (``describe``) is its arguments and its source, and
-a run folder with another description is refused. Its state (``state_of``) adds all else that it
-holds or that its code can reach. That may change for harmless reasons, such as a cache that was
-filled, so a fit with another state is only made again.
+another description makes another model. Its state (``state_of``) adds all else that it holds or
+that its code can reach. That may change unseen, or for harmless reasons such as a cache that was
+filled, so a fit with another state is made again with a note.
 """
 
 # ruff: noqa: F401

@@ -67,8 +67,16 @@ def method(study: Results) -> str:
     return (
         f"{rows}; {plan.method}. Differences in {study.metric} come from {test}. The p-values "
         f"have Holm's correction for all pairs of models; each interval stands alone.{known}"
-        f"{_explained(study)}"
+        f"{_explained(study)}{retired(plan.retired)}"
     )
+
+
+def retired(count: int) -> str:
+    """A sentence, after a space, on the models that a run folder has set aside; or nothing."""
+    models = "1 other model was" if count == 1 else f"{count} other models were"
+    shown = f"{'is' if count == 1 else 'are'} no longer shown"
+    text = f" {models} tried in this folder and {shown}; the p-values do not allow for that."
+    return text if count else ""
 
 
 def _explained(study: Results) -> str:

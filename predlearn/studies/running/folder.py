@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 import numpy as np
@@ -30,19 +30,30 @@ FORMAT = 2
 NOT_SAVED = "The model was not saved"
 _KEY = "predlearn"
 _MANIFEST, _PLAN, _FITS, _MODELS = "run.json", "plan.safetensors", "fits", "models"
+_RETIRED, _MOVING = "retired", "moving.json"
 _PACKAGES = ["torch", "lightning", "numpy", "scipy", "pandas", "scikit-learn"]
 _ELSEWHERE = "Choose another folder (--out), or delete this one."
 
 
+class Header(NamedTuple):
+    """A file of fits, without its arrays."""
+
+    file: Path
+    #: The fields of each ``Record``.
+    fits: list[dict[str, Any]]
+    #: What ``store`` was told of their making.
+    provenance: dict[str, Any]
+
+
 @dataclass(frozen=True)
 class RunFolder:
-    """The files of one study."""
+    """The files of one study. Its fits lie on shelves: 0 is shown, and the others are retired."""
 
     path: Path
 
     @contextmanager
-    def claimed(self, identity: dict[str, Any], plan: Plan) -> Iterator[None]:
-        """Hold the folder for this study. It must be empty, or hold the same study and be idle."""
+    def claimed(self, identity: dict[str, Any]) -> Iterator[None]:
+        """Hold the folder. It must be empty, or be idle and have the same data and splits."""
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"Cannot use {self.path} as a run folder: it is a file.")
         self.path.mkdir(parents=True, exist_ok=True)
@@ -61,14 +72,17 @@ class RunFolder:
                 manifest = self.manifest()
             else:
                 manifest = {"format": None, "versions": _versions(), **identity}
-            if manifest["format"] != FORMAT:
-                # Later formats only add fields, so a resumed folder keeps its older files.
-                self.write(_MANIFEST, json.dumps(manifest | {"format": FORMAT}, indent=1).encode())
+            if manifest["config"] != identity["config"]:
+                # The stamp, and fits that do not describe their model, refer to the first config.
+                manifest.setdefault("first_config", manifest["config"])
+            # Later formats only add fields, so a resumed folder keeps its older files.
+            manifest |= {"format": FORMAT, "config": identity["config"]}
+            self.write(_MANIFEST, json.dumps(manifest, indent=1).encode())
             for folder in (self.path, self.path / _FITS, self.path / _MODELS):
                 folder.mkdir(exist_ok=True)
                 for partial in folder.glob(".*.partial"):
                     partial.unlink()
-            self._write_plan(plan)
+            self._finish_move()
             yield
 
     @contextmanager
@@ -109,24 +123,21 @@ class RunFolder:
                     f"to {FORMAT}. Upgrade predlearn."
                 )
             kinds = {"format": int, "versions": dict, "data": dict, "splits": str, "config": dict}
+            kinds |= {"first_config": dict} if "first_config" in manifest else {}
             for key, kind in kinds.items():
                 _require(isinstance(manifest[key], kind), key)
             _require(manifest["format"] >= 1, "format")
             return {key: manifest[key] for key in kinds}
 
-    def described_models(self) -> dict[str, Any]:
-        """By name, how the study that began here described its models; empty in a new folder."""
-        if not (self.path / _MANIFEST).is_file():
-            return {}
-        with _reading(self.path / _MANIFEST):
-            return dict(self.manifest()["config"]["models"])
+    @cached_property
+    def _first_identity(self) -> list[Any]:
+        stored = self.manifest()
+        return [stored["data"], stored["splits"], stored.get("first_config", stored["config"])]
 
     @cached_property
     def _stamp(self) -> str:
         """Marks the study's own files, so that one copied from another run is never mixed in."""
-        manifest = self.manifest()
-        identity = [manifest[key] for key in ("data", "splits", "config")]
-        return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
+        return hashlib.sha256(json.dumps(self._first_identity, sort_keys=True).encode()).hexdigest()
 
     def plan(self) -> Plan:
         """The study's rows and splits."""
@@ -139,12 +150,16 @@ class RunFolder:
         """The finished fits; with ``known``, only those of other files, which it then gains."""
         files = self._fit_files() - (known or set())
         records, plan = [], self.plan() if files else None
+        deciding = plan and next(iter(plan.metrics()))
         for file in sorted(files):
             with _reading(file):
                 documents, arrays, _ = _read(file, self._stamp)
                 for place, document in enumerate(documents):
                     names = [name for name in arrays if name.startswith(f"{place}.")]
                     own = {name.split(".")[1]: arrays[name] for name in names}
+                    # The fit may be from when another metric decided.
+                    if deciding in document.get("train_scores", {}):
+                        document["train"] = document["train_scores"][deciding]
                     records.append(Record(**document, output=Output(**own) if own else None))
                     _check_record(records[-1], plan)
             if known is not None:
@@ -164,56 +179,113 @@ class RunFolder:
             if alike := [record for record in records if (record.error is not None) == failed]:
                 self._write_records(alike, "-failed" * failed, provenance)
 
-    def provenances(self) -> dict[str, list[dict[str, Any]]]:
-        """By model, what ``store`` was told of the making of its fits. Format 1 has ``{}``."""
-        found: dict[str, list[dict[str, Any]]] = {}
-        for _, fits, provenance in self._headers():
-            found.setdefault(fits[0][0], []).append(provenance)
+    def shelved(self) -> dict[tuple[int, str], list[Header]]:
+        """The files of fits, by shelf and model."""
+        found: dict[tuple[int, str], list[Header]] = {}
+        for shelf in self._shelves():
+            for header in self._headers(shelf):
+                found.setdefault((shelf, header.fits[0]["model"]), []).append(header)
         return found
 
-    def forget(self, model: str, split: int | None = None) -> None:
-        """Remove the file of ``model`` and its fit on ``split``, or all its fits."""
+    def retire(self, model: str) -> int:
+        """Move the fits and the file of ``model`` to a new shelf, whose number is returned."""
+        shelf = max(self._shelves()) + 1
+        self._move(0, model, shelf, model)
+        return shelf
+
+    def recall(self, shelf: int, model: str, name: str) -> None:
+        """Show a retired ``model`` again, as ``name``."""
+        self._move(shelf, model, 0, name)
+
+    def _move(self, *move: int | str) -> None:
+        # The intent is written first, so that the next run ends a move that was killed.
+        self.write(_MOVING, json.dumps(move).encode())
+        self._finish_move()
+
+    def _finish_move(self) -> None:
+        if not (intent := self.path / _MOVING).exists():
+            return
+        with _reading(intent):
+            source, model, target, name = json.loads(intent.read_bytes())
+            old, new = self.model_file(model, int(source)), self.model_file(name, int(target))
+        for part in (_FITS, _MODELS):
+            (self._shelf(target) / part).mkdir(parents=True, exist_ok=True)
+        for file, fits, provenance in self._headers(source):
+            if fits[0]["model"] != model:
+                continue
+            moved = self._shelf(target) / _fit_file(name, fits[0]["split"])
+            if name == model:
+                file.replace(moved)
+                continue
+            with _reading(file):
+                _, arrays, _ = _read(file, self._stamp)
+            renamed = [fit | {"model": name} for fit in fits]
+            content = _packed(renamed, arrays, self._stamp, provenance=json.dumps(provenance))
+            write_atomically(moved, content)
+            file.unlink()
+        if old.is_file():
+            old.replace(new)
+        if source:
+            _remove_if_empty(self._shelf(source))
+        intent.unlink()
+
+    def _shelves(self) -> list[int]:
+        names = [folder.name for folder in self.path.glob(f"{_RETIRED}/*")]
+        return sorted({0, *(int(name) for name in names if name.isdecimal())})
+
+    def _shelf(self, shelf: int) -> Path:
+        return self.path / _RETIRED / str(int(shelf)) if shelf else self.path
+
+    def forget(self, model: str, split: int) -> None:
+        """Remove the file of ``model`` and its fit on ``split``."""
         for file, fits, _ in self._headers():
-            if fits[0][0] == model and (split is None or (model, split) in fits):
+            if any((fit["model"], fit["split"]) == (model, split) for fit in fits):
                 file.unlink()
         if self.model_file(model).is_file():
             self.model_file(model).unlink()
 
-    def _fit_files(self) -> set[Path]:
+    def _fit_files(self, shelf: int = 0) -> set[Path]:
         # macOS leaves files such as ._ols.0.safetensors in copies of a folder.
-        return set(self.path.glob(f"{_FITS}/[!.]*.safetensors"))
+        return set(self._shelf(shelf).glob(f"{_FITS}/[!.]*.safetensors"))
 
-    def _headers(self) -> Iterator[tuple[Path, list[tuple[str, int]], dict[str, Any]]]:
-        for file in sorted(self._fit_files()):
+    def _headers(self, shelf: int = 0) -> Iterator[Header]:
+        for file in sorted(self._fit_files(shelf)):
             with _reading(file):
-                documents, _, provenance = _read(file, self._stamp, with_arrays=False)
-                fits = [(fit["model"], fit["split"]) for fit in documents]
-                _require(fits, "fits")
-            yield file, fits, provenance
+                fits, _, provenance = _read(file, self._stamp, with_arrays=False)
+                _require(fits and all(isinstance(fit["split"], int) for fit in fits), "fits")
+                _require(isinstance(fits[0]["model"], str), "model")
+                if "model" not in provenance:
+                    # It is from before studies grew. A baseline has no description.
+                    first = self._first_identity[-1]
+                    model = first["models"].get(fits[0]["model"])
+                    provenance |= {"model": model, "metric": first["metric"]}
+            yield Header(file, fits, provenance)
 
     def forget_failures(self) -> None:
         """Remove the records of failed fits, which are about to be tried again."""
         for file in self.path.glob(f"{_FITS}/*-failed.safetensors"):
             file.unlink()
 
-    def model_file(self, name: str) -> Path:
+    def model_file(self, name: str, shelf: int = 0) -> Path:
         """Where the model ``name`` is saved."""
-        return self.path / _MODELS / f"{_file_stem(name)}.safetensors"
+        return self._shelf(shelf) / _MODELS / f"{_file_stem(name)}.safetensors"
 
     def discard(self) -> None:
         """Remove a study that never got a result, so that it does not block the corrected one."""
+        if self._shelves() != [0]:
+            return
         own = [self.path / name for name in ("config.yaml", _PLAN, _MANIFEST, ".lock")]
         for file in [*self.path.glob(f"{_FITS}/*.safetensors"), *own]:
             file.unlink(missing_ok=True)
-        for folder in (self.path / _FITS, self.path / _MODELS, self.path):
-            with suppress(OSError):
-                folder.rmdir()
+        _remove_if_empty(self.path)
 
     def _check_same(self, identity: dict[str, Any]) -> None:
         from predlearn.studies.running.identity import first_difference
 
         stored = self.manifest()
-        if reason := first_difference(stored["config"], identity["config"], "config"):
+        configs = stored["config"], identity["config"]
+        there, here = ({key: config.get(key) for key in ("split", "seed")} for config in configs)
+        if reason := first_difference(there, here, "config"):
             shuffled = reason.startswith("config.split.method") and ", so every" in reason
             advice = " To go on with plainly shuffled folds, set independent." * shuffled
             raise InputError(f"{self.path} holds another config: {reason}. {_ELSEWHERE}{advice}")
@@ -225,7 +297,8 @@ class RunFolder:
             message = f"{self.path} was begun with other software ({reason}); its fits are kept."
             warnings.warn(message, DataWarning, stacklevel=2)
 
-    def _write_plan(self, plan: Plan) -> None:
+    def write_plan(self, plan: Plan) -> None:
+        """Replace the plan. It must name every model whose fits are shown."""
         arrays = {n: v for n, v in vars(plan).items() if isinstance(v, np.ndarray)}
         document = {n: v for n, v in vars(plan).items() if n not in arrays and n != "tests"}
         arrays |= {f"test.{split}": rows for split, rows in enumerate(plan.tests)}
@@ -240,10 +313,18 @@ class RunFolder:
             for name, array in (vars(record.output) if record.output else {}).items()
             if array is not None
         }
-        first = records[0]
-        stem = f"{_file_stem(first.model)}.{'all' if first.split < 0 else first.split}{suffix}"
         content = _packed(documents, arrays, self._stamp, provenance=json.dumps(provenance))
-        self.write(f"{_FITS}/{stem}.safetensors", content)
+        self.write(_fit_file(records[0].model, records[0].split, suffix), content)
+
+
+def _fit_file(model: str, split: int, suffix: str = "") -> str:
+    return f"{_FITS}/{_file_stem(model)}.{'all' if split < 0 else split}{suffix}.safetensors"
+
+
+def _remove_if_empty(shelf: Path) -> None:
+    for folder in (shelf / _FITS, shelf / _MODELS, shelf / _RETIRED, shelf):
+        with suppress(OSError):
+            folder.rmdir()
 
 
 def _file_stem(name: str) -> str:

@@ -1,7 +1,7 @@
-"""Telling whether two studies are the same, so that results are never mixed."""
+"""Telling whether two studies or two models are the same, so that results are never mixed."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Self
 
@@ -22,17 +22,20 @@ from predlearn.studies.running.new_arguments import new_arguments, without_new_a
 from predlearn.training.probing import PROBE_ROWS, alike, needs_probe, probe
 
 _STEPPING = ("optimizer", "schedule")
+UNRECOGNIZED = "its code could not be recognized"
 
 
 @dataclass(frozen=True)
 class Provenance:
-    """What decides a model's fits, beyond the description that tells one study from another."""
+    """What decides a model's fits, beside the study's data, splits and seed."""
 
     own_code: bool
     state: str | None
     behaviour: list[float]
     #: Why the model's earlier fits were not kept.
     note: str = ""
+    #: The description of the ``model``, the ``metric``, and any ``trials`` and ``seeds`` it heeds.
+    terms: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
     def of(cls, contender: Contender, train: Callable[[], Sample], stored: Any = None) -> Self:
@@ -50,13 +53,13 @@ class Provenance:
 
     def to_json(self, files: dict[str, str | None]) -> dict[str, Any]:
         """What is stored with fits that read these ``files``."""
-        return {"state": self.state, "behaviour": self.behaviour, "files": files}
+        return {"state": self.state, "behaviour": self.behaviour, "files": files, **self.terms}
 
     def objection(self, stored: list[dict[str, Any]]) -> str | None:
         """Why fits that were ``stored`` with these provenances may be stale, or None."""
-        known = [each for each in stored if each]
+        known = [each for each in stored if "state" in each]
         if (self.own_code and len(known) < len(stored)) or (known and self.state is None):
-            return "its code could not be recognized"
+            return UNRECOGNIZED
         if not all(alike(each.get("behaviour", []), self.behaviour) for each in known):
             return "its components compute other values than before"
         if any(each.get("state") != self.state for each in known):

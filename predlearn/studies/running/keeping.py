@@ -2,21 +2,19 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from predlearn import fingerprint
 from predlearn.errors import InputError
 from predlearn.estimator import ERM, load
-from predlearn.studies.planning.baseline import InterceptOnly
 from predlearn.studies.planning.config import dump_config
 from predlearn.studies.records import Plan, Record
 from predlearn.studies.running.adapters import fit_all
 from predlearn.studies.running.fitting import Setup
 from predlearn.studies.running.folder import NOT_SAVED, RunFolder
-from predlearn.studies.running.identity import Provenance, hash_sample, settings_of
+from predlearn.studies.running.growing import rearranged
+from predlearn.studies.running.identity import hash_sample, settings_of
 
 
 class Models(dict[str, Any]):
@@ -33,52 +31,32 @@ class Models(dict[str, Any]):
 
 @contextmanager
 def resumed(folder: RunFolder, setup: Setup, plan: Plan, config: Any) -> Iterator[Setup]:
-    """Hold ``folder`` for this study, and remove the fits that must be made again.
+    """Hold ``folder`` for this study, and show in it just the fits that a fresh run would make.
 
-    The setup that is yielded has the provenances of new fits.
+    The setup that is yielded has the provenances of new fits, and the count of retired models.
     """
-    described = folder.described_models()
-    identity = _identity(setup, plan, described)
-    with folder.claimed(identity, plan):
+    identity = _identity(setup, plan)
+    with folder.claimed(identity):
         folder.write("config.yaml", dump_config(config or identity["config"]))
-        provenances = _forget_stale_fits(folder, setup, described)
+        folder.forget_failures()
+        setup = rearranged(folder, setup, plan)
         _forget_lost_models(folder, setup)
-        yield replace(setup, provenances=provenances)
+        yield setup
 
 
-def _identity(setup: Setup, plan: Plan, described: dict[str, Any]) -> dict[str, Any]:
-    """What tells this study from another: its config, its data and its splits."""
-    models = {
-        each.name: fingerprint.describe(settings_of(each.template, described.get(each.name)))
-        for each in setup.contenders[:-1]
-    }
+def _identity(setup: Setup, plan: Plan) -> dict[str, Any]:
+    """The study's config, its data and its splits."""
+    models = {c.name: fingerprint.describe(settings_of(c.template)) for c in setup.contenders[:-1]}
     split = {"method": plan.method, "inner_folds": setup.inner_folds}
+    config = {"split": split, "seed": setup.seed, "metric": plan.metric, "models": models}
+    config |= {} if setup.trials is None else {"trials": setup.trials}
+    config |= {} if setup.seeds == 1 else {"seeds": setup.seeds}
     source = {} if plan.simulator is None else {"simulator": plan.simulator}
     return {
-        "config": {"split": split, "seed": setup.seed, "metric": plan.metric, "models": models},
+        "config": config,
         "data": {"rows": len(setup.sample), "sha256": hash_sample(setup.sample), **source},
         "splits": fingerprint.hash_arrays(side for split in setup.splits for side in split),
     }
-
-
-def _forget_stale_fits(
-    folder: RunFolder, setup: Setup, described: dict[str, Any]
-) -> dict[str, Provenance]:
-    """Remove the fits that failed, or whose code has changed. The result is by model."""
-    folder.forget_failures()
-    stored, provenances = folder.provenances(), {}
-    for contender in setup.contenders:
-        rows = partial(setup.training_rows, 0)
-        provenance = Provenance.of(contender, rows, described.get(contender.name))
-        earlier = stored.get(contender.name, [])
-        reason = provenance.objection(earlier)
-        if isinstance(contender.template, InterceptOnly) and not all(earlier):
-            reason = "in format 1 it predicted the mean"
-        if reason:
-            folder.forget(contender.name)
-            provenance = replace(provenance, note=f"It was fitted again, as {reason}.")
-        provenances[contender.name] = provenance
-    return provenances
 
 
 def _forget_lost_models(folder: RunFolder, setup: Setup) -> None:
