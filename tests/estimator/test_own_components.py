@@ -169,11 +169,11 @@ def powers(k):
 
 
 @pytest.mark.parametrize("make", [lambda k: pr.ERM(loss=Expectile(k / 4)), powers])
-def test_a_run_folder_resumes_the_same_model_and_refuses_a_changed_one(tmp_path, make):
+def test_a_run_folder_resumes_the_same_model_and_refits_a_changed_one(tmp_path, make):
     first, again = (pr.compare({"m": make(1)}, X, Y, folds=2, out=tmp_path) for _ in range(2))
     assert again.fits.equals(first.fits)
-    with pytest.raises(pr.InputError, match=r"another config.*(_tau|\.func) is"):
-        pr.compare({"m": make(2)}, X, Y, folds=2, out=tmp_path)
+    changed, fresh = (pr.compare({"m": make(2)}, X, Y, folds=2, out=o) for o in (tmp_path, None))
+    assert changed.scores.equals(fresh.scores) and not changed.scores.equals(first.scores)
 
 
 def test_a_resumed_study_has_all_its_models(tmp_path, monkeypatch):

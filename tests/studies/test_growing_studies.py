@@ -23,10 +23,10 @@ COUNTS = RANDOM.poisson(np.exp(1 + X[:, 0] / 2))
 OLS, RIDGE, LOGISTIC = pr.OLS(), pr.OLS(9.0), pr.ERM(loss="logistic", penalty={"ridge": 0.1})
 OWN = """
 import collections, torch
-SHIFT = collections.deque([{shift}])
+SCALE = collections.deque([{scale}])
 class Own(torch.nn.Module):
     smooth = True
-    def forward(self, score, y): return {factor} * (score - y + SHIFT[0]) ** 2
+    def forward(self, score, y): return {factor} * SCALE[0] * (score - y) ** 2
 """
 
 
@@ -79,8 +79,8 @@ def assert_same(study, fresh):
         assert ours == theirs
 
 
-def own(factor=1, shift=0.0):
-    exec(OWN.format(factor=factor, shift=shift), names := {"__name__": "__main__"})
+def own(factor=1, scale=1):
+    exec(OWN.format(factor=factor, scale=scale), names := {"__name__": "__main__"})
     return pr.ERM(loss=names["Own"](), penalty={"ridge": 0.5})
 
 
@@ -101,7 +101,7 @@ def test_only_new_models_are_fitted(grow, tmp_path, split):
     assert list(manifest["config"]["models"]) == ["a", "b", "baseline"]
 
 
-@pytest.mark.parametrize("change", [{"factor": 3}, {"shift": 1.0}], ids=["source", "state"])
+@pytest.mark.parametrize("change", [{"factor": 3}, {"scale": 3}], ids=["source", "state"])
 def test_a_changed_class_refits_only_its_models_and_comes_back(grow, change):
     grow({"own": own(), "ols": OLS})
     assert grow({"own": own(**change), "ols": OLS}) == ({"own"}, 1)

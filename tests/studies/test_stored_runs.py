@@ -117,7 +117,7 @@ def test_a_run_from_before_an_argument_resumes_without_a_fit(folder, tmp_path, m
         return pr.compare({"linear": model}, X, y, folds=2, out=out, independent=True)
 
     pd.testing.assert_frame_equal(run().scores, pd.read_csv(folder / "scores.csv"))
-    with pytest.raises(pr.InputError, match=r"another config.*class_weight"):
+    with pytest.raises(pytest.fail.Exception, match="A fit was started"):
         run(class_weight="balanced")
 
 

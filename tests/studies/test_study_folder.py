@@ -125,8 +125,8 @@ def test_an_unfinished_study_opens_and_says_so(tmp_path):
 @pytest.mark.parametrize(
     ("changes", "reason"),
     [
-        ({"models": {"m": pr.ERM(loss=Power(4))}}, "another config.*power is 2 there and 4 here"),
-        ({"models": {"n": pr.ERM(loss=Power(2))}}, "another config"),
+        ({"models": OLS, "y": -Y}, "other data"),
+        ({"inner_folds": 3}, "another config.*inner_folds is 5 there and 3 here"),
         ({"seed": 1}, "another config.*seed"),
         ({"folds": 3}, "another config.*split"),
         ({"y": Y + (np.arange(50) == 7)}, "other data"),

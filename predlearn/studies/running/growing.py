@@ -64,8 +64,7 @@ class _Wanted:
         self.description = None if self.baseline else describe(settings_of(contender.template))
         self.tuned = _is_tuned(self.description)
         self.metric, self.metric_name = plan.metric, setup.scoring.deciding.name
-        self.trials = setup.trials if self.tuned else None
-        self.seeds = setup.seeds
+        self.trials, self.seeds = getattr(contender, "trials", None), getattr(contender, "seeds", 1)
         self._provenances: dict[str, Provenance] = {}
 
     def takes(self, headers: list[Header]) -> bool:
