@@ -12,7 +12,7 @@ import pandas as pd
 
 from predlearn.files import write_atomically
 from predlearn.reporting import export
-from predlearn.reporting.tables import summary_cells
+from predlearn.reporting.tables import printed_cells, summary_cells
 from predlearn.studies import outputs
 from predlearn.studies.judging import verdict
 from predlearn.studies.judging.results import Results
@@ -163,7 +163,8 @@ class Study(Results):
         Returns
         -------
         str
-            Each model's scores, and its difference from the best with an interval and Holm's p.
+            Each model's scores with standard errors, the best and those not told apart from it in
+            bold, and its difference from the best.
 
         Examples
         --------
@@ -172,7 +173,7 @@ class Study(Results):
         >>> study.to_markdown(["mae"]).split()[:4]
         ['|', 'model', '|', 'mae']
         """
-        return export.markdown(summary_cells(self, metrics))
+        return export.markdown(printed_cells(self, metrics))
 
     def to_latex(self, metrics: Sequence[str] | None = None) -> str:
         """The study's table as a LaTeX ``tabular``, which needs the booktabs package.
@@ -185,7 +186,8 @@ class Study(Results):
         Returns
         -------
         str
-            Each model's scores, and its difference from the best with an interval and Holm's p.
+            Each model's scores with standard errors, the best and those not told apart from it in
+            bold, and its difference from the best.
 
         Examples
         --------
@@ -194,7 +196,7 @@ class Study(Results):
         >>> "toprule" in study.to_latex()
         True
         """
-        return export.latex(summary_cells(self, metrics))
+        return export.latex(printed_cells(self, metrics))
 
     def report(self, path: str | os.PathLike[str]) -> None:
         """Write the report: one HTML file with the verdict, tables and plots, and no scripts.

@@ -13,6 +13,9 @@ from predlearn.studies.running.fitting import Setup
 from predlearn.studies.running.folder import Header, RunFolder
 from predlearn.studies.running.identity import UNRECOGNIZED, Provenance, settings_of
 
+#: What these are for a model that they do not affect.
+_EFFORT = {"trials": None, "seeds": 1}
+
 
 def rearranged(folder: RunFolder, setup: Setup, plan: Plan) -> Setup:
     """Retire the fits that serve no model under their name, recall those that do, store the plan.
@@ -64,7 +67,7 @@ class _Wanted:
         self.description = None if self.baseline else describe(settings_of(contender.template))
         self.tuned = _is_tuned(self.description)
         self.metric, self.metric_name = plan.metric, setup.scoring.deciding.name
-        self.trials, self.seeds = getattr(contender, "trials", None), getattr(contender, "seeds", 1)
+        self.effort = {key: getattr(contender, key, least) for key, least in _EFFORT.items()}
         self._provenances: dict[str, Provenance] = {}
 
     def takes(self, headers: list[Header]) -> bool:
@@ -100,7 +103,7 @@ class _Wanted:
         """That of its new fits, beside any stored ones."""
         stored = headers[0].provenance["model"] if headers else self.description
         if (key := json.dumps(stored)) not in self._provenances:
-            terms = dict(model=stored, metric=self.metric, trials=self.trials, seeds=self.seeds)
+            terms = {"model": stored, "metric": self.metric, **self.effort}
             older = None if stored == self.description else stored
             made = Provenance.of(self.contender, self.rows, older)
             self._provenances[key] = replace(made, terms=terms)
@@ -108,7 +111,7 @@ class _Wanted:
 
     def _has_terms(self, header: Header) -> bool:
         stored = header.provenance
-        if (stored.get("trials"), stored.get("seeds", 1)) != (self.trials, self.seeds):
+        if {key: stored.get(key, least) for key, least in _EFFORT.items()} != self.effort:
             return False
         if stored.get("metric") == self.metric:
             return True
