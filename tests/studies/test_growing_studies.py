@@ -15,6 +15,7 @@ import predlearn as pr
 from predlearn import comparison
 from predlearn.studies.judging import verdict
 from predlearn.studies.running import execution, keeping
+from predlearn.suite import Suite
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(40, 2))
@@ -189,3 +190,29 @@ def test_a_stored_run_grows(name, tmp_path, monkeypatch, fitted):
     assert fitted == ["other"] * 3
     pd.testing.assert_frame_equal(study.scores.replace("renamed", "linear"), scores)
     assert list(pr.load_study(out).models) == ["renamed"]
+
+
+def test_a_suite_resumes_and_grows(tmp_path, monkeypatch, fitted):
+    monkeypatch.setattr(Suite, "_write", lambda *_: None)
+    data = {"one": (X, Y), "two": (X, -Y), "three": (X, Y**2)}
+
+    def run(models, *names):
+        fitted.clear()
+        datasets = {name: data[name] for name in names}
+        suite = pr.compare_many(models, datasets, folds=2, out=tmp_path)
+        made = sorted(fitted)
+        assert suite.scores.equals(pr.compare_many(models, datasets, folds=2).scores)
+        assert pr.load_suite(tmp_path).verdict == suite.verdict
+        return made
+
+    def stopping(*parts, counted=execution.run_fits):
+        if len(fitted) == 7:
+            raise KeyboardInterrupt
+        return counted(*parts)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(execution, "run_fits", stopping)
+        run({"a": OLS}, "one", "two")
+    assert run({"a": OLS}, "one", "two") == ["a", "a", "baseline"]
+    assert run({"a": OLS}, "two", "three") == ["a"] * 3 + ["baseline"] * 2
+    assert run({"a": OLS, "b": RIDGE}, "one", "two", "three") == ["b"] * 9
