@@ -128,6 +128,16 @@ def test_the_baseline_and_the_metric_follow_the_models(grow):
     assert grow(poisson, COUNTS) == (set(), 1)
 
 
+def test_trials_and_seeds_refit_only_the_models_that_they_affect(grow):
+    models = {"ols": OLS, "trees": ExtraTreesRegressor(2)}
+    models["search"] = pr.OLS(pr.tune(low=0.1, high=99.0, log=True))
+    grow(models, trials=2)
+    assert grow(models, trials=3) == ({"search"}, 0)
+    assert grow(models, trials=3, seeds=2) == ({"trees"}, 0)
+    assert grow(models, trials=3, seeds=2, metric="mae") == ({"search", "baseline"}, 0)
+    assert grow(models, trials=2) == (set(), 0)
+
+
 def test_a_mistaken_model_costs_no_earlier_fit(grow, tmp_path):
     grow({"a": OLS})
     with pytest.raises(pr.InputError, match="nowhere"):

@@ -58,6 +58,8 @@ def method(study: Results) -> str:
     else:
         rows = f"{plan.train_sizes[0]:,} training and {len(plan.tests[0]):,} test rows"
         test = f"a paired test over the test set's {plan.unit_name}"
+    if plan.seeds > 1:
+        test += f"; a model with randomness counts as the mean of {plan.seeds} seeds in each split"
     known = ""
     if study.excess is not None and (least := study.bayes_risk) is not None:
         known = (

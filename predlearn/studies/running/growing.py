@@ -7,14 +7,11 @@ from typing import Any
 
 from predlearn.fingerprint import describe
 from predlearn.studies.planning.baseline import InterceptOnly
-from predlearn.studies.planning.contenders import Contender
+from predlearn.studies.planning.effort import Planned
 from predlearn.studies.records import Plan
 from predlearn.studies.running.fitting import Setup
 from predlearn.studies.running.folder import Header, RunFolder
 from predlearn.studies.running.identity import UNRECOGNIZED, Provenance, settings_of
-
-#: What these are for a model that they do not affect.
-_EFFORT = {"trials": None, "seeds": 1}
 
 
 def rearranged(folder: RunFolder, setup: Setup, plan: Plan) -> Setup:
@@ -60,14 +57,14 @@ def rearranged(folder: RunFolder, setup: Setup, plan: Plan) -> Setup:
 class _Wanted:
     """A model of the study, which judges the ``headers`` of one model's stored fits."""
 
-    def __init__(self, contender: Contender, setup: Setup, plan: Plan) -> None:
+    def __init__(self, contender: Planned, setup: Setup, plan: Plan) -> None:
         self.contender, self.rows = contender, partial(setup.training_rows, 0)
         self.baseline = contender is setup.contenders[-1]
         # The baseline is told by its state alone, as in folders from before studies grew.
         self.description = None if self.baseline else describe(settings_of(contender.template))
         self.tuned = _is_tuned(self.description)
         self.metric, self.metric_name = plan.metric, setup.scoring.deciding.name
-        self.effort = {key: getattr(contender, key, least) for key, least in _EFFORT.items()}
+        self.effort = {"trials": contender.trials, "seeds": contender.seeds}
         self._provenances: dict[str, Provenance] = {}
 
     def takes(self, headers: list[Header]) -> bool:
@@ -111,7 +108,7 @@ class _Wanted:
 
     def _has_terms(self, header: Header) -> bool:
         stored = header.provenance
-        if {key: stored.get(key, least) for key, least in _EFFORT.items()} != self.effort:
+        if {"trials": stored.get("trials"), "seeds": stored.get("seeds", 1)} != self.effort:
             return False
         if stored.get("metric") == self.metric:
             return True
