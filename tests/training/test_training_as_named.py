@@ -190,8 +190,7 @@ def test_a_run_folder_tells_schedules_apart(tmp_path):
         return pr.compare({"one": pr.ERM(solver=solver)}, X, Y, folds=2, out=tmp_path / "run")
 
     study(halving)
-    with pytest.raises(pr.InputError, match="schedule"):
-        study(cosine)
+    assert study(cosine).plan.retired == 1
 
 
 @pytest.mark.parametrize(
