@@ -42,6 +42,10 @@ nav:
       - splits.md
       - verdict.md
       - config.md
+      - search.md
+      - suites.md
+      - tables.md
+      - paper.md
   - Models:
       - components.md
       - solvers.md

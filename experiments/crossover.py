@@ -1,16 +1,16 @@
-"""With few rows the linear model wins, and with more the network overtakes it."""
-
-import tempfile
+"""With few rows the linear model wins, and with more a plain network overtakes it."""
 
 from gallery import HERE, conclude, panels
 
-from predlearn.cli import app
-from predlearn.curves import load_curve
+import predlearn as pr
+from predlearn.studies.planning.yaml_text import read_yaml
 
-with tempfile.TemporaryDirectory() as folder:
-    config = HERE.parent / "configs" / "crossover.yaml"
-    app(["run", str(config), "--out", folder], standalone_mode=False)
-    curve = load_curve(folder)
+config = read_yaml(HERE.parent / "configs" / "crossover.yaml")
+data, seed = config["data"], config["seed"]
+X, y = pr.simulators.resolve(data["simulator"]).sample(data["rows"], seed)
+options = {"sizes": config["sizes"], "seed": seed, **config["split"]}
+curve = pr.learning_curve(config["models"], X, y, **options)
+print(curve)
 
 found = curve.crossover("network", "linear")
 figure, ax = panels()

@@ -83,7 +83,7 @@ def main():
         share = np.mean([told_apart(datasets, models, random) for _ in range(options.suites)])
         print(f"{datasets} datasets, {models} equal models: told apart in {share:.1%}", flush=True)
         holds &= share <= 0.07
-    for rows, omitted in [(500, 0.35), (4000, 0.15)]:
+    for rows, omitted in [(500, 0.35), (4000, 0.15), (4000, 0.05)]:
         truth = true_crossover(omitted)
         low, found, high = np.transpose([interval(rows, omitted, s) for s in range(options.curves)])
         covered = np.mean((low <= truth) & (truth <= high))
