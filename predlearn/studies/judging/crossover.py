@@ -29,8 +29,9 @@ class Crossover:
     --------
     >>> import predlearn as pr
     >>> X, y = pr.simulators.Friedman().sample(500)
-    >>> models = {"ols": pr.OLS(), "spline": pr.ERM("spline")}
-    >>> found = pr.learning_curve(models, X, y, sizes=[25, 100, 400]).crossover("spline", "ols")
+    >>> models = {"ols": pr.OLS(), "quadratic": pr.ERM({"polynomial": {"degree": 2}})}
+    >>> curve = pr.learning_curve(models, X, y, sizes=[80, 160, 400])
+    >>> found = curve.crossover("quadratic", "ols")
     >>> found.low < found.rows < found.high
     True
     """
