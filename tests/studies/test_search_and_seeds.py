@@ -168,3 +168,10 @@ def test_logs_are_named_by_model_and_fold(tmp_path):
     pr.compare({"../net": network(logger={"csv": tmp_path})}, X, y, folds=2, refit=True)
     found = {path.relative_to(tmp_path).parts[:2] for path in tmp_path.rglob("metrics.csv")}
     assert found == {("_._net", split) for split in ("fold_0", "fold_1", "all_rows")}
+
+
+def test_workers_search_and_seed_alike():
+    models = {"m": Ridge(alpha=pr.tune(low=1e-2, high=1e2, log=True)), "lucky": Lucky()}
+    options = {"folds": 2, "inner_folds": 2, "trials": 7, "seeds": 2}
+    one, two = (pr.compare(models, X, y, jobs=jobs, **options) for jobs in (1, 2))
+    assert one.scores.equals(two.scores) and one.fits["chosen"].equals(two.fits["chosen"])

@@ -246,7 +246,7 @@ def test_a_run_folder_reopens_and_resumes(model, y, columns, pictures, tmp_path,
     assert (tmp_path / "report.html").read_text().count("<img") == 2 + pictures
     assert list(pd.read_csv(tmp_path / "predictions.csv"))[-2:] == columns
     request.getfixturevalue("no_fits")
-    request.getfixturevalue("monkeypatch").setattr(report, "render", lambda study: "")
+    request.getfixturevalue("monkeypatch").setattr(report, "render", lambda *_: "")
     for again in (pr.load_study(tmp_path), resumed := run()):
         pd.testing.assert_frame_equal(again.differences, study.differences)
         pd.testing.assert_frame_equal(again.predictions, study.predictions)
