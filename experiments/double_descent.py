@@ -21,7 +21,9 @@ valley = int(test[:peak].argmin())
 figure, ax = panels()
 pr.plots.sweep(study, "features", x="parameters", ax=ax)
 ax.axvline(rows, color="black", linestyle=":", linewidth=1)
-ax.set_title(f"Random ReLU features on {rows} training rows")
+# The whole peak would flatten both descents.
+ax.set(yscale="linear", ylim=(-0.1, 5), title=f"Random ReLU features on {rows} training rows")
+ax.text(1.4 * rows, 4.6, f"peak: {test[peak]:.0f}")
 claim = (
     f"the rmse falls from {test[0]:.2f} to {test[valley]:.2f} at {sizes[valley]} parameters, peaks "
     f"at {test[peak]:.0f} with {sizes[peak]}, and falls to {test[-1]:.2f} with {sizes[-1]}"
