@@ -186,7 +186,7 @@ def test_code_that_logs_counts_and_draws_resumes_here_and_in_a_new_process(tmp_p
     assert fit_files(out) == before
     script = f"""{DATA}
 import predlearn.reporting.report
-predlearn.reporting.report.render = str
+predlearn.reporting.report.render = lambda *_: ""
 HERE, SOLVER = pathlib.Path(sys.argv[1]), None
 {BUSY}{MODELS["loss"]}
 pr.compare({{"m": model}}, X, Y, folds=2, refit=False, out=HERE / "run")

@@ -1,5 +1,6 @@
 """A run folder follows its models: it fits only what is new, and equals a fresh run."""
 
+import collections
 import itertools
 import json
 import os
@@ -136,6 +137,17 @@ def test_trials_and_seeds_refit_only_the_models_that_they_affect(grow):
     assert grow(models, trials=3, seeds=2) == ({"trees"}, 0)
     assert grow(models, trials=3, seeds=2, metric="mae") == ({"search", "baseline"}, 0)
     assert grow(models, trials=2) == (set(), 0)
+
+
+def test_an_own_metric_gives_no_stale_scores(grow):
+    def metric(power):
+        source = "def own(y, prediction): return abs(y - prediction) ** POWER[0]"
+        exec(source, names := {"__name__": "__main__", "POWER": collections.deque([power])})
+        return names["own"]
+
+    grow({"a": OLS}, metric=metric(1))
+    assert grow({"a": OLS}, metric=metric(3)) == ({"a", "baseline"}, 0)
+    assert grow({"a": OLS}, metric=metric(1)) == (set(), 0)
 
 
 def test_a_mistaken_model_costs_no_earlier_fit(grow, tmp_path):

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from predlearn.fingerprint import describe
+from predlearn.fingerprint import describe, state_of
 from predlearn.studies.planning.baseline import InterceptOnly
 from predlearn.studies.planning.effort import Planned
 from predlearn.studies.records import Plan
@@ -64,6 +64,9 @@ class _Wanted:
         self.description = None if self.baseline else describe(settings_of(contender.template))
         self.tuned = _is_tuned(self.description)
         self.metric, self.metric_name = plan.metric, setup.scoring.deciding.name
+        if (own := setup.scoring.own) is not None:
+            # The user's metric may read more than its description shows.
+            self.metric = [plan.metric, state_of(own.code).digest]
         self.effort = {"trials": contender.trials, "seeds": contender.seeds}
         self._provenances: dict[str, Provenance] = {}
 
