@@ -14,7 +14,6 @@ from matplotlib.figure import Figure
 
 import predlearn as pr
 from predlearn.reporting import export
-from predlearn.studies.judging import verdict
 
 NAMES = ["<script>", "=1+1", "$x_{$"]
 
@@ -77,7 +76,8 @@ def test_names_stay_text_in_markdown_and_latex(study):
 
 def test_exports_show_the_metrics_that_are_asked_for(study):
     assert study.to_latex().splitlines()[2].startswith(r"model & error & log\_loss & error minus")
-    assert verdict.number(study.table["auroc"].iloc[0]) in study.to_markdown(["auroc"])
+    shown = study.to_markdown(["auroc"]).splitlines()[2].split("|")[2].strip(" *").split()[0]
+    assert float(shown) == pytest.approx(study.table["auroc"].iloc[0], abs=0.005)
     with pytest.raises(pr.InputError, match="Did you mean 'auroc'"):
         study.to_latex(["auc"])
 
