@@ -30,7 +30,7 @@ from predlearn.studies.planning.sample import gather
 from predlearn.studies.planning.splitting import make_splits
 from predlearn.studies.planning.subsamples import subsamples
 from predlearn.studies.running.collection import Collection
-from predlearn.studies.running.folder import _reading, _require
+from predlearn.studies.running.folder import refusing_damage, require
 from predlearn.study import Study, load_study
 from predlearn.suite import compare_quietly
 
@@ -325,8 +325,8 @@ def load_curve(path: str | os.PathLike[str]) -> LearningCurve:
     folder = Collection.at(path, "curve")
     if not (stored := folder.read())["members"]:
         raise InputError(f"{folder.path} has no finished size yet. Run it again.")
-    with _reading(folder.index):
+    with refusing_damage(folder.index):
         studies = {int(rows): load_study(folder.member(rows)) for rows in stored["members"]}
         available = list(map(int, stored["available"]))
-        _require(min(available) > 0, "sizes")
+        require(min(available) > 0, "sizes")
         return LearningCurve(studies, available, str(stored["split"]))

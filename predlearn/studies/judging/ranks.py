@@ -12,7 +12,7 @@ import pandas as pd
 from predlearn.errors import InputError, check_keys
 from predlearn.studies.judging.results import Results
 from predlearn.studies.judging.significance import holm
-from predlearn.studies.judging.verdict import LEVEL, _listed, p_value
+from predlearn.studies.judging.verdict import LEVEL, enumerated, p_value
 
 
 @dataclass(frozen=True)
@@ -154,7 +154,7 @@ class Ranking:
             return "There is no verdict across datasets: fits failed or are unfinished."
         best, *others = self.means.index
         level = [name for name, rank in self.means.items() if rank == self.means[best]]
-        rank = f"{_listed(level)} {'share' if level[1:] else 'has'} the best mean rank"
+        rank = f"{enumerated(level)} {'share' if level[1:] else 'has'} the best mean rank"
         rank += f" ({self.means[best]:.2f})"
         if count < self.needed:
             return (
@@ -171,9 +171,9 @@ class Ranking:
             f"Holm p {'' if shown.p_holm < 0.001 else '= '}{p_value(shown.p_holm)}"
         )
         if not rest:
-            return f"Across {count} datasets, {best} beats {_listed(beaten)} ({evidence})."
+            return f"Across {count} datasets, {best} beats {enumerated(beaten)} ({evidence})."
         return (
             f"Across {count} datasets there is no clear winner: {rank}, but {best} is not shown to "
-            f"beat {_listed([test.second for test in rest])} ({evidence})"
-            + (f", though it beats {_listed(beaten)}." if beaten else ".")
+            f"beat {enumerated([test.second for test in rest])} ({evidence})"
+            + (f", though it beats {enumerated(beaten)}." if beaten else ".")
         )

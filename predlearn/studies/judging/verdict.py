@@ -18,7 +18,7 @@ def sentence(study: Results) -> str:
     infinite = [str(name) for name, score in study.table[metric].items() if math.isinf(score)]
     if not tests:
         if infinite:
-            return f"There is no verdict: {metric} is infinite for {_listed(infinite)}."
+            return f"There is no verdict: {metric} is infinite for {enumerated(infinite)}."
         if any(record.error for record in study.records.values()):
             return "There is no verdict: fits failed or are unfinished."
         return f"There is no verdict: {metric} is defined on too few test rows."
@@ -30,19 +30,19 @@ def sentence(study: Results) -> str:
         pairs = itertools.combinations(names[1:], 2)
         uneven = any(study.test(*pair).p_holm < LEVEL for pair in pairs)
         text = (
-            f"There is no clear winner {'among' if len(tied) > 1 else 'between'} {_listed(names)}: "
+            f"There is no clear winner {'among' if len(tied) > 1 else 'between'} {enumerated(names)}: "
             f"these data cannot tell {f'{best} from the others' if uneven else 'them apart'} "
             f"({_evidence(study, tied[0])})"
         )
-        text += f", though {best} beats {_listed(beaten)}" if beaten else ""
+        text += f", though {best} beats {enumerated(beaten)}" if beaten else ""
     else:
-        text = f"{best} beats {_listed(beaten)} ({_evidence(study, tests[0])})"
+        text = f"{best} beats {enumerated(beaten)} ({_evidence(study, tests[0])})"
     if len(study.plan.tests) == 1:
         text += "; this concerns these fitted predictors, not the methods that made them"
     untested = [test.first for test in study.against_best if math.isnan(test.p_holm)]
     untested = [name for name in untested if name not in infinite]
-    text += f"; {metric} is infinite for {_listed(infinite)}" if infinite else ""
-    return text + (f"; {_listed(untested)} could not be compared." if untested else ".")
+    text += f"; {metric} is infinite for {enumerated(infinite)}" if infinite else ""
+    return text + (f"; {enumerated(untested)} could not be compared." if untested else ".")
 
 
 def method(study: Results) -> str:
@@ -133,7 +133,7 @@ def _evidence(study: Results, test: Difference) -> str:
     )
 
 
-def _listed(names: Sequence[str]) -> str:
+def enumerated(names: Sequence[str]) -> str:
     if len(names) > 6:
         names = [*names[:4], f"{len(names) - 4} others"]
     return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))

@@ -35,7 +35,7 @@ class Code:
         if not name.isidentifier() or name.startswith("__"):
             raise InputError(f"{self.key}: {file.name} needs a name that Python can import.")
         if name in sys.modules or name in self.files:
-            other = self.files.get(name) or getattr(sys.modules[name], "__file__", "")
+            other: Any = self.files.get(name) or vars(sys.modules[name]).get("__file__", "")
         else:
             other = spec.origin or file if (spec := find_spec(name)) else file
         if Path(other or "").resolve() != file:

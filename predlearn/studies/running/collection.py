@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from predlearn.errors import InputError
 from predlearn.studies.planning.config import dump_config
-from predlearn.studies.running.folder import RunFolder, _file_stem, _reading, _require
+from predlearn.studies.running.folder import RunFolder, file_stem, refusing_damage, require
 
 FORMAT = 1
 _MEMBERS = {"suite": "datasets", "curve": "sizes"}
@@ -34,7 +34,7 @@ class Collection:
 
     def member(self, name: str) -> Path:
         """The run folder of ``name``, which lies inside this one whatever the name."""
-        return self.path / _MEMBERS[self.kind] / _file_stem(name)
+        return self.path / _MEMBERS[self.kind] / file_stem(name)
 
     @contextmanager
     def claimed(self, config: Mapping[str, Any] | None) -> Iterator[None]:
@@ -70,12 +70,12 @@ class Collection:
         """What ``list_members`` stored."""
         if not self.index.is_file():
             raise InputError(f"{self.path} holds no {self.kind}: it has no {self.index.name}.")
-        with _reading(self.index):
+        with refusing_damage(self.index):
             document = json.loads(self.index.read_bytes())
             if document["format"] > FORMAT:
                 raise InputError(f"{self.path} has a newer format. Upgrade predlearn.")
             members = document["members"].items()
-            _require(all(name and isinstance(e, str | None) for name, e in members), "members")
+            require(all(name and isinstance(e, str | None) for name, e in members), "members")
         return dict(document)
 
     def retired(self) -> int:

@@ -115,7 +115,7 @@ class RunFolder:
         file = self.path / _MANIFEST
         if not file.is_file():
             raise InputError(f"{self.path} is not a run folder: it has no {_MANIFEST}.")
-        with _reading(file):
+        with refusing_damage(file):
             manifest = json.loads(file.read_bytes())
             if manifest["format"] > FORMAT:
                 raise InputError(
@@ -125,8 +125,8 @@ class RunFolder:
             kinds = {"format": int, "versions": dict, "data": dict, "splits": str, "config": dict}
             kinds |= {"first_config": dict} if "first_config" in manifest else {}
             for key, kind in kinds.items():
-                _require(isinstance(manifest[key], kind), key)
-            _require(manifest["format"] >= 1, "format")
+                require(isinstance(manifest[key], kind), key)
+            require(manifest["format"] >= 1, "format")
             return {key: manifest[key] for key in kinds}
 
     @cached_property
@@ -141,7 +141,7 @@ class RunFolder:
 
     def plan(self) -> Plan:
         """The study's rows and splits."""
-        with _reading(self.path / _PLAN):
+        with refusing_damage(self.path / _PLAN):
             document, arrays, _ = _read(self.path / _PLAN, self._stamp)
             tests = [arrays.pop(f"test.{split}") for split in range(len(document["train_sizes"]))]
             return _checked_plan(Plan(**document, **arrays, tests=tests))
@@ -152,7 +152,7 @@ class RunFolder:
         records, plan = [], self.plan() if files else None
         deciding = plan and next(iter(plan.metrics()))
         for file in sorted(files):
-            with _reading(file):
+            with refusing_damage(file):
                 documents, arrays, _ = _read(file, self._stamp)
                 for place, document in enumerate(documents):
                     names = [name for name in arrays if name.startswith(f"{place}.")]
@@ -205,7 +205,7 @@ class RunFolder:
     def _finish_move(self) -> None:
         if not (intent := self.path / _MOVING).exists():
             return
-        with _reading(intent):
+        with refusing_damage(intent):
             source, model, target, name = json.loads(intent.read_bytes())
             old, new = self.model_file(model, int(source)), self.model_file(name, int(target))
         for part in (_FITS, _MODELS):
@@ -217,7 +217,7 @@ class RunFolder:
             if name == model:
                 file.replace(moved)
                 continue
-            with _reading(file):
+            with refusing_damage(file):
                 _, arrays, _ = _read(file, self._stamp)
             renamed = [fit | {"model": name} for fit in fits]
             content = _packed(renamed, arrays, self._stamp, provenance=json.dumps(provenance))
@@ -250,10 +250,10 @@ class RunFolder:
 
     def _headers(self, shelf: int = 0) -> Iterator[Header]:
         for file in sorted(self._fit_files(shelf)):
-            with _reading(file):
+            with refusing_damage(file):
                 fits, _, provenance = _read(file, self._stamp, with_arrays=False)
-                _require(fits and all(isinstance(fit["split"], int) for fit in fits), "fits")
-                _require(isinstance(fits[0]["model"], str), "model")
+                require(fits and all(isinstance(fit["split"], int) for fit in fits), "fits")
+                require(isinstance(fits[0]["model"], str), "model")
                 if "model" not in provenance:
                     # It is from before studies grew. A baseline has no description.
                     first = self._first_identity[-1]
@@ -268,7 +268,7 @@ class RunFolder:
 
     def model_file(self, name: str, shelf: int = 0) -> Path:
         """Where the model ``name`` is saved."""
-        return self._shelf(shelf) / _MODELS / f"{_file_stem(name)}.safetensors"
+        return self._shelf(shelf) / _MODELS / f"{file_stem(name)}.safetensors"
 
     def discard(self) -> None:
         """Remove a study that never got a result, so that it does not block the corrected one."""
@@ -318,7 +318,7 @@ class RunFolder:
 
 
 def _fit_file(model: str, split: int, suffix: str = "") -> str:
-    return f"{_FITS}/{_file_stem(model)}.{'all' if split < 0 else split}{suffix}.safetensors"
+    return f"{_FITS}/{file_stem(model)}.{'all' if split < 0 else split}{suffix}.safetensors"
 
 
 def _remove_if_empty(shelf: Path) -> None:
@@ -327,7 +327,7 @@ def _remove_if_empty(shelf: Path) -> None:
             folder.rmdir()
 
 
-def _file_stem(name: str) -> str:
+def file_stem(name: str) -> str:
     """``name`` with whatever a file system could misread spelled as %XX."""
     stem = "".join(c if c.isalnum() else quote(c, " []=,+()", errors="replace") for c in name)
     stem = f"%2E{stem[1:]}" if stem.startswith(".") else stem
@@ -358,41 +358,41 @@ def _read(file: Path, stamp: str, with_arrays: bool = True) -> tuple[Any, dict[s
     return json.loads(stored[_KEY]), arrays, dict(json.loads(stored.get("provenance", "{}")))
 
 
-def _require(holds: Any, part: str) -> None:
+def require(holds: Any, part: str) -> None:
     if not holds:
         raise ValueError(f"its {part} cannot be right")
 
 
 def _checked_plan(plan: Plan) -> Plan:
     count = len(plan.row)
-    _require(plan.models and all(isinstance(name, str) for name in plan.models), "models")
-    _require(all(a.shape == (count,) for a in (plan.unit, plan.weight)), "rows")
+    require(plan.models and all(isinstance(name, str) for name in plan.models), "models")
+    require(all(a.shape == (count,) for a in (plan.unit, plan.weight)), "rows")
     width = () if plan.target_names is None else (len(plan.target_names),)
-    _require(plan.target.shape == (count, *width), "targets")
-    _require(plan.tests and plan.folds > 0 and len(plan.tests) % plan.folds == 0, "folds")
+    require(plan.target.shape == (count, *width), "targets")
+    require(plan.tests and plan.folds > 0 and len(plan.tests) % plan.folds == 0, "folds")
     for rows in plan.tests:
-        _require(rows.dtype.kind == "i" and 0 <= rows.min() <= rows.max() < count, "splits")
+        require(rows.dtype.kind == "i" and 0 <= rows.min() <= rows.max() < count, "splits")
     if plan.classes is not None:
         classes = np.shape(plan.classes)[-1]
-        _require(0 <= plan.target.min() <= plan.target.max() < classes, "classes")
+        require(0 <= plan.target.min() <= plan.target.max() < classes, "classes")
     elif width:
-        _require(np.shape(plan.scale) == width, "scales")  # type: ignore[arg-type]
+        require(np.shape(plan.scale) == width, "scales")  # type: ignore[arg-type]
     return plan
 
 
 def _check_record(record: Record, plan: Any) -> None:
-    _require(record.model in plan.models and -1 <= record.split < len(plan.tests), "place")
+    require(record.model in plan.models and -1 <= record.split < len(plan.tests), "place")
     if record.output is not None:
         rows = len(plan.tests[record.split])
-        _require(all(a is None or len(a) == rows for a in vars(record.output).values()), "rows")
+        require(all(a is None or len(a) == rows for a in vars(record.output).values()), "rows")
     if record.error is None and record.split >= 0:
         # A metric that is newer than the fit is scored from its predictions.
-        _require(record.output is not None and next(iter(plan.metrics())) in record.scores, "fit")
-        _require(all(isinstance(score, int | float) for score in record.scores.values()), "scores")
+        require(record.output is not None and next(iter(plan.metrics())) in record.scores, "fit")
+        require(all(isinstance(score, int | float) for score in record.scores.values()), "scores")
 
 
 @contextmanager
-def _reading(file: Path) -> Iterator[None]:
+def refusing_damage(file: Path) -> Iterator[None]:
     try:
         yield
     except (InputError, MemoryError):
