@@ -370,7 +370,7 @@ def _add_models(models: Mapping[str, Any], calls: dict[str, dict[str, Any]], see
         if declared and task != TASKS[classify]:
             raise InputError(
                 f"The dataset {name!r} is for {task}, but the models are for {TASKS[classify]}. "
-                "Give each its loss or its estimator by_task."
+                "Give each its loss or its estimator by_task, or give the dataset its task."
             )
         call["metric"] = chosen(call.get("metric"), TASKS[classify])
         if odd := set(names) ^ set(next(iter(ready.values()))[1]):

@@ -29,8 +29,9 @@ def sentence(study: Results) -> str:
         # Two of the others may differ, although neither can be told from the best.
         pairs = itertools.combinations(names[1:], 2)
         uneven = any(study.test(*pair).p_holm < LEVEL for pair in pairs)
+        among = "among" if len(tied) > 1 else "between"
         text = (
-            f"There is no clear winner {'among' if len(tied) > 1 else 'between'} {enumerated(names)}: "
+            f"There is no clear winner {among} {enumerated(names)}: "
             f"these data cannot tell {f'{best} from the others' if uneven else 'them apart'} "
             f"({_evidence(study, tied[0])})"
         )

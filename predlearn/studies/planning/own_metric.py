@@ -167,6 +167,16 @@ def own_metric(
             f"The metric {name} gives {good:g} for good predictions and {bad:g} for bad ones. "
             "Set its attribute greater_is_better to say which way is better."
         )
+    if greater is None and _is_signed(metric, truth, made_up[0], good, bad):
+        raise InputError(
+            f"The metric {name} moves one way for predictions that are too high, and the other "
+            "for too low. Set its attribute greater_is_better to say which way is better."
+        )
+    if is_scorer(code) and not hasattr(code, "greater_is_better") and good < bad:
+        raise InputError(
+            f"The scorer {name} ranks bad predictions ({bad:g}) above good ones ({good:g}). "
+            "Check greater_is_better in make_scorer."
+        )
     if lacking := [n for n, m in models if classes is not None and not hasattr(m, "predict_proba")]:
         try:
             with heard():
@@ -176,6 +186,21 @@ def own_metric(
             raise InputError(message) from error
     greater = bool(good > bad if greater is None else greater)
     return replace(metric, by_rows=by_rows, greater_is_better=greater)
+
+
+def _is_signed(metric: OwnMetric, truth: Truth, like: Output, good: float, high: float) -> bool:
+    """Whether predictions that are too low lie on the other side of ``good`` than ``high`` ones."""
+    if like.probability is not None:
+        return False
+    lowest = np.broadcast_to(like.prediction.min(0), like.prediction.shape)
+    try:
+        with heard():
+            low = metric(truth, Output(lowest))
+    except Exception:
+        # Some metrics, such as a correlation, refuse a constant.
+        return False
+    low = truth.mean(low) if np.ndim(low) else low
+    return bool((low - good) * (high - good) < -0.05 * (high - good) ** 2)
 
 
 def _named(spec: Any) -> tuple[str, Any]:

@@ -49,13 +49,22 @@ class Collection:
                 "folder (--out)."
             )
         with RunFolder(self.path).locked(".lock"):
+            earlier = {}
             if self.index.exists():
                 self.read()
+                kept = names & {self.index.name, "config.yaml"}
+                earlier = {name: (self.path / name).read_bytes() for name in kept}
             else:
                 self.list_members({})
             if config is not None:
                 self.write("config.yaml", dump_config(config))
-            yield
+            try:
+                yield
+            except InputError:
+                # A run that is refused leaves the finished one as it was.
+                for name, content in earlier.items():
+                    self.write(name, content)
+                raise
 
     def write(self, name: str, content: bytes) -> None:
         """Replace one file of the folder."""

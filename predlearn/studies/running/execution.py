@@ -94,7 +94,8 @@ def run_batch(setup: Setup, batch: Batch, folder: RunFolder | None) -> list[Reco
     if folder is None:
         return work()
     provenance = setup.provenances[batch.contender.name]
-    records, files = with_files_read(work) if provenance.own_code else (work(), {})
+    reads = provenance.own_code or setup.scoring.own is not None
+    records, files = with_files_read(work) if reads else (work(), {})
     for record in records if provenance.note else []:
         record.notes.append(provenance.note)
     folder.store(records, provenance.to_json(files))
