@@ -322,7 +322,7 @@ def test_streaming_and_encoding_by_batch_change_nothing(monkeypatch):
         ({"epochs": 2, "trainer": {"max_epochs": 3}}, "disagree"),
         ({"trainer": {"accelerator": "cpu", "devices": [0]}}, "Lightning refuses"),
         ({"logger": "csv"}, "logger must be"),
-        ({"callbacks": [print]}, "must be a lightning.Callback"),
+        ({"callbacks": [3]}, "must be a lightning.Callback"),
     ],
 )
 def test_a_bad_argument_is_named(arguments, message):
