@@ -7,7 +7,7 @@ datasets:
   sex: {dataset: penguins, target: sex}
   circle: {simulator: circle, rows: 600}
   half_space: {simulator: half_space, rows: 600}
-split: {folds: 4, inner_folds: 3}
+split: {folds: 8, inner_folds: 3}
 trials: 4
 models:
   linear: {penalty: {ridge: cv}}
