@@ -46,8 +46,7 @@ class Encoder:
         offset: str | int | None = None,
     ) -> tuple["Encoder", Features]:  # fmt: skip
         """The encoder for these training rows, and the rows encoded."""
-        given = _names(table)
-        names = given or [f"x{index}" for index in range(table.shape[1])]
+        given, names = _names(table), column_names(table)
         if len(set(names)) < len(names):
             raise InputError("Two columns of X have names that are spelled alike.")
         declared = declared_levels(categorical, names)
@@ -260,6 +259,11 @@ def _names(table: Table) -> list[str]:
     """The columns' names, or none if they have only their positions."""
     labels = [] if isinstance(table, np.ndarray) else table.columns.tolist()
     return [] if labels == list(range(len(labels))) else list(map(str, labels))
+
+
+def column_names(table: Table) -> list[str]:
+    """The names by which a model knows the columns of ``table``: their own, or x0, x1, ..."""
+    return _names(table) or [f"x{index}" for index in range(table.shape[1])]
 
 
 def _is_plain_number(dtype: Any) -> bool:

@@ -118,16 +118,14 @@ def _learn_pairs(y: np.ndarray) -> np.ndarray:
             f"Several columns of y are taken as yes/no labels, but column {crowded[0]} has "
             f"{len(distinct[crowded[0]])} values. Fit a model to each, or use a regression loss."
         )
-    pairs = [learn_classes(own) for own in distinct if len(own) == 2]
+    pairs = {place: learn_classes(own) for place, own in enumerate(distinct) if len(own) == 2}
 
-    def pair_of(own: np.ndarray) -> np.ndarray:
-        if len(own) == 2:
-            return learn_classes(own)
+    def borrowed(own: np.ndarray) -> np.ndarray:
         # A label that never varies in these rows is coded like the others.
-        alike = [pair for pair in pairs if positions(own, list(pair))[0] >= 0]
+        alike = [pair for pair in pairs.values() if positions(own, list(pair))[0] >= 0]
         return alike[0] if alike else learn_classes(own)
 
-    return np.stack([pair_of(own) for own in distinct])
+    return np.stack([pairs[j] if j in pairs else borrowed(own) for j, own in enumerate(distinct)])
 
 
 def class_indices(y: np.ndarray, classes: np.ndarray) -> np.ndarray:

@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 
 from predlearn.data.copies import are_training_rows, equal_rows, find_copies
-from predlearn.data.encoding import declared_levels
+from predlearn.data.encoding import column_names, declared_levels
 from predlearn.data.identifiers import DISTINCT_IN_STUDY, refuse_identifiers, telltale_counters
 from predlearn.data.inputs import Table, take_rows
 from predlearn.data.numeric import is_text
 from predlearn.errors import DataWarning, InputError
-from predlearn.studies.planning.offsets import column_names, offset_table
+from predlearn.studies.planning.offsets import offset_table
 
 #: Public test sets often share a few rows with their training sets.
 _TOLERATED_COPIES = 0.05

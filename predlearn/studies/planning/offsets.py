@@ -4,17 +4,10 @@ from typing import Any
 
 import pandas as pd
 
-from predlearn.data.encoding import column_named
+from predlearn.data.encoding import column_named, column_names
 from predlearn.data.inputs import Table
 from predlearn.data.terms import parse
 from predlearn.errors import InputError
-
-
-def column_names(table: Table) -> list[str]:
-    """The names by which a model knows the columns of ``table``."""
-    labels = list(getattr(table, "columns", range(table.shape[1])))
-    unnamed = labels == list(range(len(labels)))
-    return [f"x{label}" if unnamed else str(label) for label in labels]
 
 
 def offset_table(offset: Any, table: Table) -> tuple[str, pd.DataFrame]:
