@@ -21,12 +21,13 @@ if TYPE_CHECKING:
     from predlearn.curves import LearningCurve, learning_curve
     from predlearn.errors import DataWarning, DivergenceError, FitWarning, InputError
     from predlearn.estimator import ERM, OLS, load
+    from predlearn.many import compare_many
     from predlearn.reading.images import read_images
     from predlearn.reading.tables import read_table
     from predlearn.studies.planning.grids import sweep, tune
     from predlearn.studies.planning.tasks import by_task
     from predlearn.study import Study, load_study
-    from predlearn.suite import Suite, compare_many, load_suite
+    from predlearn.suite import Suite, load_suite
     from predlearn.training.module import ERMModule
 
 __version__ = "0.1.0"
@@ -75,7 +76,8 @@ _HOMES = {
     "studies.planning.grids": ["sweep", "tune"],
     "studies.planning.tasks": ["by_task"],
     "study": ["Study", "load_study"],
-    "suite": ["Suite", "compare_many", "load_suite"],
+    "many": ["compare_many"],
+    "suite": ["Suite", "load_suite"],
     "curves": ["LearningCurve", "learning_curve"],
     "training.module": ["ERMModule"],
 }

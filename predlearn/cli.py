@@ -79,9 +79,9 @@ def run(
 
 def _compared(settings: Config, code: Any, device: str | None, options: dict[str, Any]) -> Any:
     """The study, the suite or the learning curve that a config asks for."""
-    from predlearn import curves, suite
+    from predlearn import curves
     from predlearn.studies.planning import dotted, sources, tasks
-    from predlearn.studies.planning.contenders import enlist
+    from predlearn.studies.planning.contenders import enlist, task_of_models
 
     placed = {} if device is None else {"device": device}
     models = {
@@ -93,14 +93,15 @@ def _compared(settings: Config, code: Any, device: str | None, options: dict[str
         key: settings[key] for key in ("seed", "slurm", "trials", "seeds") if key in settings
     }
     if "datasets" in settings:
+        read = partial(sources.with_task, of_models=task_of_models(models, settings["seed"]))
         readers = {
-            name: partial(sources.with_task, settings | {"data": data, "split": data["split"]})
+            name: partial(read, settings | {"data": data, "split": data["split"]})
             for name, data in settings["datasets"].items()
         }
-        return suite.compare_many(models, readers, metric=metric, **options)
+        return predlearn.compare_many(models, readers, metric=metric, **options)
     marked = dotted.has_markers([*settings["models"].values(), settings["metric"]], ["by_task"])
     if marked or "task" in settings["data"]:
-        arguments = sources.with_task(settings)
+        arguments = sources.with_task(settings, task_of_models(models, settings["seed"]))
         task = arguments.pop("task")
         models = {name: tasks.for_task(model, task) for name, model in models.items()}
         metric = tasks.chosen(metric, task)

@@ -18,6 +18,7 @@ from scipy import special
 
 from predlearn.comparison import compare
 from predlearn.errors import FitWarning, InputError, check_integer, check_keys
+from predlearn.many import compare_quietly
 from predlearn.reporting import export, tables
 from predlearn.reporting.figures import Gallery, Picture
 from predlearn.reporting.suite_plots import learning_curves
@@ -32,7 +33,6 @@ from predlearn.studies.planning.subsamples import subsamples
 from predlearn.studies.running.collection import Collection
 from predlearn.studies.running.folder import refusing_damage, require
 from predlearn.study import Study, load_study
-from predlearn.suite import compare_quietly
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -15,7 +15,7 @@ ORDER = """
     errors terminal process files limits components importing devices fingerprint linalg
     data reading validation datasets losses penalties hypotheses objective solving linear
     training solvers inference tuning estimator simulators differentiable selection
-    studies reporting study comparison suite curves plots cli __main__
+    studies reporting study comparison suite many curves plots cli __main__
 """
 RANK = {part: rank for rank, part in enumerate(ORDER.split())}
 SOURCES = [source for source in sorted(PACKAGE.rglob("*.py")) if source != PACKAGE / "__init__.py"]

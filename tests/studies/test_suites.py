@@ -89,11 +89,27 @@ def test_units_of_a_dataset_do_not_move_the_test(metric):
         (np.arange(90) % 3, "classification"),
         (np.eye(4, dtype=bool), "classification"),
         (np.random.default_rng(0).poisson(2, 300), "regression"),
+        (np.random.default_rng(0).normal(45, 12, 3000).round(), "regression"),
+        (np.arange(900) % 30 * 5, "regression"),
         (np.arange(90) % 3 + 0.5, "regression"),
     ],
 )
 def test_the_task_follows_the_target(y, task):
     assert infer_task(y) == task
+
+
+@pytest.mark.parametrize(
+    "y",
+    [np.arange(260) % 26, np.tile([1, 2, 5, 7], 30), np.repeat([0, 1, 2], [90, 40, 4])],
+    ids=["many", "gaps", "rare"],
+)
+def test_numbers_that_may_be_codes_need_a_task_or_models_of_one_kind(y):
+    X = np.random.default_rng(0).normal(size=(len(y), 2))
+    with pytest.raises(pr.InputError, match="could be class codes or quantities"):
+        pr.compare_many({"linear": {}}, {"d": (X, y)})
+    given = pr.compare_many({"linear": {}}, {"d": {"X": X, "y": y, "task": "regression"}}, folds=2)
+    by_models = pr.compare_many({"linear": pr.OLS()}, {"d": (X, y)}, folds=2)
+    pd.testing.assert_frame_equal(given.table, by_models.table)
 
 
 def test_each_dataset_gets_the_study_of_its_own_task():

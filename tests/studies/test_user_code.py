@@ -144,3 +144,11 @@ def test_an_error_is_tested_like_the_built_in_one(metric, table):
     study = pr.compare({"m": pr.OLS()}, table[["a"]], table["y"], metric=metric, folds=3)
     assert study.best == "m"
     assert study.test("m", "baseline").p == pytest.approx(study.test("m", "baseline", "mae").p)
+
+
+def test_labels_that_are_numbers_can_be_keys_of_an_estimators_argument(table):
+    table.assign(y=(table["y"] > 0.5).astype(int)).drop(columns="kind").to_csv("c.csv", index=False)
+    model = "{estimator: {sklearn.svm.SVC: {class_weight: {0: 1, 1: 1000}}}}"
+    data = "data: {path: c.csv, target: y}"
+    assert run(model, "[sklearn.svm]", "metric=balanced_accuracy", data=data) == 0
+    assert pr.load_study("out").failures.empty

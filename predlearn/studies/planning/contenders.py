@@ -19,6 +19,7 @@ from predlearn.studies.planning import grids
 from predlearn.studies.planning.baseline import Baseline
 from predlearn.studies.planning.categories import WithCategories
 from predlearn.studies.planning.config import check_model
+from predlearn.studies.planning.tasks import TASKS, for_task
 
 BASELINE = "baseline"
 
@@ -137,3 +138,16 @@ def variants(model: Any, kind: str) -> list[tuple[dict[str, str], Any]]:
         changed = {key: value for key, value in filled.items() if value is not arguments[key]}
         found.append((choices, clone(model).set_params(**clone(changed, safe=False))))
     return found
+
+
+def task_of_models(models: Mapping[str, Any], seed: int) -> str | None:
+    """The task of models that are of one kind whatever the dataset. It decides, as in compare."""
+    kinds = set()
+    for task in TASKS:
+        try:
+            own = {name: for_task(model, task) for name, model in models.items()}
+            kinds.add(TASKS[enlist(own, seed, weighted=False)[1]])
+        except InputError:
+            # It is reported once a dataset has this task.
+            return None
+    return kinds.pop() if len(kinds) == 1 else None

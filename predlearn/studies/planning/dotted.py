@@ -1,5 +1,6 @@
 """A config's models and metric, with classes and functions in place of their dotted names."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -14,6 +15,7 @@ from predlearn.studies.planning.categories import WithCategories
 from predlearn.studies.planning.imports import Code
 from predlearn.training.settings import Settings
 
+_TRUTHS = {"True": True, "False": False}
 _MARKERS = ("tune", "sweep", "by_task")
 #: What checks the value of each key that may hold a dotted name.
 _CHECKS: dict[str, Callable[[Any], Any]] = {
@@ -99,7 +101,12 @@ def _inner(value: Any, key: str, code: Code) -> Any:
         return value
     if len(value) == 1 and code.lists(next(iter(value))):
         return _estimator(value, key, code)
-    return {name: _inner(part, f"{key}.{name}", code) for name, part in value.items()}
+    return {_label(name): _inner(part, f"{key}.{name}", code) for name, part in value.items()}
+
+
+def _label(key: str) -> Any:
+    """A config's keys are all text, but those of ``class_weight: {1: 5}`` stand for labels."""
+    return int(key) if re.fullmatch(r"0|-?[1-9]\d*", key) else _TRUTHS.get(key, key)
 
 
 def _whole_estimator(spec: Any, key: str, code: Code) -> Any:

@@ -26,10 +26,10 @@ from predlearn.studies.planning.config import Config
 from predlearn.studies.planning.tasks import infer_task
 
 
-def with_task(config: Config) -> dict[str, Any]:
-    """``study_arguments`` and the ``task``, which is given or else inferred from the target."""
+def with_task(config: Config, of_models: str | None = None) -> dict[str, Any]:
+    """``study_arguments`` and the ``task``: the data's, the models', or else the target's."""
     data = config["data"]
-    task = data.get("task")
+    task = data.get("task") or of_models
     if task is None and "simulator" in data:
         classifies = simulators.resolve(data["simulator"]).classifies
         task = "classification" if classifies else "regression"

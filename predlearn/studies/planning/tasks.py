@@ -1,15 +1,19 @@
 """``{by_task: {...}}``: arguments that differ between regression and classification."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from predlearn.errors import InputError, check_choice, check_keys
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 DEFAULT_LOSSES = {"regression": "squared", "classification": "logistic"}
 TASKS = list(DEFAULT_LOSSES)
-#: Whole numbers are class codes if there are at most so many, each in so many rows. Counts have a
-#: thin tail.
-MOST_CODES, FEWEST_ROWS = 10, 10
+#: Whole numbers from 0 or 1 are class codes if there are at most so many, each in so many rows.
+_FEW_CODES, _FEWEST_ROWS = 10, 10
+#: They are no codes if there are more than so many, or if they repeat less than so often.
+_MANY_CODES, _REPEATS = 200, 5
 
 
 def by_task(*, regression: Any, classification: Any) -> dict[str, dict[str, Any]]:
@@ -40,7 +44,7 @@ def by_task(*, regression: Any, classification: Any) -> dict[str, dict[str, Any]
 
 
 def infer_task(y: Any) -> str:
-    """Classification for labels, for two values, and for a few codes counted from 0 or 1."""
+    """The task that the target leaves no doubt about. Other whole numbers are refused."""
     import pandas as pd
 
     from predlearn.data.inputs import as_target
@@ -49,14 +53,44 @@ def infer_task(y: Any) -> str:
         y = as_target(y, pd.DataFrame(index=range(len(y))))
     columns = [column.dropna().infer_objects() for _, column in pd.DataFrame(y).items()]
     for column in columns:
-        counts = column.value_counts()
+        counts = column.value_counts().sort_index()
         if not pd.api.types.is_numeric_dtype(column) or len(counts) == 2:
             continue
-        coded = any(set(counts.index) == set(range(at, at + len(counts))) for at in (0, 1))
-        few = 2 < len(counts) <= MOST_CODES and counts.min() >= FEWEST_ROWS
-        if len(columns) > 1 or not (coded and few):
+        if len(columns) > 1 or not _could_be_codes(counts):
             return "regression"
+        counted = counts.index[0] in (0, 1) and counts.index[-1] - counts.index[0] < len(counts)
+        if counted and len(counts) <= _FEW_CODES and counts.min() >= _FEWEST_ROWS:
+            continue
+        if _has_one_peak_and_a_tail(counts):
+            return "regression"
+        raise InputError(
+            f"The target holds {len(counts)} whole numbers from {counts.index[0]:g} to "
+            f"{counts.index[-1]:g}, which could be class codes or quantities. Give the dataset "
+            "its task: classification or regression."
+        )
     return "classification"
+
+
+def _could_be_codes(counts: "pd.Series") -> bool:
+    """Whether the values are whole, repeat, and are either few or close together."""
+    values = counts.index.to_numpy(dtype=float)
+    if len(values) < 3 or (values % 1 != 0).any() or counts.sum() < _REPEATS * len(values):
+        return False
+    close = values[-1] - values[0] < 2 * len(values) <= 2 * _MANY_CODES
+    return bool(len(values) <= _FEW_CODES or close)
+
+
+def _has_one_peak_and_a_tail(counts: "pd.Series") -> bool:
+    """Counts, ages and grades do. The frequencies of classes do not follow their codes."""
+    import numpy as np
+
+    first, last = int(counts.index[0]), int(counts.index[-1])
+    if len(counts) < 5 or last - first > 2 * _MANY_CODES or 10 * counts.min() > counts.max():
+        return False
+    # The root of a count has a standard deviation near one half.
+    roots = np.sqrt(counts.reindex(range(first, last + 1), fill_value=0).to_numpy())
+    sides = roots[roots.argmax() :], roots[roots.argmax() :: -1]
+    return all((side - np.minimum.accumulate(side)).max() <= 2.5 for side in sides)
 
 
 def for_task(model: Any, task: str) -> Any:
