@@ -30,7 +30,7 @@ from predlearn.studies.planning.sample import gather
 from predlearn.studies.planning.splitting import make_splits
 from predlearn.studies.planning.subsamples import subsamples
 from predlearn.studies.running.collection import Collection
-from predlearn.studies.running.folder import refusing_damage, require
+from predlearn.studies.running.packing import refusing_damage, require
 from predlearn.study import Study, load_study
 from predlearn.suite import compare_quietly
 

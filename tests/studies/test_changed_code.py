@@ -215,11 +215,11 @@ def test_a_global_that_an_inner_class_reads_counts():
 
 
 def test_of_fits_without_a_provenance_only_those_of_own_code_are_made_again(tmp_path, monkeypatch):
-    names, packed = notebook(READERS["distribution"], "loss", tmp_path), folder._packed
+    names, packed = notebook(READERS["distribution"], "loss", tmp_path), folder.packed
     models = {"own": names["model"], "ols": pr.OLS(), "huber": pr.ERM(loss=torch.nn.HuberLoss())}
     models["ridge"] = Ridge()
     with monkeypatch.context() as patch:
-        patch.setattr(folder, "_packed", lambda *parts, **_: packed(*parts))
+        patch.setattr(folder, "packed", lambda *parts, **_: packed(*parts))
         pr.compare(models, names["X"], names["Y"], folds=2, out=tmp_path)
     before = fit_files(tmp_path)
     pr.compare(models, names["X"], names["Y"], folds=2, out=tmp_path)

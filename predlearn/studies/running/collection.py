@@ -9,7 +9,8 @@ from typing import Any, Self
 
 from predlearn.errors import InputError
 from predlearn.studies.planning.config import dump_config
-from predlearn.studies.running.folder import RunFolder, file_stem, refusing_damage, require
+from predlearn.studies.running.folder import RunFolder, file_stem
+from predlearn.studies.running.packing import refusing_damage, require
 
 FORMAT = 1
 _MEMBERS = {"suite": "datasets", "curve": "sizes"}

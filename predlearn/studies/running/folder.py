@@ -15,21 +15,27 @@ from typing import Any, NamedTuple
 from urllib.parse import quote
 
 import numpy as np
-import safetensors.numpy
 from filelock import FileLock, Timeout
-from safetensors import safe_open
 
 import predlearn
 from predlearn.errors import DataWarning, InputError
 from predlearn.files import write_atomically
 from predlearn.studies.metrics import Output
 from predlearn.studies.records import Plan, Record
+from predlearn.studies.running.packing import (
+    MANIFEST,
+    check_record,
+    checked_plan,
+    packed,
+    refusing_damage,
+    require,
+    unpacked,
+)
 
 FORMAT = 2
 #: How the note on a fit begins whose model has no file.
 NOT_SAVED = "The model was not saved"
-_KEY = "predlearn"
-_MANIFEST, _PLAN, _FITS, _MODELS = "run.json", "plan.safetensors", "fits", "models"
+_PLAN, _FITS, _MODELS = "plan.safetensors", "fits", "models"
 _RETIRED, _MOVING = "retired", "moving.json"
 _PACKAGES = ["torch", "lightning", "numpy", "scipy", "pandas", "scikit-learn"]
 _ELSEWHERE = "Choose another folder (--out), or delete this one."
@@ -58,7 +64,7 @@ class RunFolder:
             raise InputError(f"Cannot use {self.path} as a run folder: it is a file.")
         self.path.mkdir(parents=True, exist_ok=True)
         names = [p.name for p in self.path.iterdir() if not p.match(".*.partial")]
-        if _MANIFEST not in names and set(names) - {".lock"}:
+        if MANIFEST not in names and set(names) - {".lock"}:
             raise InputError(
                 f"{self.path} holds files, but is not a predlearn run folder. Choose a new or "
                 "empty folder (--out)."
@@ -67,7 +73,7 @@ class RunFolder:
             for lock in self.path.glob(".lock-*"):
                 with self.locked(lock.name):
                     pass
-            if (self.path / _MANIFEST).exists():
+            if (self.path / MANIFEST).exists():
                 self._check_same(identity)
                 manifest = self.manifest()
             else:
@@ -77,7 +83,7 @@ class RunFolder:
                 manifest.setdefault("first_config", manifest["config"])
             # Later formats only add fields, so a resumed folder keeps its older files.
             manifest |= {"format": FORMAT, "config": identity["config"]}
-            self.write(_MANIFEST, json.dumps(manifest, indent=1).encode())
+            self.write(MANIFEST, json.dumps(manifest, indent=1).encode())
             for folder in (self.path, self.path / _FITS, self.path / _MODELS):
                 folder.mkdir(exist_ok=True)
                 for partial in folder.glob(".*.partial"):
@@ -112,9 +118,9 @@ class RunFolder:
 
     def manifest(self) -> dict[str, Any]:
         """The format, the versions, and all that tells this study from another."""
-        file = self.path / _MANIFEST
+        file = self.path / MANIFEST
         if not file.is_file():
-            raise InputError(f"{self.path} is not a run folder: it has no {_MANIFEST}.")
+            raise InputError(f"{self.path} is not a run folder: it has no {MANIFEST}.")
         with refusing_damage(file):
             manifest = json.loads(file.read_bytes())
             if manifest["format"] > FORMAT:
@@ -142,9 +148,9 @@ class RunFolder:
     def plan(self) -> Plan:
         """The study's rows and splits."""
         with refusing_damage(self.path / _PLAN):
-            document, arrays, _ = _read(self.path / _PLAN, self._stamp)
+            document, arrays, _ = unpacked(self.path / _PLAN, self._stamp)
             tests = [arrays.pop(f"test.{split}") for split in range(len(document["train_sizes"]))]
-            return _checked_plan(Plan(**document, **arrays, tests=tests))
+            return checked_plan(Plan(**document, **arrays, tests=tests))
 
     def records(self, known: set[Path] | None = None) -> list[Record]:
         """The finished fits; with ``known``, only those of other files, which it then gains."""
@@ -153,7 +159,7 @@ class RunFolder:
         deciding = plan and next(iter(plan.metrics()))
         for file in sorted(files):
             with refusing_damage(file):
-                documents, arrays, _ = _read(file, self._stamp)
+                documents, arrays, _ = unpacked(file, self._stamp)
                 for place, document in enumerate(documents):
                     names = [name for name in arrays if name.startswith(f"{place}.")]
                     own = {name.split(".")[1]: arrays[name] for name in names}
@@ -161,7 +167,7 @@ class RunFolder:
                     if deciding in document.get("train_scores", {}):
                         document["train"] = document["train_scores"][deciding]
                     records.append(Record(**document, output=Output(**own) if own else None))
-                    _check_record(records[-1], plan)
+                    check_record(records[-1], plan)
             if known is not None:
                 known.add(file)
         # Where a failed fit was tried again with success, the success comes last.
@@ -218,9 +224,9 @@ class RunFolder:
                 file.replace(moved)
                 continue
             with refusing_damage(file):
-                _, arrays, _ = _read(file, self._stamp)
+                _, arrays, _ = unpacked(file, self._stamp)
             renamed = [fit | {"model": name} for fit in fits]
-            content = _packed(renamed, arrays, self._stamp, provenance=json.dumps(provenance))
+            content = packed(renamed, arrays, self._stamp, provenance=json.dumps(provenance))
             write_atomically(moved, content)
             file.unlink()
         if old.is_file():
@@ -251,7 +257,7 @@ class RunFolder:
     def _headers(self, shelf: int = 0) -> Iterator[Header]:
         for file in sorted(self._fit_files(shelf)):
             with refusing_damage(file):
-                fits, _, provenance = _read(file, self._stamp, with_arrays=False)
+                fits, _, provenance = unpacked(file, self._stamp, with_arrays=False)
                 require(fits and all(isinstance(fit["split"], int) for fit in fits), "fits")
                 require(isinstance(fits[0]["model"], str), "model")
                 if "model" not in provenance:
@@ -274,7 +280,7 @@ class RunFolder:
         """Remove a study that never got a result, so that it does not block the corrected one."""
         if self._shelves() != [0]:
             return
-        own = [self.path / name for name in ("config.yaml", _PLAN, _MANIFEST, ".lock")]
+        own = [self.path / name for name in ("config.yaml", _PLAN, MANIFEST, ".lock")]
         for file in [*self.path.glob(f"{_FITS}/*.safetensors"), *own]:
             file.unlink(missing_ok=True)
         _remove_if_empty(self.path)
@@ -302,7 +308,7 @@ class RunFolder:
         arrays = {n: v for n, v in vars(plan).items() if isinstance(v, np.ndarray)}
         document = {n: v for n, v in vars(plan).items() if n not in arrays and n != "tests"}
         arrays |= {f"test.{split}": rows for split, rows in enumerate(plan.tests)}
-        self.write(_PLAN, _packed(document, arrays, self._stamp))
+        self.write(_PLAN, packed(document, arrays, self._stamp))
 
     def _write_records(self, records: Sequence[Record], suffix: str, provenance: Any) -> None:
         apart = ("output", "estimator")
@@ -313,7 +319,7 @@ class RunFolder:
             for name, array in (vars(record.output) if record.output else {}).items()
             if array is not None
         }
-        content = _packed(documents, arrays, self._stamp, provenance=json.dumps(provenance))
+        content = packed(documents, arrays, self._stamp, provenance=json.dumps(provenance))
         self.write(_fit_file(records[0].model, records[0].split, suffix), content)
 
 
@@ -339,66 +345,3 @@ def file_stem(name: str) -> str:
 def _versions() -> dict[str, str]:
     own = {"predlearn": predlearn.__version__, "python": platform.python_version()}
     return own | {package: metadata.version(package) for package in _PACKAGES}
-
-
-def _packed(document: Any, arrays: dict[str, np.ndarray], stamp: str, **further: str) -> bytes:
-    # safetensors would silently scramble a transposed array.
-    contiguous = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
-    stored = {_KEY: json.dumps(document, default=float), "study": stamp, **further}
-    return safetensors.numpy.save(contiguous, stored)
-
-
-def _read(file: Path, stamp: str, with_arrays: bool = True) -> tuple[Any, dict[str, Any], Any]:
-    """The document, the arrays and the provenance in ``file``, if it has the study's ``stamp``."""
-    with safe_open(file, framework="numpy") as opened:
-        stored, names = opened.metadata() or {}, opened.keys() if with_arrays else []
-        if stored.get("study") != stamp:
-            raise ValueError(f"it does not belong to the study in {_MANIFEST}")
-        arrays = {name: opened.get_tensor(name).copy() for name in names}
-    return json.loads(stored[_KEY]), arrays, dict(json.loads(stored.get("provenance", "{}")))
-
-
-def require(holds: Any, part: str) -> None:
-    if not holds:
-        raise ValueError(f"its {part} cannot be right")
-
-
-def _checked_plan(plan: Plan) -> Plan:
-    count = len(plan.row)
-    require(plan.models and all(isinstance(name, str) for name in plan.models), "models")
-    require(all(a.shape == (count,) for a in (plan.unit, plan.weight)), "rows")
-    width = () if plan.target_names is None else (len(plan.target_names),)
-    require(plan.target.shape == (count, *width), "targets")
-    require(plan.tests and plan.folds > 0 and len(plan.tests) % plan.folds == 0, "folds")
-    for rows in plan.tests:
-        require(rows.dtype.kind == "i" and 0 <= rows.min() <= rows.max() < count, "splits")
-    if plan.classes is not None:
-        classes = np.shape(plan.classes)[-1]
-        require(0 <= plan.target.min() <= plan.target.max() < classes, "classes")
-    elif width:
-        require(np.shape(plan.scale) == width, "scales")  # type: ignore[arg-type]
-    return plan
-
-
-def _check_record(record: Record, plan: Any) -> None:
-    require(record.model in plan.models and -1 <= record.split < len(plan.tests), "place")
-    if record.output is not None:
-        rows = len(plan.tests[record.split])
-        require(all(a is None or len(a) == rows for a in vars(record.output).values()), "rows")
-    if record.error is None and record.split >= 0:
-        # A metric that is newer than the fit is scored from its predictions.
-        require(record.output is not None and next(iter(plan.metrics())) in record.scores, "fit")
-        require(all(isinstance(score, int | float) for score in record.scores.values()), "scores")
-
-
-@contextmanager
-def refusing_damage(file: Path) -> Iterator[None]:
-    try:
-        yield
-    except (InputError, MemoryError):
-        raise
-    except Exception as error:
-        # A damaged file may hold any value in any place, and so cause any error.
-        advice = " Delete it, and running the study again will make it anew."
-        message = f"{file} is missing, damaged or not predlearn's ({error})."
-        raise InputError(message if file.name == _MANIFEST else message + advice) from error
