@@ -1,8 +1,13 @@
 """The direction of a user's metric is never guessed against the evidence."""
 
+from functools import partial
+
 import numpy as np
+import pandas as pd
 import pytest
-from sklearn.metrics import make_scorer, mean_absolute_error, r2_score
+from sklearn.linear_model import LogisticRegression, RidgeClassifier
+from sklearn.metrics import log_loss, make_scorer, mean_absolute_error, r2_score, roc_auc_score
+from sklearn.model_selection import KFold, cross_val_score
 
 import predlearn as pr
 from predlearn.errors import InputError
@@ -47,3 +52,36 @@ def test_scores_follow_a_file_that_the_metric_reads(tmp_path):
         arguments = {"metric": cost, "folds": 2, "out": tmp_path / "run"}
         costs.append(pr.compare({"ols": pr.OLS()}, X[:, 1:], X.sum(1), **arguments).table.cost)
     assert np.allclose(4 * costs[0], costs[1])
+
+
+def test_a_partial_declares_its_direction():
+    metric = partial(lambda y, p, share: share * np.mean(p < y), share=0.5)
+    metric.greater_is_better = True
+    X = np.random.default_rng(0).normal(size=(40, 2))
+    study = pr.compare({"ols": pr.OLS()}, X[:, :1], X.sum(1), metric=metric, folds=2)
+    assert study.metrics[study.metric].sign == -1
+
+
+def test_a_metric_named_seconds_is_not_replaced_by_the_time():
+    def seconds(y, prediction):
+        return abs(y - prediction)
+
+    assert best(seconds) == "ols"
+
+
+@pytest.mark.parametrize(
+    ("model", "labels", "metric", "scorer", "sign"),
+    [
+        (LogisticRegression(), ["low", "high"], roc_auc_score, "roc_auc", 1),
+        (RidgeClassifier(), ["low", "high"], "roc_auc", "roc_auc", 1),
+        (LogisticRegression(), ["low", "mid", "high"], log_loss, "neg_log_loss", -1),
+        (LogisticRegression(), ["low", "mid", "high"], "neg_log_loss", "neg_log_loss", 1),
+    ],
+)
+def test_a_declared_order_of_classes_does_not_mix_up_columns(model, labels, metric, scorer, sign):
+    X = np.random.default_rng(0).normal(size=(90, 3))
+    y = pd.Series(pd.qcut(X.sum(1), len(labels), labels))
+    study = pr.compare({"a": model}, X[:, 1:], y, metric=metric, folds=KFold(2))
+    expected = cross_val_score(model, X[:, 1:], y.astype(str), scoring=scorer, cv=KFold(2))
+    assert study.table.loc["a", study.metric] == pytest.approx(sign * expected.mean())
+    assert study.metrics[study.metric].sign == -sign

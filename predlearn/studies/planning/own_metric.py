@@ -26,7 +26,9 @@ from predlearn.studies.planning.sample import Sample
 #: A function whose second parameter has such a name gets probabilities.
 _PROBABILITY = re.compile("prob|y_score")
 #: Columns of a study's tables.
-_TAKEN = ["model", "dataset", "repeat", "fold", "rows", "train", "seed_sd", "excess_risk"]
+_TAKEN = [
+    "model", "dataset", "repeat", "fold", "rows", "train", "seed_sd", "seconds", "excess_risk",
+]  # fmt: skip
 _INSTEAD = "Write the metric as a function of (y, prediction)."
 
 
@@ -78,15 +80,26 @@ class OwnMetric:
         if isinstance(self.code, losses.Loss):
             return _loss_of_rows(self.code, truth, output)
         y, prediction = truth.target.copy(), output.prediction.copy()
-        if self.classes is not None:
-            y, prediction = self.classes[y], self.classes[prediction]
+        if (classes := self.classes) is not None:
+            y, prediction = classes[y], classes[prediction]
+            classes, output = _by_sorted_labels(classes, output)
         weights = {"sample_weight": truth.weight} if self.weighted else {}
         if is_scorer(self.code):
-            return self.code(_Predicted(prediction, output, self.classes), y, y, **weights)
+            return self.code(_Predicted(prediction, output, classes), y, y, **weights)
         if _PROBABILITY.search("".join(list(parameters_of(self.code))[1:2])):
             prediction = _probability(output)
             prediction = prediction[..., 1] if prediction.shape[-1] == 2 else prediction
         return self.code(y, prediction, **weights)
+
+
+def _by_sorted_labels(classes: np.ndarray, output: Output) -> tuple[np.ndarray, Output]:
+    """A metric sees no declared order, so it takes the columns as scikit-learn does: sorted."""
+    try:
+        order = np.argsort(classes)
+    except TypeError:
+        return classes, output
+    tables = (None if a is None else a[:, order] for a in (output.probability, output.score))
+    return classes[order], Output(order.argsort()[output.prediction], *tables)
 
 
 def _probability(output: Output) -> np.ndarray:
@@ -161,7 +174,8 @@ def own_metric(
             "value for each row."
         )
     declared = True if is_scorer(code) else False if isinstance(code, losses.Loss) else None
-    greater = getattr(getattr(code, "func", code), "greater_is_better", declared)
+    declared = getattr(getattr(code, "func", None), "greater_is_better", declared)
+    greater = getattr(code, "greater_is_better", declared)
     if greater is None and (math.isnan(good - bad) or math.isclose(good, bad)):
         raise InputError(
             f"The metric {name} gives {good:g} for good predictions and {bad:g} for bad ones. "
