@@ -62,8 +62,8 @@ def score_cells(means: Any, errors: Any, bold: Iterable[bool]) -> list[str]:
 
 def decimals(means: Any, errors: Any) -> int:
     """The places that give the median error two digits, or else the median score four."""
-    sizes, errors = np.abs(np.asarray(means, dtype=float)), np.asarray(errors, dtype=float)
-    sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
+    means, errors = np.asarray(means, dtype=float), np.asarray(errors, dtype=float)
+    sizes = np.abs(means[np.isfinite(means) & (means != 0)])
     if not len(sizes):
         return 2
     lead = math.floor(math.log10(np.median(sizes)))
@@ -71,7 +71,11 @@ def decimals(means: Any, errors: Any) -> int:
     errors = errors[np.isfinite(errors) & (errors > 10.0 ** (lead - 8))]
     if not len(errors):
         return max(3 - lead, 0)
-    return max(min(1 - math.floor(math.log10(np.median(errors))), 5 - lead), 0)
+    places = 1 - math.floor(math.log10(np.median(errors)))
+    # A model that is far ahead of the rest must not read as 0.
+    if len(ahead := means[(means >= 10.0 ** (lead - 5)) & (means < 10.0**-places)]):
+        places = 1 - math.floor(math.log10(ahead.min()))
+    return max(min(places, 5 - lead), 0)
 
 
 def fixed(value: float, places: int) -> str:

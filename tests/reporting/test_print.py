@@ -166,3 +166,8 @@ def test_the_seeds_sd_is_shown(rows):
     for cells in (tables.summary_cells(study), tables.printed_cells(study)):
         shown = {line[0]: line[cells[0].index("seed SD")] for line in cells}
         assert float(shown["tree"]) == pytest.approx(study.table.loc["tree", "seed_sd"], rel=0.1)
+
+
+def test_a_model_that_is_far_ahead_does_not_read_as_zero():
+    cells = export.score_cells([0.0015, 11.41], [0.0002, 0.91], [True, False])
+    assert cells == ["0.0015 ± 0.0002", "11.4100 ± 0.9100"]
