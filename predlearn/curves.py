@@ -25,6 +25,7 @@ from predlearn.reporting.suite_tables import Overview, score_row, stacked
 from predlearn.studies.judging import crossover
 from predlearn.studies.judging.crossover import Crossover
 from predlearn.studies.judging.results import Results
+from predlearn.studies.judging.verdict import retired
 from predlearn.studies.planning.contenders import enlist
 from predlearn.studies.planning.sample import gather
 from predlearn.studies.planning.splitting import make_splits
@@ -144,6 +145,7 @@ class LearningCurve(Overview):
             "the same test rows, and training rows that hold those of the smaller sizes. A "
             "crossover's interval concerns its pair alone, and holds the sizes at which the "
             "corrected resampled t-test finds no difference."
+            + retired(max(study.plan.retired for study in self.studies.values()))
         )
 
     def crossover(self, a: str, b: str, level: float = 0.95) -> Crossover:

@@ -99,3 +99,11 @@ def test_the_folder_reopens_and_names_stay_text(tmp_path):
 def test_what_cannot_be_served_is_refused(arguments, message):
     with pytest.raises(pr.InputError, match=message):
         pr.learning_curve({"ridge": Ridge()}, X, Y, **arguments)
+
+
+def test_the_method_counts_the_models_that_are_no_longer_shown(tmp_path, monkeypatch):
+    monkeypatch.setattr("predlearn.comparison._write_files", lambda *_: None)
+    monkeypatch.setattr("predlearn.curves.LearningCurve._write", lambda *_: None)
+    for alpha in (1, 2):
+        curve = pr.learning_curve({"a": Ridge(alpha)}, X, Y, sizes=[20, 40], folds=2, out=tmp_path)
+        assert ("1 other model was tried" in curve.method) == (alpha == 2)

@@ -73,7 +73,7 @@ def sentence(found: Crossover, rows: np.ndarray) -> str:
         return f"On {span}, {first} is not shown to overtake {second}."
     if found.low == 0:
         return (
-            f"{first} is ahead of {second} by {found.high:,.0f} training rows, and is not shown to "
+            f"{first} is ahead of {second} at {found.high:,.0f} training rows, and is not shown to "
             f"be behind at any size from {span}."
         )
     return (
