@@ -72,8 +72,10 @@ def run(
         warnings.filterwarnings("ignore", r"\d+ (fit|dataset)\(s\) failed", FitWarning)
         study = _compared(settings, code, device, options)
     _conclude(study, out / "report.html")
-    if len(study.failures):
-        _complain(f"{len(study.failures)} fit(s) failed; the same command tries them again.")
+    if len(failures := study.failures):
+        whole = failures["model"].isna().sum()
+        count = f"{whole} dataset(s)" if whole else f"{len(failures)} fit(s)"
+        _complain(f"{count} failed; the same command tries them again.")
         raise typer.Exit(FAILED)
 
 
@@ -172,7 +174,7 @@ def predict(
     The training file's types and conventions apply; the options decide what is still ambiguous.
     """
     if out is not None:
-        _check_destination(out, [model, data], force)
+        _check_destination(out, [model, data, *map(Path, code or [])], force)
 
     load: Any = predlearn.load
     if code:
@@ -268,6 +270,8 @@ def _default_folder(stem: str, settings: Config) -> Path:
         stored = folder / "config.yaml"
         if not stored.is_file() or holds_study(stored, settings):
             break
+    if number > 1 and not stored.is_file():
+        _complain(f"runs/{stem} holds a study with other settings; using {folder}.", "Note")
     return folder
 
 
@@ -303,11 +307,16 @@ def _complain(message: object, kind: str = "Error") -> None:
     print(f"{kind}: {printable(str(message))}", file=sys.stderr)
 
 
+def _skip_last_collection() -> None:
+    """torch's objects need no last search for cycles, but Triton would report them as leaks."""
+    if "triton" not in sys.modules:
+        gc.freeze()
+
+
 def main(arguments: list[str] | None = None) -> None:
     """Run the command. It exits with 2 for a mistake in the input, and 1 for a failure."""
     if arguments is None:
-        # The process is about to end, so torch's objects need no last search for cycles.
-        atexit.register(gc.freeze)
+        atexit.register(_skip_last_collection)
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: _complain(message, "Warning")

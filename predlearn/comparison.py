@@ -18,11 +18,11 @@ from predlearn.reporting import export
 from predlearn.studies.judging.excess import known_truth
 from predlearn.studies.planning.baseline import fair_baseline
 from predlearn.studies.planning.config import check_slurm
-from predlearn.studies.planning.contenders import enlist
+from predlearn.studies.planning.contenders import Contender, enlist
 from predlearn.studies.planning.effort import Planned, planned
 from predlearn.studies.planning.leaks import check_columns
-from predlearn.studies.planning.sample import gather
-from predlearn.studies.planning.scoring import choose_scoring, class_metric
+from predlearn.studies.planning.sample import Sample, gather
+from predlearn.studies.planning.scoring import Scoring, choose_scoring, class_metric
 from predlearn.studies.planning.splitting import Splits, evidence_units, make_splits
 from predlearn.studies.planning.suitability import check_models, check_range
 from predlearn.studies.records import ALL_ROWS, Plan
@@ -161,17 +161,13 @@ def compare(
             raise InputError("Cluster jobs hand back their fits in the run folder: give out=.")
         slurm = check_slurm(slurm)
     with filters_kept(), interruptible(), ExitStack() as stack:
-        # The models and the rows, and whether they suit each other.
-        (*contenders, baseline), classify = enlist(models, seed, sample_weight is not None)
-        metric = class_metric(metric, contenders) if classify else metric
-        sample = gather((X, y, sample_weight, groups, time), test, classify, independent)
-        given = [y] if test is None else [y, test[1]]
-        check_models(contenders, sample, given)
+        rows = X, y, sample_weight, groups, time
+        (*contenders, baseline), sample, scoring = checked_inputs(
+            models, rows, test, metric, seed, independent
+        )
+        deciding, classify = scoring.deciding, sample.classes is not None
 
-        # The metric that decides between them, and a baseline that is fair by it.
-        scoring = choose_scoring(metric, contenders, sample)
-        deciding = scoring.deciding
-        check_range(f"The metric {deciding.name}", deciding.support, sample, given)
+        # A baseline that is fair by the deciding metric.
         candidates = [model for contender in contenders for model in contender.candidates]
         if (fair := fair_baseline(candidates, scoring.aim(contenders))) is not None:
             baseline = replace(baseline, template=fair, candidates=[fair])
@@ -212,6 +208,23 @@ def compare(
         message = f"{len(failed)} fit(s) failed; of {failed[0].model!r}: {failed[0].error}"
         warnings.warn(message, FitWarning, stacklevel=2)
     return study
+
+
+def checked_inputs(
+    models: Mapping[str, Any], rows: tuple, test: Any, metric: Any, seed: int, independent: bool
+) -> tuple[list[Contender], Sample, Scoring]:
+    """The models with the baseline last, the rows and the metric, if they suit each other.
+
+    ``rows`` is ``(X, y, sample_weight, groups, time)``.
+    """
+    (*contenders, baseline), classify = enlist(models, seed, rows[2] is not None)
+    metric = class_metric(metric, contenders) if classify else metric
+    sample = gather(rows, test, classify, independent)
+    given = [rows[1]] if test is None else [rows[1], test[1]]
+    check_models(contenders, sample, given)
+    scoring = choose_scoring(metric, contenders, sample)
+    check_range(f"The metric {scoring.deciding.name}", scoring.deciding.support, sample, given)
+    return [*contenders, baseline], sample, scoring
 
 
 def _plan(setup: Setup, splits: Splits, y: Any, simulator: Any, notes: list[str]) -> Plan:

@@ -9,9 +9,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
-from predlearn.comparison import compare
+from predlearn.comparison import checked_inputs, compare
 from predlearn.errors import FitWarning, InputError, check_choice, check_integer, check_keys
-from predlearn.process import filters_kept, interruptible
+from predlearn.process import filters_kept, heard, interruptible
 from predlearn.studies.planning.contenders import enlist, task_of_models
 from predlearn.studies.planning.tasks import TASKS, chosen, for_task, infer_task
 from predlearn.studies.running.collection import Collection
@@ -84,6 +84,15 @@ def compare_many(
                 call["task"] = call["task"] or of_models or infer_task(call["y"])
     calls = {name: call for name, call in calls.items() if name not in errors}
     _add_models(models, calls, seed)
+    for name, call in calls.items():
+        # Warnings, and the examination of the rows, are left to the study itself.
+        with _noted(errors, name), filters_kept(), heard():
+            rows, test = tuple(map(call.get, _ROWS)), call.get("test")
+            checked_inputs(call["models"], rows, test, call["metric"], seed, independent=True)
+    calls = {name: call for name, call in calls.items() if name not in errors}
+    if arguments.get("progress") and calls:
+        for name, error in errors.items():
+            print(printable(f"Leaving out the dataset {name}: {_message(error)}"), file=sys.stderr)
 
     folder = None if out is None else Collection.at(out, "suite")
 
@@ -174,7 +183,9 @@ def _add_models(models: Mapping[str, Any], calls: dict[str, dict[str, Any]], see
                 own = {key: _for_task(key, model, task) for key, model in models.items()}
                 contenders, classify = enlist(own, seed, weighted=False)
             except InputError as error:
-                raise InputError(f"For {task}, as on the dataset {name!r}: {error}") from error
+                hint = " by_task gives a model one for each." * ("is a regressor" in str(error))
+                where = f"For {task}, as on the dataset {name!r}"
+                raise InputError(f"{where}: {error}{hint}") from error
             ready[task] = own, [contender.name for contender in contenders], classify
         call["models"], names, classify = ready[task]
         if task != TASKS[classify]:

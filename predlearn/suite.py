@@ -15,7 +15,7 @@ from predlearn.reporting.figures import Gallery, Picture
 from predlearn.reporting.suite_plots import critical_difference
 from predlearn.reporting.suite_tables import Overview, score_row, stacked
 from predlearn.studies.judging.ranks import Ranking, RankTest
-from predlearn.studies.judging.verdict import p_value
+from predlearn.studies.judging.verdict import p_value, retired
 from predlearn.studies.running.collection import Collection
 from predlearn.study import Study, load_study
 
@@ -117,17 +117,13 @@ class Suite(Overview):
     @property
     def method(self) -> str:
         """How the models were ranked and tested."""
-        models = max((study.plan.retired for study in self.studies.values()), default=0)
-        retired = "".join(
-            f" {count} more {kind}(s) were run in this folder, and are not shown."
-            for count, kind in [(self._retired, "dataset"), (models, "model")]
-            if count
-        )
+        tried = retired(max((study.plan.retired for study in self.studies.values()), default=0))
+        gone = f" {self._retired} more dataset(s) were run in this folder, and are not shown."
         return (
             "Scores have their standard errors. Each dataset ranks the models by its own metric. "
             "Pairs get Wilcoxon's signed-rank test, on each dataset's difference over the "
             "half-width of its 95% interval, with Holm's correction for all "
-            f"{len(self.differences)} pair(s).{retired}"
+            f"{len(self.differences)} pair(s).{gone * bool(self._retired)}{tried}"
         )
 
     def test(self, first: str, second: str) -> RankTest:

@@ -152,3 +152,35 @@ def test_labels_that_are_numbers_can_be_keys_of_an_estimators_argument(table):
     data = "data: {path: c.csv, target: y}"
     assert run(model, "[sklearn.svm]", "metric=balanced_accuracy", data=data) == 0
     assert pr.load_study("out").failures.empty
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        ("{estimator: sklearn.svm.SVR}", "the column 'kind' holds text"),
+        ("{estimator: faulty.Renaming}", "models.m.estimator"),
+        ("{loss: faulty.Undefined}", "loss: NameError"),
+    ],
+)
+def test_what_would_fail_in_every_fit_is_refused_before_any(model, message, capsys):
+    Path("faulty.py").write_text(
+        "import sklearn.svm, predlearn as pr\n"
+        "class Renaming(sklearn.svm.SVR):\n    def __init__(self, a=1): self.b = a\n"
+        "class Undefined(pr.losses.ResidualLoss):\n    def of_residual(self, r): return s\n"
+    )
+    assert run(model, "[faulty.py, sklearn.svm]") == 2
+    assert message in capsys.readouterr().err and not Path("out").exists()
+
+
+def test_predictions_never_replace_the_users_code():
+    arguments = ["m.safetensors", "rows.csv", "--code", "mylib.py", "--out", "mylib.py", "--force"]
+    assert command("predict", *arguments) == 2
+    assert Path("mylib.py").read_text() == LIBRARY
+
+
+def test_a_dataset_that_does_not_suit_is_named_before_any_fit(capsys):
+    data = "datasets: {good: {path: rows.csv, target: y}, bad: {path: rows.csv, target: yy}}"
+    assert run("{}", data=data) == 1
+    said = capsys.readouterr().err
+    assert said.index("Leaving out the dataset bad") < said.index("Dataset 1 of 1")
+    assert "1 dataset(s) failed" in said

@@ -70,7 +70,8 @@ def sentence(found: Crossover, rows: np.ndarray) -> str:
     """A crossover among these sizes, in words."""
     first, second, span = found.first, found.second, f"{rows[0]:,.0f} to {rows[-1]:,.0f} rows"
     if math.isinf(found.high):
-        return f"On {span}, {first} is not shown to overtake {second}."
+        lead = ", nor to be behind it at any size" * (found.low == 0)
+        return f"On {span}, {first} is not shown to overtake {second}{lead}."
     if found.low == 0:
         return (
             f"{first} is ahead of {second} at {found.high:,.0f} training rows, and is not shown to "

@@ -42,7 +42,12 @@ def standard_error(study: Results, model: str, metric: str) -> float:
         weights = np.bincount(unit, truth.weight)
         left_out = (totals.sum() - totals) / (weights.sum() - weights).clip(1e-300)
         left_out = np.sqrt(left_out.clip(0)) if scorer.root else left_out
-    return math.sqrt((count - 1) * left_out.var()) if np.isfinite(left_out).all() else math.nan
+    if not np.isfinite(left_out).all():
+        return math.nan
+    # The score is a mean over the seeds, whose error adds to that of the rows.
+    seeds = [record.scores[metric] for record in study._seeds[model, 0]]
+    luck = np.var(seeds, ddof=1) / len(seeds) if len(seeds) > 1 else 0.0
+    return math.sqrt((count - 1) * left_out.var() + luck)
 
 
 def _fold_values(plan: Plan, metric: Metric, records: list[Record]) -> np.ndarray:

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
+from sklearn.base import clone
 from torch import nn
 
 from predlearn import hypotheses, losses, penalties
@@ -117,6 +118,13 @@ def _whole_estimator(spec: Any, key: str, code: Code) -> Any:
     needed = ("get_params", "fit", "predict", "__sklearn_tags__")
     if not all(hasattr(estimator, method) for method in needed):
         raise InputError(f"{key}: {type(estimator).__name__} is no scikit-learn predictor.")
+    try:
+        clone(estimator)
+    except (AttributeError, RuntimeError, TypeError) as error:
+        raise InputError(
+            f"{key}: {error}. Its __init__ must keep each argument, unchanged, in an attribute "
+            "of the same name."
+        ) from error
     return WithCategories(estimator)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
@@ -74,6 +75,13 @@ def _check_loss(model: ERM, sample: Sample, given: Sequence[Any]) -> None:
         loss = loss.for_classes(classes.shape[-1], settings.multiclass)
     loss = for_targets(loss, sample.target[0].size)
     check_range(str(loss), loss.support, sample, given)
+    if own_call(model.loss) and classes is None and sample.target.ndim == 1:
+        y = torch.tensor(sample.target[:8], dtype=torch.float64)
+        try:
+            loss(y.new_zeros(len(y), loss.outputs).squeeze(1), y)
+        except Exception as error:
+            kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
+            raise InputError(f"loss: {kind}{error}") from error
     if settings.offset is not None:
         with_offset(loss, torch.tensor(sample.target[:1]), torch.zeros(1))
     if settings.class_weight is not None and classes is not None:
@@ -107,7 +115,9 @@ def _check_offset(offset: Any, sample: Sample) -> None:
 
 
 def _check_foreign(model: Any, sample: Sample) -> None:
-    """Only scikit-learn's own estimators are sure to declare that they take several targets."""
+    """Only scikit-learn's own estimators are sure to declare what they take."""
+    if isinstance(model, WithCategories):
+        _check_text(model.estimator, sample)
     while isinstance(model, Pipeline | WithCategories) or hasattr(model, "refit"):
         model = model[-1] if isinstance(model, Pipeline) else getattr(model, "estimator", None)
     if not sample.target_names or not type(model).__module__.startswith("sklearn."):
@@ -121,3 +131,17 @@ def _check_foreign(model: Any, sample: Sample) -> None:
             f"{type(model).__name__} takes one target, and y has {len(sample.target_names)}. Wrap "
             f"it in sklearn.multioutput.MultiOutput{kind}."
         )
+
+
+def _check_text(model: Any, sample: Sample) -> None:
+    if not type(model).__module__.startswith("sklearn.") or not isinstance(sample.X, pd.DataFrame):
+        return
+    passes_on = {"categorical_features", "steps", "estimator", "estimators", "regressor"}
+    if get_tags(model).no_validation or passes_on & model.get_params(deep=False).keys():
+        return
+    for name, column in sample.as_given().items():
+        if column.dtype.kind == "O" and pd.to_numeric(column.dropna(), "coerce").isna().any():
+            raise InputError(
+                f"{type(model).__name__} takes only numbers, and the column {name!r} holds text. "
+                "Drop it, or put the estimator in a Pipeline after a OneHotEncoder."
+            )
