@@ -33,7 +33,7 @@ MAX_CANDIDATES : int, default=10_000
 MAX_SPLITS : int, default=100_000
     Folds x repeats of a study.
 MAX_LEVELS : int, default=1_000
-    The levels of a text column that ``categorical`` does not name.
+    The levels of a text column that ``categorical`` does not name, where each becomes a dummy.
 
 Examples
 --------

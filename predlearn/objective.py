@@ -130,6 +130,14 @@ class Objective:
         other.penalty, other.start = penalty, start
         return other
 
+    def of(self, hypothesis: Hypothesis) -> Self:
+        """The objective of another hypothesis that has been built on these rows."""
+        other = self.at(self.penalty.copy())
+        other.hypothesis = hypothesis
+        if self.task.penalized:
+            other.penalty.bind(hypothesis.layout())
+        return other
+
     def rank_and_edf(self, solved: Hypothesis, device: str) -> tuple[int | None, float | None]:
         """The design's rank or a smoother's effective degrees of freedom, where there is one."""
         return None, None

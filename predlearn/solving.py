@@ -34,7 +34,8 @@ class Result:
         - ``not_converged``: an exact solver fell short. A warning says so, and ``certificate`` says
           by how much;
         - ``uncertified``: a hypothesis that is linear in its parameters was trained, not solved;
-        - ``early_stopped`` or ``budget``: how a network's training ended;
+        - ``early_stopped``: a network stopped because more training no longer paid on validation;
+        - ``budget``: it took all the steps that it was given, or that its ``effort`` allows;
         - ``diverged``: the objective stopped being finite. ``ERM.fit`` raises ``DivergenceError``.
     objective : float
         The weighted mean loss plus the penalty, at the fitted parameters.
@@ -50,6 +51,9 @@ class Result:
         Remarks on the fit, such as a hand-over to another solver.
     history : dict of str to list of float
         Training curves by name, such as ``step``, ``train`` and ``validation``.
+    chosen : dict of str to float
+        What validation chose for ``mlp`` or ``resnet``: the ``width``, ``depth``, ``members``,
+        ``steps`` and ``batch_size``, after how many ``rounds``; and the ``linear_share``.
 
     Examples
     --------
@@ -68,6 +72,7 @@ class Result:
     certificate_kind: str | None = None
     notes: list[str] = field(default_factory=list)
     history: dict[str, list[float]] = field(default_factory=dict, repr=False)
+    chosen: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

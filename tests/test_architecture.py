@@ -14,7 +14,7 @@ PACKAGE = Path(__file__).parents[1] / "predlearn"
 ORDER = """
     errors terminal process files limits components importing devices fingerprint linalg
     data reading validation datasets losses penalties hypotheses objective solving linear
-    training solvers inference tuning estimator simulators differentiable selection
+    tuning training solvers inference estimator simulators differentiable selection
     studies reporting study comparison suite many curves plots cli __main__
 """
 RANK = {part: rank for rank, part in enumerate(ORDER.split())}

@@ -118,7 +118,7 @@ def learn_column(
     if isinstance(values.dtype, pd.CategoricalDtype) and values.dtype.ordered:
         levels = _declared_order(name, levels, list(values.dtype.categories))
     if name not in declared:
-        _refuse_false_categories(name, values, codes, distinct)
+        _refuse_false_categories(name, values, codes, distinct, coding)
     elif (listed := declared[name]) is not None:
         levels = _declared_order(name, levels, listed)
         coding = "reference" if coding == "full" else coding
@@ -140,7 +140,7 @@ def _declared_order(name: str, seen: list[str], listed: list) -> list[str]:
 
 
 def _refuse_false_categories(
-    name: str, values: pd.Series, codes: np.ndarray, distinct: list
+    name: str, values: pd.Series, codes: np.ndarray, distinct: list, coding: str
 ) -> None:
     """Numbers with a stray word, and identifiers, would silently become a heap of dummies."""
     advice = f"If it really is categorical, pass categorical=[{name!r}]."
@@ -166,7 +166,7 @@ def _refuse_false_categories(
             f"Column {name!r} has {levels} different texts in {rows} rows, like an identifier or "
             f"free text. Drop it (data.drop in a config), or convert it to numbers. {advice}"
         )
-    if levels > limits.MAX_LEVELS:
+    if levels > limits.MAX_LEVELS and coding != "codes":
         raise InputError(
             f"Column {name!r} has {levels:,} levels, like an identifier; more than "
             f"{limits.MAX_LEVELS:,} (predlearn.limits.MAX_LEVELS) must be asked for. Drop it "

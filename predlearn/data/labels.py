@@ -38,6 +38,8 @@ def mostly_numbers(numbers: np.ndarray, counts: np.ndarray) -> bool:
 
 def spelling(value: Any) -> str:
     """One text for each value, so that 3 and 3.0 are the same level."""
+    if type(value) is str:
+        return value
     if isinstance(value, Real) and not isinstance(value, bool) and float(value).is_integer():
         return str(math.trunc(value) if isinstance(value, float) else int(value))  # type: ignore[call-overload]
     return str(value)
@@ -57,16 +59,16 @@ def positions(values: Iterable[Any], known: Sequence[Any]) -> np.ndarray:
     Text and numbers match by their value, and ``yes`` matches ``Yes`` if nothing else does.
     """
     by_text = {spelling(item): index for index, item in enumerate(known)}
+    listed = list(values)
+    found = np.array([by_text.get(spelling(value), -1) for value in listed], dtype=np.int64)
     by_number: dict[float | None, int] = {}
-    for index, item in enumerate(known):
+    for index, item in enumerate(known if (found < 0).any() else []):
         number = as_number(item)
         # Beyond 2**53 distinct codes round to one float.
         if number is not None and abs(number) < 2**53:
             by_number[number] = -1 if number in by_number else index
-    listed = list(values)
-    found = np.array(
-        [by_text.get(spelling(v), by_number.get(as_number(v), -1)) for v in listed], dtype=np.int64
-    )
+    for place in np.flatnonzero(found < 0):
+        found[place] = by_number.get(as_number(listed[place]), -1)
     if (found < 0).any():
         by_key: dict[str, list[str]] = {}
         for text in by_text:

@@ -16,7 +16,8 @@ from predlearn.hypotheses.basis import Basis
 from predlearn.hypotheses.conv import ConvResNet
 from predlearn.hypotheses.kernel import Kernel
 from predlearn.hypotheses.linear import FeatureMap, Linear
-from predlearn.hypotheses.networks import MLP, Perceptron, ResNet
+from predlearn.hypotheses.mlp import MLP, ResNet
+from predlearn.hypotheses.networks import Perceptron
 from predlearn.hypotheses.polynomial import Polynomial
 from predlearn.hypotheses.spline import Spline
 from predlearn.hypotheses.supplied import Factory, Supplied

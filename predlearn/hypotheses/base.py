@@ -124,6 +124,8 @@ class Hypothesis(Component, nn.Module):
     converts_input = False
     #: How the names of the tensors begin whose shapes the user chose, and no data can change.
     fixed_shapes: tuple[str, ...] = ()
+    #: How the names of the tensors begin that a stored one may lack, and that then stay empty.
+    optional_tensors: tuple[str, ...] = ()
     _notes: Sequence[str] = ()
 
     def __init__(self) -> None:

@@ -18,6 +18,10 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "silu": F.silu,
     "gelu": F.gelu,
 }
+#: Hidden units ``silu(a) * b`` of two linear functions (Shazeer, 2020), which model products well.
+GATED = "swiglu"
+#: A table with more rows than this for each row of a batch gains from sparse gradients.
+_SPARSE_ROWS = 8
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,9 @@ class Blueprint:
     units: Tensor | None = None
     #: The strength of the L1 penalty on the features' scales; at 0 there are no scales.
     selection: float = 0.0
+    #: The size of the first layer's starting weights, relative to the usual.
+    first_gain: float = 1.0
+    dropout: float = 0.0
 
 
 class Dense(nn.Module):
@@ -53,12 +60,29 @@ class Dense(nn.Module):
         return torch.baddbmm(self.bias, x, self.weight)
 
 
+class _SparseLookup(torch.autograd.Function):
+    """Rows of the members' tables laid end to end, with a gradient that holds only those rows."""
+
+    @staticmethod
+    def forward(context: Any, table: Tensor, rows: Tensor) -> Tensor:
+        context.rows, context.shape = rows, table.shape
+        return table.flatten(0, 1).index_select(0, rows)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        rows, size = context.rows, context.shape[1]
+        places = torch.stack([rows // size, rows % size])
+        sparse = torch.sparse_coo_tensor(places, gradient, context.shape, check_invariants=False)
+        return sparse, None
+
+
 class FirstLayer(Dense):
     """A dense layer with a learnable scale for each feature, plus the embeddings of levels."""
 
     source: Tensor
     unit: Tensor
     selection: Tensor
+    sparse = False
 
     def __init__(self, blueprint: Blueprint, outputs: int, gain: float = 1.0) -> None:
         super().__init__(blueprint, len(blueprint.unit), outputs, gain)
@@ -68,6 +92,8 @@ class FirstLayer(Dense):
         features, source = blueprint.source.unique(return_inverse=True)
         gate = ones.new_ones(members, max(1, len(features)), 1)
         self.gate = nn.Parameter(gate) if blueprint.selection else None
+        #: A further scale for each input, while the solver trains. It lets a few bins stand out.
+        self.input_gate: nn.Parameter | None = None
         self.register_buffer("source", source.view(1, inputs, 1).repeat(members, 1, 1))
         table = self.weight.new_zeros(members, blueprint.embedding_rows, outputs)
         self.table = nn.Parameter(table) if self.embedded else None
@@ -76,7 +102,21 @@ class FirstLayer(Dense):
 
     def gated(self) -> Tensor:
         """The weights (k, inputs, outputs) as they act."""
-        return self.weight if self.gate is None else self.weight * self.gate.gather(1, self.source)
+        if self.gate is None:
+            return self.weight
+        scale = self.gate.gather(1, self.source)
+        return self.weight * (scale if self.input_gate is None else scale * self.input_gate)
+
+    def add_input_gates(self) -> None:
+        """Give each input a scale of its own, if the features have one."""
+        if self.gate is not None:
+            self.input_gate = nn.Parameter(torch.ones_like(self.weight[..., :1]))
+
+    def absorb_input_gates(self) -> None:
+        """Move those scales into the weights."""
+        if self.input_gate is not None:
+            self.weight.data *= self.input_gate.data
+            self.input_gate = None
 
     def forward(self, x: Tensor) -> Tensor:
         x = x.to(self.weight.dtype)
@@ -85,7 +125,10 @@ class FirstLayer(Dense):
         members, size, _ = self.table.shape
         start = torch.arange(0, members * size, size, device=x.device).view(-1, 1, 1)
         rows = x[..., -self.embedded :].long() + start
-        looked_up = self.table.flatten(0, 1).index_select(0, rows.flatten())
+        if self.sparse and size > _SPARSE_ROWS * x.shape[1]:
+            looked_up = _SparseLookup.apply(self.table, rows.flatten())
+        else:
+            looked_up = self.table.flatten(0, 1).index_select(0, rows.flatten())
         bias = looked_up.view(*rows.shape, -1).sum(2) + self.bias
         return torch.baddbmm(bias, x[..., : -self.embedded], self.gated())
 
@@ -98,18 +141,37 @@ class FirstLayer(Dense):
 class Layers(Stack):
     """A first layer, hidden layers and a head, whose weights are penalized in target units."""
 
+    #: One in so many hidden layers, from the first, feeds the activation.
+    _period = 1
+
     def __init__(self, blueprint: Blueprint, width: int, hidden: int, activation: str) -> None:
         super().__init__(len(blueprint.generators), blueprint.units)
-        self.activation_name, self.activation = activation, ACTIVATIONS[activation]
-        self.first = FirstLayer(blueprint, width)
-        self.hidden = nn.ModuleList(Dense(blueprint, width, width) for _ in range(hidden))
+        self.activation_name, self.dropout = activation, blueprint.dropout
+        gated = activation == GATED
+        self.activation = F.silu if gated else ACTIVATIONS[activation]
+        self.first = FirstLayer(blueprint, width, blueprint.first_gain)
+        sizes = [2 * width if gated and at % self._period == 0 else width for at in range(hidden)]
+        self.hidden = nn.ModuleList(Dense(blueprint, width, size) for size in sizes)
         self.head = Dense(blueprint, width, blueprint.outputs)
 
     def body(self, h: Tensor) -> Tensor:
         """From the first layer's output to the head's input."""
+        h = self._dropped(self.activation(h))
         for layer in self.hidden:
-            h = layer(self.activation(h))
-        return self.activation(h)
+            h = self._units(layer(h))
+        return h
+
+    def _units(self, h: Tensor) -> Tensor:
+        if self.activation_name != GATED:
+            return self._dropped(self.activation(h))
+        opening, passed = h.chunk(2, dim=2)
+        return self._dropped(self.activation(opening) * passed)
+
+    def _dropped(self, h: Tensor) -> Tensor:
+        if not (self.dropout and self.training):
+            return h
+        # The members share a mask, so that none depends on how many are stacked.
+        return h * F.dropout(torch.ones_like(h[:1]), self.dropout)
 
     def forward(self, x: Tensor) -> Tensor:
         h = self.body(self.first(x))
@@ -125,8 +187,18 @@ class Layers(Stack):
     def decayed(self) -> list[nn.Parameter]:
         return [p for name, p in self.named_parameters() if name.endswith(("weight", "table"))]
 
-    def at_double_rate(self) -> list[nn.Parameter]:
-        return [] if self.first.gate is None else [self.first.gate]
+    def matrices(self) -> list[nn.Parameter]:
+        layers: list[Any] = [self.first, *self.hidden]
+        return [layer.weight for layer in layers]
+
+    def tables(self) -> list[nn.Parameter]:
+        return [] if self.first.table is None else [self.first.table]
+
+    def use_sparse_gradients(self, sparse: bool) -> None:
+        self.first.sparse = sparse
+
+    def scales(self) -> list[nn.Parameter]:
+        return [gate for gate in (self.first.gate, self.first.input_gate) if gate is not None]
 
     def regularizer(self) -> Tensor | None:
         if self.first.gate is None:
@@ -134,17 +206,19 @@ class Layers(Stack):
         return self.first.gate.abs().sum((1, 2)).double() @ self.first.selection
 
     def kind(self) -> tuple[object, ...]:
-        options = self.first.embedded, self.first.gate is None, self.activation_name
+        options = self.first.embedded, len(self.scales()), self.activation_name, self.dropout
         return type(self), len(self.hidden), self.head.weight.shape[1:], options
 
 
 class ResidualLayers(Layers):
     """Blocks ``h + outer(activation(inner(h)))``."""
 
+    _period = 2
+
     def body(self, h: Tensor) -> Tensor:
         layers = iter(self.hidden)
         for inner, outer in zip(layers, layers, strict=True):
-            h = h + outer(self.activation(inner(h)))
+            h = h + outer(self._units(inner(h)))
         return self.activation(h)
 
 

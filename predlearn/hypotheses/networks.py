@@ -1,34 +1,38 @@
-"""Networks for tables: the perceptron, the multilayer perceptron and the residual network."""
+"""What all networks for tables share, and the simplest of them, the perceptron."""
 
-import math
 from collections.abc import Mapping
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from predlearn.data.encoding import Coding
 from predlearn.data.features import Feature, Features
-from predlearn.errors import check_choice, check_integer
+from predlearn.errors import check_choice
 from predlearn.hypotheses.base import Task
 from predlearn.hypotheses.far_values import Bulk
-from predlearn.hypotheses.layers import ACTIVATIONS, Blueprint, Layers, ResidualLayers, Unit
+from predlearn.hypotheses.layers import ACTIVATIONS, Blueprint, Layers, Unit
 from predlearn.hypotheses.linear import blocks_by_source
-from predlearn.hypotheses.recipe import Budget, Recipe, resolve_recipe
+from predlearn.hypotheses.linear_part import LinearPart
+from predlearn.hypotheses.recipe import Budget, Recipe
 from predlearn.hypotheses.table_inputs import TableInputs
 from predlearn.hypotheses.trained import Trained, mixed_seed
-from predlearn.limits import check_entries
 from predlearn.penalties import Layout, Penalty
 from predlearn.penalties.functions import Predictor
 
 #: The L1 strength on the features' scales, times the number of rows, at ``selection=1``.
 _SELECTION = 0.5
+#: Muon soon overwrites small starting weights, and large ones would linger as noise.
+_MUON_FIRST_GAIN = 0.1
 
 
 class Network(Trained):
     """The mean score of the members of ``layers``, which see the features through ``inputs``."""
+
+    optional_tensors = ("linear.",)
+    dropout = 0.0
 
     def _make_layers(self, blueprint: Blueprint) -> Layers | Unit:
         """The members at their starting weights."""
@@ -44,27 +48,38 @@ class Network(Trained):
 
     def allocate(self, columns: list[Feature], outputs: int) -> None:
         self.columns, self.inputs = columns, TableInputs(self.settings)
+        self.linear = LinearPart()
         many = [c for c in columns if c.levels > (self.settings.embed_above or torch.inf)]
         generators, none, selection = self._generators(0), torch.zeros(0), self.settings.selection
-        blueprint = Blueprint(generators, outputs, none, none, len(many), selection=selection)
+        blueprint = Blueprint(
+            generators, outputs, none, none, len(many), selection=selection, dropout=self.dropout
+        )
         self.layers = self._make_layers(blueprint)
 
+    def _settings_for(self, task: Task) -> Recipe:
+        """The recipe without the parts that do not suit the task, unless the user lists them."""
+        spec = getattr(self, "recipe", None)
+        # Bins could rise between the rows at which a penalty on the function looks.
+        off: dict[str, Any] = {} if task.batch is None else {"bins": 0}
+        if task.penalized:
+            # Muon's steps are as long for the penalty alone, which then drives all weights to 0.
+            off["muon"] = False
+        named = spec if isinstance(spec, Mapping) else {}
+        settings = replace(self.settings, **{p: v for p, v in off.items() if p not in named})
+        return settings.as_named(spec) if task.as_named else settings
+
     def build(self, features: Features, task: Task) -> None:
-        if task.as_named:
-            self.settings = self.settings.as_named(getattr(self, "recipe", None))
-        named = getattr(self, "recipe", None)
-        if task.batch is not None and not (isinstance(named, Mapping) and "bins" in named):
-            # Bins could rise between the rows at which a penalty on the function looks.
-            self.settings = replace(self.settings, bins=0)
+        self.settings = self._settings_for(task)
         self.columns, self.inputs = features.columns, TableInputs(self.settings)
-        self._learn_inputs(features, Bulk.of(features))
+        self.linear, self._bulk = LinearPart(), Bulk.of(features)
+        self._learn_inputs(features, self._bulk)
         unit = torch.ones(len(self.inputs.source), dtype=torch.float64)
         if not features.standardize:
             unit[: len(self.inputs.scale)] = 1 / self.inputs.scale
         # Where training runs as named, only a recipe that says so scales the target.
         units = task.loss.output_units(task.y, task.weight) if task.as_named else task.units
-        blueprint = Blueprint(
-            self._generators(task.seed),
+        self._blueprint = Blueprint(
+            [],
             task.loss.outputs,
             self.inputs.source,
             unit,
@@ -72,12 +87,33 @@ class Network(Trained):
             len(self.inputs.row_share),
             units if self.settings.scale_target else None,
             self.settings.selection * _SELECTION / len(features.x),
+            _MUON_FIRST_GAIN if self.settings.muon else 1.0,
+            self.dropout,
         )
-        self.layers = self._make_layers(blueprint)
+        self._start_layers(task.seed)
 
-    def _generators(self, seed: int) -> list[torch.Generator]:
-        members = range(self.settings.members)
+    def _start_layers(self, seed: int, first: int = 0) -> None:
+        generators = self._generators(seed, first)
+        self.layers = self._make_layers(replace(self._blueprint, generators=generators))
+
+    def _generators(self, seed: int, first: int = 0) -> list[torch.Generator]:
+        members = range(first, first + self.settings.members)
         return [torch.Generator().manual_seed(mixed_seed(seed, member)) for member in members]
+
+    def new_linear_part(self, features: Features) -> LinearPart:
+        """The columns of a linear model for the rows that this network was built on.
+
+        Parameters
+        ----------
+        features : Features
+            Those rows.
+
+        Returns
+        -------
+        LinearPart
+            What the solver fits, and then sets as ``linear``.
+        """
+        return LinearPart.of(features, self._bulk)
 
     def member_scores(self, x: Tensor) -> Tensor:
         """The scores of each of the ensemble's k members.
@@ -92,8 +128,9 @@ class Network(Trained):
         Tensor
             (k, n) or (k, n, outputs).
         """
-        inputs = self.inputs(x).to(self.layers.first.weight.dtype)
-        return self.layers(inputs.expand(self.layers.members, -1, -1)).squeeze(2)
+        inputs = self.inputs(self.linear.within_range(x)).to(self.layers.first.weight.dtype)
+        scores = self.layers(inputs.expand(self.layers.members, -1, -1))
+        return self.linear(x, scores).squeeze(2)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.member_scores(x).mean(0)
@@ -102,7 +139,8 @@ class Network(Trained):
         return [partial(self._one_member, member) for member in range(self.layers.members)]
 
     def _one_member(self, member: int, x: Tensor) -> Tensor:
-        return self.layers.member_scores(member, self.inputs(x)).squeeze(1)
+        scores = self.layers.member_scores(member, self.inputs(self.linear.within_range(x)))
+        return self.linear(x, scores).squeeze(1)
 
     def penalized(self) -> Tensor:
         """The weights (m,); of an ensemble, (m, members)."""
@@ -124,6 +162,7 @@ class Network(Trained):
     def finalize(self) -> None:
         """After training: give unseen levels the average embedding, and predict in float64."""
         self.layers.set_precision(torch.float64)
+        self.layers.first.absorb_input_gates()
         if self.layers.first.table is not None:
             table, starts = self.layers.first.table.data, self.inputs.first_row.tolist()
             for start, end in zip(starts, [*starts[1:], None], strict=True):
@@ -188,130 +227,3 @@ def _target_curvature(inputs: Tensor, task: Task, rows: slice) -> Tensor:
     along = inputs @ (inputs.T @ (weight * residual))
     slope = (weight * along * residual).sum(0) / (weight * along.square()).sum(0)
     return (weight * along.square() * (residual - slope * along)).sum(0)
-
-
-class _Size(NamedTuple):
-    """The defaults for tables of fewer than ``rows`` rows."""
-
-    rows: float
-    width: int
-    blocks: int
-    activation: str
-    lr: float
-
-
-# Few rows support only smooth functions; many can place the kinks of a ReLU.
-_SIZES = (
-    _Size(2_000, 48, 1, "silu", 0.014),
-    _Size(20_000, 48, 1, "relu", 0.02),
-    _Size(200_000, 96, 2, "relu", 0.02),
-    _Size(math.inf, 192, 2, "relu", 0.02),
-)
-
-
-def _size_for(rows: int) -> _Size:
-    return next(size for size in _SIZES if rows < size.rows)
-
-
-class MLP(Network):
-    """A multilayer perceptron, of hidden layers ``activation(h @ weight + bias)``.
-
-    Its name is ``"mlp"``. By default its score is the mean over an ensemble of eight.
-
-    Parameters
-    ----------
-    width : int, optional
-        The units of each layer. By default 48 under 20,000 training rows, 96 under 200,000, and 192
-        beyond.
-    depth : int, optional
-        The hidden layers. By default 2 under 20,000 training rows, and otherwise 3.
-    activation : {"identity", "relu", "sigmoid", "tanh", "silu", "gelu"}, optional
-        By default ``"silu"`` under 2,000 training rows, and otherwise ``"relu"``.
-    recipe : {"tabular", "plain"} or dict, default="tabular"
-        The encodings, ensemble and regularization. ``{part: value}`` changes parts of the tabular
-        recipe; the manual's page on networks lists them.
-
-    Examples
-    --------
-    >>> import predlearn as pr
-    >>> model = pr.ERM(pr.hypotheses.MLP(width=64, depth=3, recipe="plain"), "logistic")
-    >>> model.hypothesis
-    MLP(width=64, depth=3, activation=None, recipe='plain')
-    """
-
-    #: How far the default depth exceeds the default number of residual blocks.
-    _extra_depth = 1
-
-    def __init__(
-        self,
-        width: int | None = None,
-        depth: int | None = None,
-        activation: str | None = None,
-        recipe: Any = "tabular",
-    ) -> None:
-        super().__init__()
-        self.width = None if width is None else check_integer("width", width)
-        self.depth = None if depth is None else check_integer("depth", depth)
-        self.activation = activation and check_choice("activation", activation, ACTIVATIONS)
-        self.settings = resolve_recipe(recipe)
-        self.recipe = recipe
-
-    def build(self, features: Features, task: Task) -> None:
-        size = _size_for(len(features.x))
-        self.width = self.width or size.width
-        self.depth = self.depth or size.blocks + self._extra_depth
-        self.activation = self.activation or size.activation
-        super().build(features, task)
-        # Spelled out, so that a saved model outlives a change of the named recipes.
-        self.recipe = asdict(self.settings)
-
-    def _make_layers(self, blueprint: Blueprint) -> Layers:
-        assert self.width and self.depth and self.activation
-        return Layers(blueprint, self.width, self.depth - 1, self.activation)
-
-    def _generators(self, seed: int) -> list[torch.Generator]:
-        # Narrow layers still cost a module each.
-        width = max(256, self.width or 1)
-        rows = self.settings.members * (self.depth or 1) * width
-        check_entries(f"{type(self).__name__} would have weights", rows, width)
-        return super()._generators(seed)
-
-    def budget(self, rows: int) -> Budget:
-        # In coarse steps, so that the folds of one table get the same budget and can be stacked.
-        root = 2 ** (round(2 * math.log2(rows)) / 4)
-        batch_size = min(1024, max(64, 2 ** math.floor(math.log2(root))))
-        lr = _size_for(rows).lr * min(1.0, 48 / (self.width or 1)) ** 0.5
-        return Budget(max(320, round(12 * root)), batch_size, lr)
-
-
-class ResNet(MLP):
-    """A residual network for tables, of blocks ``h + outer(activation(inner(h)))``.
-
-    Its name is ``"resnet"``. By default its score is the mean over an ensemble of eight.
-
-    Parameters
-    ----------
-    width : int, optional
-        The units of each layer. By default 48 under 20,000 training rows, 96 under 200,000, and 192
-        beyond.
-    depth : int, optional
-        The blocks, of two layers each. By default 1 under 20,000 training rows, and otherwise 2.
-    activation : {"identity", "relu", "sigmoid", "tanh", "silu", "gelu"}, optional
-        By default ``"silu"`` under 2,000 training rows, and otherwise ``"relu"``.
-    recipe : {"tabular", "plain"} or dict, default="tabular"
-        The encodings, ensemble and regularization. ``{part: value}`` changes parts of the tabular
-        recipe; the manual's page on networks lists them.
-
-    Examples
-    --------
-    >>> import predlearn as pr
-    >>> model = pr.ERM(pr.hypotheses.ResNet(width=32, recipe={"members": 1}))
-    >>> model.hypothesis
-    ResNet(width=32, depth=None, activation=None, recipe={'members': 1})
-    """
-
-    _extra_depth = 0
-
-    def _make_layers(self, blueprint: Blueprint) -> Layers:
-        assert self.width and self.depth and self.activation
-        return ResidualLayers(blueprint, self.width, 2 * self.depth, self.activation)

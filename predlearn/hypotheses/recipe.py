@@ -41,6 +41,12 @@ class Recipe:
     schedule: str = "linear"
     #: Whether large products are trained in bfloat16, on hardware that has it.
     mixed_precision: bool = False
+    #: Whether Muon trains it, with gated units and a learnable scale for each input.
+    muon: bool = False
+    #: Whether steps, width and members grow for as long as validation pays for them.
+    adaptive: bool = False
+    #: Whether a linear model carries trends on, and takes over where it validates as well.
+    linear: bool = False
 
     def __post_init__(self) -> None:
         checked = {
@@ -54,8 +60,9 @@ class Recipe:
             "decay": check_number("decay", self.decay or 0, zero=True),
             "averaging": check_number("averaging", self.averaging or 0, zero=True, below=1.0),
             "schedule": check_choice("schedule", self.schedule or "constant", SCHEDULES),
-            "mixed_precision": check_flag("mixed_precision", self.mixed_precision),
         }
+        for part in ("mixed_precision", "muon", "adaptive", "linear"):
+            checked[part] = check_flag(part, getattr(self, part))
         vars(self).update(checked)
 
     def as_named(self, spec: Any) -> "Recipe":
@@ -66,8 +73,11 @@ class Recipe:
 
 _OFF: dict[str, Any] = {
     "selection": 0, "scale_target": False, "validation": 0, "decay": 0, "averaging": 0,
-    "schedule": "constant", "mixed_precision": False,
+    "schedule": "constant", "mixed_precision": False, "muon": False, "adaptive": False,
+    "linear": False,
 }  # fmt: skip
+
+_LATER_PARTS = {"muon", "adaptive", "linear"}
 
 RECIPES = {
     "plain": Recipe(),
@@ -81,6 +91,9 @@ RECIPES = {
         decay=0.3,
         averaging=0.05,
         mixed_precision=True,
+        muon=True,
+        adaptive=True,
+        linear=True,
     ),
 }
 
@@ -92,7 +105,9 @@ def resolve_recipe(spec: Any) -> Recipe:
     if not isinstance(spec, Mapping):
         raise InputError(f"A recipe is 'tabular', 'plain' or {{part: value}}, not {spec!r}.")
     check_keys("part of the recipe", spec, asdict(RECIPES["tabular"]))
-    return replace(RECIPES["tabular"], **spec)
+    # A saved network spells out every part that existed, and was trained without the later ones.
+    saved = asdict(Recipe()).keys() - spec.keys() == _LATER_PARTS
+    return replace(Recipe() if saved else RECIPES["tabular"], **spec)
 
 
 @dataclass(frozen=True)
@@ -103,3 +118,5 @@ class Budget:
     batch_size: int
     lr: float
     optimizer: str = "adamw"
+    #: How often to validate. By default about 32 times, but only after whole passes over the rows.
+    checks: int | None = None

@@ -6,6 +6,8 @@ from collections.abc import Hashable, Sequence
 import torch
 from torch import Tensor, nn
 
+_SMALLEST_MATRIX = 16
+
 
 class Stack(nn.Module):
     """``forward`` maps inputs (k, n, d) to float64 scores (k, n, c). Members share nothing."""
@@ -43,8 +45,20 @@ class Stack(nn.Module):
         """The parameters that a recipe's weight decay shrinks."""
         return []
 
-    def at_double_rate(self) -> list[nn.Parameter]:
-        """The parameters that learn at twice the rate."""
+    def matrices(self) -> list[nn.Parameter]:
+        """The parameters that Muon updates as matrices: those between many units."""
+        sides = ((p, p.shape[-2:] if p.ndim < 4 else [len(p)]) for p in self.decayed())
+        return [parameter for parameter, own in sides if min(own) >= _SMALLEST_MATRIX]
+
+    def tables(self) -> list[nn.Parameter]:
+        """The embeddings, of which a step touches few rows."""
+        return []
+
+    def use_sparse_gradients(self, sparse: bool) -> None:
+        """Whether the gradients of large ``tables`` are to be sparse tensors."""
+
+    def scales(self) -> list[nn.Parameter]:
+        """The learnable scales of inputs, which learn faster than the weights."""
         return []
 
     def regularizer(self) -> Tensor | None:

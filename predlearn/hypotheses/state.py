@@ -11,7 +11,11 @@ from predlearn.hypotheses.base import Hypothesis
 
 def replace_tensors(module: Hypothesis, tensors: Mapping[str, Tensor]) -> None:
     """Replace each tensor by name. Shapes are learned from data, except in a user's module."""
-    own = module.state_dict(keep_vars=True)
+    own = {
+        name: tensor
+        for name, tensor in module.state_dict(keep_vars=True).items()
+        if name in tensors or not name.startswith(module.optional_tensors)
+    }
     if differing := sorted(own.keys() ^ tensors.keys()):
         raise InputError(
             f"The hypothesis does not match the stored one: only one of them has {differing[0]!r}."

@@ -12,7 +12,7 @@ _CLIP = 3.0
 _ALL_BINS = 512
 #: At full size, a column's many bins would drown out its z-score.
 _BIN_SIZE = 0.35
-_QUANTILE_ROWS = 50_000
+_QUANTILE_ROWS, _BLOCK_ROWS = 50_000, 512
 #: The fewest bins of a column with far values, whose z-score tells the others hardly apart.
 _FAR_BINS = 16
 
@@ -92,25 +92,31 @@ class TableInputs(nn.Module):
             if len(edges) > 2:
                 parts.append((torch.full((len(edges) - 1,), column), edges[:-1], edges.diff()))
         self.binned, self.bin_low, self.bin_width = map(torch.cat, zip(*parts, strict=True))
-        self.bin_center = weight @ self._filled(x)
+        blocks = zip(x.T.contiguous().split(_BLOCK_ROWS, 1), weight.split(_BLOCK_ROWS), strict=True)
+        means = [self._filled(own.double()) @ part for own, part in blocks]
+        self.bin_center = torch.stack(means).sum(0)
 
-    def _filled(self, x: Tensor) -> Tensor:
-        share = (x.index_select(1, self.binned) - self.bin_low) / self.bin_width
+    def _filled(self, columns: Tensor) -> Tensor:
+        """The share (bins, n) of each bin that lies below the values of ``columns`` (d, n)."""
+        values = columns.index_select(0, self.binned)
+        share = values.sub_(self.bin_low[:, None]).div_(self.bin_width[:, None])
         if not share.requires_grad:
             return share.clamp_(0, 1)
         # A value on an edge gets the slope of the bin above. clamp would give it both, or neither.
         return torch.where((share >= 0) & (share < 1), share, share.detach().clamp(0, 1))
 
     def forward(self, x: Tensor) -> Tensor:
-        x = x.flatten(1).double()
-        z = (x.index_select(1, self.number) - self.center) / self.scale
+        # Whole columns are copied far faster than single entries of rows.
+        columns = x.flatten(1).double().T.contiguous()
+        z = (columns[self.number] - self.center[:, None]) / self.scale[:, None]
         if self.recipe.clip:
             z = z.clamp(-1e9, 1e9)
             z = z * (1 + (z / _CLIP).square()).rsqrt()
-        code = x.index_select(1, self.coded)
-        hot = ((code == self.level).double() - self.share) * (code >= 0)
-        rows = x.index_select(1, self.embedded) + 1 + self.first_row
-        return torch.cat([z, _BIN_SIZE * (self._filled(x) - self.bin_center), hot, rows], dim=1)
+        code = columns[self.coded]
+        hot = ((code == self.level[:, None]).double() - self.share[:, None]) * (code >= 0)
+        rows = columns[self.embedded] + 1 + self.first_row[:, None]
+        bins = self._filled(columns).sub_(self.bin_center[:, None]).mul_(_BIN_SIZE)
+        return torch.cat([z, bins, hot, rows]).T
 
 
 def _bin_edges(values: Tensor, weight: Tensor, bins: int) -> Tensor:

@@ -27,7 +27,7 @@ class Lightning(Settings, Solver):
     ----------
     epochs : int, default=None
         Passes over the rows. All of them run, and the best state on the validation rows is still
-        restored. By default the hypothesis and the data set a budget, which may end early.
+        restored. By default the hypothesis, the data and validation set the budget.
     batch_size : int, default=None
         Rows in each step, over all devices. By default from the hypothesis and the data.
     lr : float, default=None
@@ -35,7 +35,8 @@ class Lightning(Settings, Solver):
     optimizer : str, mapping or callable, default=None
         ``"adamw"``, ``"adam"``, ``"muon"``, ``"sgd"``, ``"rmsprop"`` or ``"lbfgs"``; one of them
         with torch's arguments, as in ``{"sgd": {"momentum": 0.9}}``; or a callable of
-        ``(parameters, lr=lr)``. The default is AdamW, and Muon for ``conv_resnet``.
+        ``(parameters, lr=lr)``. The default is Muon for ``conv_resnet`` and under the tabular
+        recipe, and otherwise AdamW.
     schedule : str or callable, default=None
         ``"constant"``; a ``"linear"``, ``"cosine"`` or ``"cubic"`` fall from ``lr`` to 0; or a
         callable from the optimizer to a torch scheduler. That is stepped after every step, and a

@@ -43,7 +43,7 @@ class StackRows:
         self.seeds: list[tuple[int, int]] = []
         validation, start = [], 0
         for job in jobs:
-            for member, (train, held) in enumerate(job.splits):
+            for member, (train, held) in zip(job.members, job.splits, strict=True):
                 self.training.append(train + start)
                 validation.append(held + start)
                 self.seeds.append((job.objective.task.seed, member))

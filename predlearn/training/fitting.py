@@ -1,8 +1,9 @@
 """Solving objectives by training: which go together, and what comes of each."""
 
 import time
-from collections.abc import Hashable, Sequence
+from collections.abc import Generator, Hashable, Iterator, Sequence
 from contextlib import nullcontext
+from itertools import accumulate, pairwise
 
 import numpy as np
 import torch
@@ -12,11 +13,13 @@ from predlearn.hypotheses.stacks import hand_back
 from predlearn.linalg.threads import single_threaded
 from predlearn.objective import Objective
 from predlearn.solving import Result, Solved
+from predlearn.training.blending import add_linear_part, wants_linear_part
+from predlearn.training.growth import can_grow, grow
 from predlearn.training.jobs import Job, make_job
+from predlearn.training.outcome import Outcome
 from predlearn.training.session import run
 from predlearn.training.settings import Settings
 from predlearn.training.stacked import StackedERM
-from predlearn.training.tracking import Tracker
 
 #: Entries of one stacked batch. On a CPU, larger ones fall out of the cache.
 _BATCH_ENTRIES = {"cpu": 2**20, "cuda": 2**26}
@@ -30,24 +33,58 @@ _BLOWN_UP = 100
 
 
 def train(objectives: Sequence[Objective], settings: Settings, device: str) -> list[Solved]:
-    """Train each objective's hypothesis."""
+    """Train each objective's hypothesis. The fits that go on to a further round do so together."""
     with single_threaded():
-        jobs = [make_job(objective, settings) for objective in objectives]
+        fits = [_fit(objective, settings) for objective in objectives]
+        waiting = {next(fit): fit for fit in fits}
+    solved = {}
+    while waiting:
+        jobs, waiting = waiting, {}
+        for job, outcome in _train_jobs(list(jobs), settings, device):
+            try:
+                with single_threaded():
+                    waiting[jobs[job].send(outcome)] = jobs[job]
+            except StopIteration as end:
+                solved[jobs[job]] = end.value
+    return [solved[fit] for fit in fits]
+
+
+def _fit(objective: Objective, settings: Settings) -> Generator[Job, Outcome, Solved]:
+    """One fit: it yields each job that it needs trained, and is sent the outcome."""
+    job = make_job(objective, settings)
+    outcome = (yield from grow(job)) if can_grow(job) else (yield job)
+    hypothesis, chosen, notes = outcome.hypothesis, outcome.chosen, job.notes()
+    started = time.perf_counter()
+    if outcome.status != "diverged" and wants_linear_part(outcome):
+        chosen = chosen | {"linear_share": add_linear_part(outcome)}
+    value = outcome.job.objective.value(hypothesis)
+    status, risks = outcome.status if np.isfinite(value) else "diverged", outcome.history["train"]
+    if job.plan.as_named and risks and risks[-1] > _BLOWN_UP * abs(risks[0]):
+        notes.append(f"The training risk rose from {risks[0]:.3g} to {risks[-1]:.3g}; lower lr.")
+    seconds = outcome.seconds + time.perf_counter() - started
+    result = Result(
+        "lightning", status, value, outcome.steps, seconds, notes=notes, history=outcome.history,
+        chosen=chosen,
+    )  # fmt: skip
+    return Solved(hypothesis, result)
+
+
+def _train_jobs(jobs: list[Job], settings: Settings, device: str) -> Iterator[tuple[Job, Outcome]]:
     # Lightning takes a count of any devices, but indices such as [0], and -1, of GPUs alone.
     devices = str(settings.trainer_arguments.get("devices", "auto"))
     names_gpus = not (devices == "auto" or devices.isdecimal())
     work = sum(_work(job) * job.plan.epochs * job.plan.steps for job in jobs)
     place = choose_device(device, names_gpus or work >= _GPU_WORK)
-    results: dict[Job, Solved] = {}
     for stack in _stacks(jobs, place, not settings.watched):
         with nullcontext() if _work(stack[0]) >= _THREADED_WORK else single_threaded():
-            results.update(zip(stack, _train_stack(stack, settings, place), strict=True))
-    return [results[job] for job in jobs]
+            outcomes = _train_stack(stack, settings, place)
+        yield from zip(stack, outcomes, strict=True)
 
 
 def _work(job: Job) -> int:
     """About how many products one step of this job takes."""
-    weights = sum(parameter.numel() for parameter in job.stack.parameters())
+    tables = set(job.stack.tables())
+    weights = sum(p.numel() for p in job.stack.parameters() if p not in tables)
     places = job.objective.features.x.shape[2:].numel() if job.stack.kind() is None else 1
     return job.plan.batch_size * weights * max(1, places // 16)
 
@@ -68,7 +105,7 @@ def _stacks(jobs: list[Job], device: torch.device, stackable: bool) -> list[list
     return stacks
 
 
-def _train_stack(jobs: list[Job], settings: Settings, device: torch.device) -> list[Solved]:
+def _train_stack(jobs: list[Job], settings: Settings, device: torch.device) -> list[Outcome]:
     start = time.perf_counter()
     module = StackedERM(jobs, settings)
     run(module, jobs, settings, device)
@@ -76,34 +113,7 @@ def _train_stack(jobs: list[Job], settings: Settings, device: torch.device) -> l
     tracker.restore(stack)
     stack.zero_grad()
     hand_back(stack, [job.stack for job in jobs])
-    seconds, results, first = (time.perf_counter() - start) / len(jobs), [], 0
-    for job in jobs:
-        hypothesis = job.finish()
-        members = slice(first, first + job.stack.members)
-        value = job.objective.value(hypothesis)
-        result = _result(job, value, tracker, members, seconds)
-        results.append(Solved(hypothesis, result))
-        first = members.stop
-    return results
-
-
-def _result(job: Job, value: float, tracker: Tracker, members: slice, seconds: float) -> Result:
-    plan, counted = job.plan, tracker.epochs[members]
-    epochs = int(counted.max())
-    # A member that finished early stays at its last value, whatever it did afterwards.
-    rows = torch.arange(epochs).unsqueeze(1).minimum(counted - 1)
-    curves = {"train": tracker.train_curve}
-    if plan.validates:
-        curves["validation"] = tracker.validation_curve
-    history = {"step": [float(plan.steps * (epoch + 1)) for epoch in range(epochs)]}
-    history |= {name: c[:, members].gather(0, rows).mean(1).tolist() for name, c in curves.items()}
-    status = job.status
-    went_back = plan.validates and bool((tracker.best_epoch[members] < epochs - 1).any())
-    if status == "budget" and (went_back or epochs < plan.epochs):
-        status = "early_stopped"
-    if tracker.diverged[members].any() or not np.isfinite(value):
-        status = "diverged"
-    steps, notes, risks = epochs * plan.steps, job.notes(), history["train"]
-    if plan.as_named and risks and risks[-1] > _BLOWN_UP * abs(risks[0]):
-        notes.append(f"The training risk rose from {risks[0]:.3g} to {risks[-1]:.3g}; lower lr.")
-    return Result("lightning", status, value, steps, seconds, notes=notes, history=history)
+    seconds = (time.perf_counter() - start) / len(jobs)
+    ends = accumulate((job.stack.members for job in jobs), initial=0)
+    places = zip(jobs, pairwise(ends), strict=True)
+    return [Outcome.of(job, tracker, slice(*members), seconds) for job, members in places]

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
+from predlearn.training.muon import SPECIAL_GROUPS, Muon
+
 _HAS_KERNELS = {"_fused_adamw_", "_foreach_add_", "_foreach_lerp_"} <= vars(torch).keys()
 _ADAM_STATE = ("exp_avg", "exp_avg_sq", "step")
 #: A Python number would be made into a tensor again for each parameter.
@@ -14,9 +16,11 @@ _ONE = torch.ones((), dtype=torch.float32, device="cpu")
 
 def quick_step(optimizer: Optimizer) -> None:
     """``optimizer.step()``, without AdamW's bookkeeping, which costs more than a small update."""
-    groups, state = optimizer.param_groups, optimizer.state
-    usual = _HAS_KERNELS and type(optimizer) is torch.optim.AdamW and optimizer.defaults["fused"]
+    state = optimizer.state
+    usual = _HAS_KERNELS and type(optimizer) in (torch.optim.AdamW, Muon)
+    usual = usual and optimizer.defaults["fused"]
     usual = usual and not (optimizer.defaults["amsgrad"] or optimizer.defaults["maximize"])
+    groups = [group for group in optimizer.param_groups if not group.keys() & SPECIAL_GROUPS]
     if not usual or not all(
         p.is_cpu and p.grad is not None and p in state and p.dtype == group["params"][0].dtype
         for group in groups
@@ -24,6 +28,8 @@ def quick_step(optimizer: Optimizer) -> None:
     ):
         optimizer.step()
         return
+    if isinstance(optimizer, Muon):
+        optimizer.step_matrices_and_tables()
     with torch.no_grad():
         for group in groups:
             parameters, (beta1, beta2) = group["params"], group["betas"]

@@ -4,18 +4,19 @@ import copy
 import math
 from collections.abc import Callable, Hashable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from predlearn.data.splits import RowStructure, Split
 from predlearn.hypotheses import FeatureMap, Hypothesis, Supplied, Task
 from predlearn.hypotheses.networks import Network
 from predlearn.hypotheses.recipe import Budget, Recipe
 from predlearn.hypotheses.stacks import Stack
-from predlearn.hypotheses.trained import Trained, default_budget, mixed_seed
+from predlearn.hypotheses.trained import Trained, default_budget
+from predlearn.linalg.threads import slices
 from predlearn.linear.model import LinearObjective
 from predlearn.losses.base import SuppliedLoss
 from predlearn.losses.curvature import BlockCurvature
@@ -30,14 +31,12 @@ from predlearn.training.adapters import (
     whitening,
 )
 from predlearn.training.functions import FunctionTerms, gradient_gram
+from predlearn.training.plans import make_plan, member_splits
 from predlearn.training.settings import Settings
 
-#: Unless the user counts epochs, training is cut into about this many.
-_EPOCHS = 32
-_FEWEST_TO_VALIDATE = 30
-_MOST_VALIDATION_ROWS = 20_000
 #: Past this many entries, a table is encoded batch by batch.
 _MOST_ENCODED = 2**28
+_BLOCK_ENTRIES = 2**17
 _FULL_BATCH_ENTRIES = 2**21
 #: A penalty that is no mean over rows, such as a gap between groups, is biased in small batches.
 _FUNCTION_BATCH = 2048
@@ -45,25 +44,6 @@ _FUNCTION_BATCH = 2048
 _MOST_UNEVEN = 100
 #: Adam's eps follows the smallest gradients only so far, as their squares underflow in float32.
 _LEAST_GRADIENT = 1e-13
-
-
-@dataclass(frozen=True)
-class Plan:
-    """How a stack is trained: ``epochs`` of ``steps`` steps on ``batch_size`` rows a member."""
-
-    epochs: int
-    steps: int
-    batch_size: int
-    lr: float
-    #: The optimizer that the hypothesis asks for, which the user's setting overrides.
-    optimizer: str
-    #: Epochs without a better validation risk after which a member is finished.
-    patience: int
-    validates: bool
-    recipe: Recipe
-    as_named: bool
-    #: The size of the smallest target's gradients, in units of the null risk.
-    least_gradient: float = 1.0
 
 
 class Job:
@@ -90,16 +70,21 @@ class Job:
         #: The penalties that each step measures on the function.
         self.terms = function_terms(objective.penalty)
         self.prepare()
+        self.settings, self.recipe, self.least_gradient = settings, recipe, least
+        self._schedule(range(recipe.members), self.budget())
+
+    def _schedule(self, members: range, budget: Budget) -> None:
+        """Set ``members``, their ``splits`` and the ``plan``."""
+        objective, task, self.members = self.objective, self.objective.task, members
         if objective.held_out is None:
-            self.splits = _member_splits(objective.rows, recipe, task.seed)
+            self.splits = member_splits(objective.rows, self.recipe, members, task.seed)
         else:
             rows, held = len(objective.y), len(objective.held_out.y)
-            self.splits = [(np.arange(rows), rows + np.arange(held))] * recipe.members
-        budget = self.budget()
+            self.splits = [(np.arange(rows), rows + np.arange(held))] * len(members)
         if objective.features.x.ndim == 2 and not all(term.by_row for term in self.terms):
             budget = replace(budget, batch_size=max(budget.batch_size, _FUNCTION_BATCH))
-        plan = _plan(budget, recipe, self.splits, settings, task.as_named)
-        self.plan = replace(plan, least_gradient=least)
+        plan = make_plan(budget, self.recipe, self.splits, self.settings, task.as_named)
+        self.plan = replace(plan, least_gradient=self.least_gradient)
 
     def prepare(self) -> None:
         """Set ``stack``, and what else differs from the defaults."""
@@ -149,7 +134,9 @@ class Job:
         size = self.stack.penalized().shape[1:] if objective.task.penalized else None
         # An offset shows in no description.
         targets = type(objective.loss), objective.y.shape[1:], self.balance is None
-        return self.stack.kind(), self.plan, size, targets, *names
+        # Dropout's masks follow the seed of a stack's first job.
+        masks = getattr(objective.hypothesis, "dropout", 0) and objective.task.seed
+        return self.stack.kind(), self.plan, size, targets, masks, tuple(names)
 
 
 class NetworkJob(Job):
@@ -158,21 +145,41 @@ class NetworkJob(Job):
     def prepare(self) -> None:
         assert isinstance(self.objective.hypothesis, Network)
         self.network = self.objective.hypothesis
-        self.stack = self.network.layers
+        self._take(self.network)
         self.embedded = len(self.network.inputs.embedded)
         self.width = len(self.network.inputs.source) + self.embedded
         if self.width * len(self.objective.y) > _MOST_ENCODED:
             self.encode = self.network.inputs
+        #: Shared with the jobs that ``for_round`` makes, so that the rows are encoded once.
+        self._encoded: dict[torch.dtype, Tensor] = {}
+
+    def _take(self, network: Network) -> None:
+        self.network, self.stack = network, network.layers
+        if network.settings.muon:
+            network.layers.first.add_input_gates()
+
+    def for_round(self, network: Network, members: range, budget: Budget, decay: float) -> Self:
+        """The job of training another ``network`` with the same inputs, from the start."""
+        job = copy.copy(self)
+        job.objective, job.recipe = self.objective.of(network), replace(self.recipe, decay=decay)
+        job.terms = function_terms(job.objective.penalty)
+        job._take(network)
+        job._schedule(members, budget)
+        return job
 
     def inputs(self, dtype: torch.dtype) -> Tensor:
-        x = super().inputs(dtype)
         if self.encode is not None:
-            return x
-        blocks = x.split(max(1, 2**20 // self.width))
-        return torch.cat([self.network.inputs(block).to(dtype) for block in blocks])
+            return super().inputs(dtype)
+        if dtype not in self._encoded:
+            x = super().inputs(dtype)
+            encoded = self._encoded[dtype] = torch.empty(len(x), self.width, dtype=dtype)
+            for rows in slices(len(x), max(1, _BLOCK_ENTRIES // self.width)):
+                encoded[rows] = self.network.inputs(x[rows])
+        return self._encoded[dtype]
 
     def finish(self) -> Hypothesis:
-        self.network.cpu().finalize()
+        # What validation decides next must not see dropout.
+        self.network.cpu().eval().finalize()
         return self.network
 
 
@@ -317,41 +324,3 @@ def balancing(task: Task, hypothesis: Hypothesis) -> tuple[Tensor | None, float]
         return factors, 1.0
     # In coarse steps, so that the folds of one table can be stacked.
     return None, max(_LEAST_GRADIENT, 1e-3 ** round(math.log(factors.max(), 1e3)))
-
-
-def _member_splits(rows: RowStructure, recipe: Recipe, seed: int) -> list[Split]:
-    """Each member's training and validation rows. The members take the parts in turn."""
-    everything = np.arange(rows.count)
-    parts = 0
-    if recipe.validation and rows.count >= _FEWEST_TO_VALIDATE:
-        parts = max(round(1 / recipe.validation), rows.count // _MOST_VALIDATION_ROWS)
-        parts = min(parts, int(rows.units().max()) + 1)
-    if parts < 2:
-        return [(everything, everything[:0])] * recipe.members
-    splits = []
-    for member in range(recipe.members):
-        if member % parts == 0:
-            part = rows.parts(parts, mixed_seed(seed, member))
-        # From the last, so that with time a single network is judged on the latest period.
-        held = part == parts - 1 - member % parts
-        splits.append((everything[~held], everything[held]))
-    return splits
-
-
-def _plan(
-    budget: Budget, recipe: Recipe, splits: list[Split], settings: Settings, named: bool
-) -> Plan:
-    rows = max(len(train) for train, _ in splits)
-    searches = settings.searches
-    batch_size = min(rows, settings.batch_size or (rows if searches else budget.batch_size))
-    steps = -(-rows // batch_size)
-    epochs = patience = settings.counted_epochs or (_EPOCHS if searches else 0)
-    if not epochs:
-        steps = max(steps, -(-budget.steps // _EPOCHS))
-        epochs = -(-budget.steps // steps)
-        patience = max(4, epochs // 2)
-    # Smaller batches than the default's are noisier, and need shorter steps.
-    shortened = min(1.0, max(0.25, (batch_size / min(rows, budget.batch_size)) ** 0.5))
-    lr = settings.lr or (1.0 if searches else budget.lr * shortened)
-    validates = len(splits[0][1]) > 0
-    return Plan(epochs, steps, batch_size, lr, budget.optimizer, patience, validates, recipe, named)

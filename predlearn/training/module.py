@@ -428,6 +428,9 @@ class ERMModule(LightningModule):
         stored = json.loads(bytes(state_dict["_extra_state"].tolist()))
         if stored["learned"]:
             self._resize(stored, state_dict)
+        optional = tuple(f"hypothesis.{start}" for start in self.hypothesis.optional_tensors)
+        lacking = {n: t for n, t in self.state_dict().items() if n.startswith(optional)}
+        state_dict = {**lacking, **state_dict}
         return super().load_state_dict(state_dict, *args, **options)
 
     def _resize(self, stored: dict[str, Any], state: Mapping[str, Any]) -> None:

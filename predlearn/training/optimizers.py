@@ -29,7 +29,8 @@ ScheduleSpec = str | Callable[[Optimizer], LRScheduler]
 
 #: The share of the steps over which the learning rate of a recipe rises.
 _RISE = 0.03
-_SMALLEST_MATRIX = 16
+#: How much faster than the weights the scales of inputs learn, under AdamW and under Muon.
+_SCALE_RATES = {False: 2, True: 4}
 #: The rate's factor, given the share of the steps that is left.
 _FACTORS: dict[str, Callable[[float], float]] = {
     "linear": lambda left: left,
@@ -162,17 +163,16 @@ def with_scheduler(optimizer: Optimizer, schedule: ScheduleSpec | None, monitor:
 def _groups(
     stack: Stack, trained: list[nn.Parameter], lr: float, decay: float, muon: bool
 ) -> list[dict[str, Any]]:
-    decayed, at_double_rate = set(stack.decayed()), set(stack.at_double_rate())
-    groups: dict[tuple[bool, bool, bool], list[nn.Parameter]] = {}
+    decayed, scales = set(stack.decayed()), set(stack.scales())
+    kinds = dict.fromkeys(stack.matrices(), "matrices") | dict.fromkeys(stack.tables(), "tables")
+    groups: dict[tuple[bool, bool, str | None], list[nn.Parameter]] = {}
     for parameter in trained:
-        # Muon suits layers between many units, not a head with a few outputs.
-        sides = parameter.shape[-2:] if parameter.ndim < 4 else [len(parameter)]
-        matrix = muon and parameter in decayed and min(sides) >= _SMALLEST_MATRIX
-        role = (parameter in decayed, parameter in at_double_rate, matrix)
+        role = (parameter in decayed, parameter in scales, kinds.get(parameter) if muon else None)
         groups.setdefault(role, []).append(parameter)
     return [
-        {"params": own, "weight_decay": decay * shrinks, "lr": lr * (1 + fast), "matrices": matrix}
-        for (shrinks, fast, matrix), own in groups.items()
+        {"params": own, "weight_decay": decay * shrinks, "lr": lr * _SCALE_RATES[muon] ** fast}
+        | ({kind: True} if kind else {})
+        for (shrinks, fast, kind), own in groups.items()
     ]
 
 

@@ -16,6 +16,10 @@ from predlearn.training.optimizers import (
 
 _FLOAT64 = ("64", "64-true")
 _FLOAT32 = ("32", "32-true")
+_LIMITS = {
+    "max_epochs", "min_epochs", "max_steps", "min_steps", "max_time", "limit_train_batches",
+    "overfit_batches", "fast_dev_run",
+}  # fmt: skip
 
 
 class Settings:
@@ -68,6 +72,12 @@ class Settings:
     def counted_epochs(self) -> int | None:
         """The number of passes over the rows, if the user gave one."""
         return self.epochs or self.trainer_arguments.get("max_epochs")
+
+    @property
+    def fixes_budget(self) -> bool:
+        """Whether the user has said how long to train, or named a schedule of their own."""
+        limits = self.trainer_arguments.keys() & _LIMITS
+        return bool(self.epochs or limits or self.searches or callable(self.schedule))
 
     @property
     def in_float64(self) -> bool:

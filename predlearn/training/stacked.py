@@ -22,6 +22,7 @@ from predlearn.training.graphs import GraphedStep, make_capturable
 from predlearn.training.internals import quick_step
 from predlearn.training.jobs import Job, is_built_in
 from predlearn.training.metrics import LEAST_WEIGHT, Scoreboard, log_figures
+from predlearn.training.muon import Muon
 from predlearn.training.objective import (
     MemberPenalties,
     loss_at,
@@ -88,7 +89,7 @@ class StackedERM(LightningModule):
         self.easier = nn.ModuleList([] if self.plan.as_named else self.loss.easier_losses())
         self.board = Scoreboard(self.loss, len(members))
         # Not a submodule: DDP would send its copies of the weights along with every step.
-        vars(self)["tracker"] = Tracker(self.hypothesis, self.plan)
+        vars(self)["tracker"] = Tracker(self.hypothesis, self.plan, [len(j.splits) for j in jobs])
         self.rows, self.stream = StackRows(jobs, dtype), settings.stream
         self.optimizer, self.schedule = settings.optimizer or self.plan.optimizer, settings.schedule
         self.automatic_optimization = watched = settings.watched
@@ -155,14 +156,19 @@ class StackedERM(LightningModule):
             self.function_terms.to(device)
         self._optimizer = trainer.optimizers[0]
         self._parameters_list = list(self.hypothesis.parameters())
-        weights = sum(p.numel() for p in self._parameters_list) / self.hypothesis.members
-        self._mixed = self.may_mix and weights >= _FEWEST_MIXED_WEIGHTS and has_bfloat16(device)
+        tables = set(self.hypothesis.tables())
+        weights = sum(p.numel() for p in self._parameters_list if p not in tables)
+        large = weights >= _FEWEST_MIXED_WEIGHTS * self.hypothesis.members
+        self._mixed = self.may_mix and large and has_bfloat16(device)
         self._risks = torch.zeros_like(self.null)
         self._risk_sum = torch.zeros_like(self.null)
         #: For each loss that will be descended, what takes a step on the rows of an index.
         self._step_for: dict[nn.Module, Callable[[Tensor], None]] = {
             loss: partial(self._optimizer_step, loss) for loss in [*self.easier, self.loss]
         }
+        alone = not (self.automatic_optimization or self.penalties or self.function_terms)
+        lazy = isinstance(self._optimizer, Muon) and device.type == "cpu"
+        self.hypothesis.use_sparse_gradients(alone and lazy)
         fused = self._optimizer.defaults.get("fused")
         if device.type == "cuda" and self.replayable and fused and not self.rows.streamed:
             make_capturable(self._optimizer, device)
@@ -262,22 +268,28 @@ class StackedERM(LightningModule):
 
     @torch.no_grad()
     def _validate(self) -> tuple[dict[str, Tensor], Tensor | None]:
-        """The figures on the validation rows, and any sums (k,) of the balanced losses."""
-        stack, balanced = self.tracker.judged(self.hypothesis).eval(), torch.zeros_like(self.null)
+        """The figures on the validation rows, and any balanced risks (k,)."""
+        stack = self.tracker.judged(self.hypothesis).eval()
+        sums = self.null.new_zeros(2, len(self.null))
         for x, y, weight, _ in self.rows.validation_batches():
             assert weight is not None
             score = stack(x).squeeze(2)
             self.board.update(self.loss, score, y, weight)
             if self.balance is not None:
                 each = target_risks(self.loss, score, y, weight.clamp_min(LEAST_WEIGHT))
-                balanced += (each * self.balance).mean(1) * weight.sum(1)
+                mean = (each * self.balance).mean(1)
+                sums += torch.stack([mean, torch.ones_like(mean)]) * weight.sum(1)
         self.hypothesis.train()
         figures = self.board.read("val_")
-        return figures, None if self.balance is None else self.trainer.strategy.reduce(balanced)
+        if self.balance is None:
+            return figures, None
+        total, weight = self.trainer.strategy.reduce(sums)
+        return figures, total / weight
 
     def on_train_end(self) -> None:
         # This frees the graphs' memory.
         self._step_for.clear()
+        self.hypothesis.use_sparse_gradients(False)
 
 
 def has_bfloat16(device: torch.device) -> bool:

@@ -1,6 +1,7 @@
 """What is remembered of each member while a stack trains."""
 
 import copy
+from itertools import compress
 from typing import Any
 
 import torch
@@ -8,7 +9,7 @@ from torch import Tensor, nn
 
 from predlearn.hypotheses.stacks import Stack
 from predlearn.training.internals import lerp_all
-from predlearn.training.jobs import Plan
+from predlearn.training.plans import Plan
 
 
 class Tracker(nn.Module):
@@ -19,6 +20,8 @@ class Tracker(nn.Module):
 
     train_curve: Tensor
     validation_curve: Tensor
+    #: The validation risks that pick the best state.
+    deciding_curve: Tensor
     best_risk: Tensor
     best_epoch: Tensor
     #: The number of epochs that count.
@@ -26,31 +29,41 @@ class Tracker(nn.Module):
     finished: Tensor
     diverged: Tensor
 
-    def __init__(self, stack: Stack, plan: Plan) -> None:
+    def __init__(self, stack: Stack, plan: Plan, ensembles: list[int]) -> None:
+        """``ensembles`` has the number of members of each fit in the stack."""
         super().__init__()
-        self.plan = plan
+        self.plan, self.ensembles = plan, ensembles
         self.average = _frozen_copy(stack) if plan.recipe.averaging else None
         self.best = _frozen_copy(stack) if plan.validates else None
         members = stack.members
-        for name in ("train_curve", "validation_curve"):
+        for name in ("train_curve", "validation_curve", "deciding_curve"):
             self.register_buffer(name, torch.zeros(plan.epochs, members, dtype=torch.float64))
         self.register_buffer("best_risk", torch.full((members,), torch.inf, dtype=torch.float64))
         for name in ("best_epoch", "epochs"):
             self.register_buffer(name, torch.zeros(members, dtype=torch.long))
         for name in ("finished", "diverged"):
             self.register_buffer(name, torch.zeros(members, dtype=torch.bool))
-        self._averaged: list[Tensor] = [*self.average.parameters()] if self.average else []
+        tables = set(stack.tables())
+        #: Tables are not averaged, as that would touch every row at every step.
+        self._is_averaged = [parameter not in tables for parameter in stack.parameters()]
+        everything = self.average.parameters() if self.average else []
+        self._averaged: list[Tensor] = [*compress(everything, self._is_averaged)]
 
     def after_step(self, parameters: list[Any], step: int) -> None:
         """Move the average towards the ``parameters``."""
         if self._averaged:
             horizon = self.plan.recipe.averaging * self.plan.epochs * self.plan.steps
+            ends = list(compress(parameters, self._is_averaged))
             with torch.no_grad():
-                lerp_all(self._averaged, parameters, 1 / max(1, min(horizon, step / 4)))
+                lerp_all(self._averaged, ends, 1 / max(1, min(horizon, step / 4)))
 
     def judged(self, stack: Stack) -> Stack:
         """The weights that would be used if training ended now."""
-        return stack if self.average is None else self.average
+        if self.average is None:
+            return stack
+        for own, table in zip(self.average.tables(), stack.tables(), strict=True):
+            own.data = table.data
+        return self.average
 
     def after_epoch(
         self, stack: Stack, epoch: int, train: Tensor, held: Tensor | None, balanced: Tensor | None
@@ -67,6 +80,10 @@ class Tracker(nn.Module):
         if held is not None and self.best is not None:
             self.validation_curve[epoch] = held
             held = held if balanced is None else balanced
+            if self.plan.pooled:
+                ensembles = held.view(-1).split(self.ensembles)
+                held = torch.cat([own.mean().expand_as(own) for own in ensembles])
+            self.deciding_curve[epoch] = held
             better = running & ((held < self.best_risk) | ~self.best_risk.isfinite())
             self.best_risk = torch.where(better, held, self.best_risk)
             self.best_epoch[better] = epoch
@@ -76,8 +93,8 @@ class Tracker(nn.Module):
 
     def restore(self, stack: Stack) -> None:
         """Give ``stack`` the weights that the fit ends with."""
-        final = self.best if self.best is not None and self.epochs.any() else self.average
-        if final is not None:
+        final = self.best if self.best is not None and self.epochs.any() else self.judged(stack)
+        if final is not stack:
             stack.load_state_dict(final.state_dict())
 
 

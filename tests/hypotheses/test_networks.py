@@ -97,7 +97,9 @@ def test_the_identity_perceptron_is_the_linear_model():
 @pytest.mark.parametrize("part", sorted(vars(RECIPES["tabular"]).keys() - {"mixed_precision"}))
 def test_each_part_of_the_recipe_can_be_switched_off(part):
     X, y = mixed()
-    solver = {"lightning": {"epochs": 2, "batch_size": 8, "lr": 0.05}}
+    y = y + 2 * np.cos(2 * X.select_dtypes("number").iloc[:, 0].fillna(0))
+    epochs = None if part == "adaptive" else 2
+    solver = {"lightning": {"epochs": epochs, "batch_size": 8, "lr": 0.05}}
     off = small(**{part: 1 if part == "members" else False})
     full, reduced = (pr.ERM(h, solver=solver).fit(X, y) for h in (small(), off))
     assert reduced.score(X, y) > 0.5
@@ -130,7 +132,7 @@ def test_the_group_lasso_drops_a_column_of_noise():
 
 def test_the_best_state_is_restored(held_out):
     X, y = curved(60)[0], np.random.default_rng(3).normal(size=60)
-    model = pr.ERM(small(members=1)).fit(X, y)
+    model = pr.ERM(small(members=1, linear=False)).fit(X, y)
     curve, [rows] = model.result_.history["validation"], held_out
     assert model.result_.status == "early_stopped"
     assert model.risk(X[rows], y[rows]) == pytest.approx(min(curve), rel=1e-4)

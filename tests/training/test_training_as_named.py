@@ -217,7 +217,7 @@ def counts(rows, seed):
     return table, pd.DataFrame({"few": random.poisson(rate), "many": random.poisson(3 * rate)})
 
 
-ONE = {"mlp": {"width": 8, "recipe": {"members": 1}}}
+ONE = {"mlp": {"width": 8, "recipe": {"members": 1, "linear": False}}}
 
 
 @pytest.mark.parametrize(

@@ -86,7 +86,7 @@ def test_a_member_that_stops_early_is_not_trained_on_by_its_neighbour(stack_size
     targets = [np.random.default_rng(1).normal(size=100), X[:, 0]]
     fits = [Fit(pr.ERM(network, solver=solver), X, y) for y in targets]
     assert fit_together(fits) == [None] * 2
-    assert stack_sizes == [2]
+    assert stack_sizes[0] == 2
     noise, signal = (fit.model.result_ for fit in fits)
     assert noise.iterations < signal.iterations
     assert_as_if_alone(fits[:1])
