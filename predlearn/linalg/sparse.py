@@ -1,0 +1,44 @@
+"""A matrix of mostly zeros, which stands where a dense tensor of features would."""
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor
+
+
+class Sparse:
+    """Rows (n, d) in float64 on the CPU, with the few methods of a tensor that they need.
+
+    ``csr`` has sorted indices without repeats. It may be the caller's data: never write to it.
+    """
+
+    ndim, dtype, device, is_cuda = 2, torch.float64, torch.device("cpu"), False
+
+    def __init__(self, csr: sparse.csr_array) -> None:
+        self.csr, self.shape = csr, torch.Size(csr.shape)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, rows: slice | Tensor | np.ndarray) -> "Sparse":
+        return Sparse(self.csr[rows.numpy() if isinstance(rows, Tensor) else rows])
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that the entries and their places take."""
+        return self.csr.data.nbytes + self.csr.indices.nbytes + self.csr.indptr.nbytes
+
+    def flatten(self, start: int) -> "Sparse":
+        """Itself, as it has no further axes."""
+        return self
+
+    def double(self) -> "Sparse":
+        """Itself, as it is in float64."""
+        return self
+
+    def dense(self) -> Tensor:
+        """All entries, zeros too. It is meant for a block of few rows or columns."""
+        return torch.from_numpy(self.csr.toarray())
+
+
+type Matrix = Tensor | Sparse
