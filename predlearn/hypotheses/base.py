@@ -122,6 +122,8 @@ class Hypothesis(Component, nn.Module):
     has_coefficients = False
     #: Whether ``forward`` converts its input itself; otherwise that gets the parameters' dtype.
     converts_input = False
+    #: Whether ``features.x``, and the rows that ``scores`` gets, may be a ``Sparse``.
+    takes_sparse: bool = False
     #: How the names of the tensors begin whose shapes the user chose, and no data can change.
     fixed_shapes: tuple[str, ...] = ()
     #: How the names of the tensors begin that a stored one may lack, and that then stay empty.
