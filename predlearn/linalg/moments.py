@@ -5,17 +5,20 @@ import torch
 from torch import Tensor
 
 from predlearn.linalg.products import is_even, product, sums_of_squares
+from predlearn.linalg.sparse import Matrix, Sparse
 from predlearn.linalg.threads import map_blocks, row_blocks, sum_blocks
 
 EPSILON = torch.finfo(torch.float64).eps
 
 
-def column_moments(matrix: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+def column_moments(matrix: Matrix, weight: Tensor) -> tuple[Tensor, Tensor]:
     """The mean and standard deviation of each column; ``weight`` (n,) sums to 1.
 
     A column that is constant up to rounding gets a deviation of exactly 0, and one that holds a
     NaN or an infinity gets a mean that is not finite.
     """
+    if isinstance(matrix, Sparse):
+        return _sparse_moments(matrix, weight)
     even = is_even(weight)
 
     def moments(shift: Tensor | None = None, unit: Tensor | None = None) -> tuple[Tensor, Tensor]:
@@ -41,6 +44,14 @@ def column_moments(matrix: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
     correction, variance = moments(mean, unit)
     deviation = variance.clamp_min(0).sqrt() * unit
     mean = mean + correction * unit
+    return mean, deviation.masked_fill(deviation <= 2 * EPSILON * mean.abs(), 0.0)
+
+
+def _sparse_moments(matrix: Sparse, weight: Tensor) -> tuple[Tensor, Tensor]:
+    from predlearn.linalg import loops
+
+    csr, rows = matrix.csr, weight.contiguous().numpy()
+    mean, deviation = map(torch.from_numpy, loops.moments(*loops.arrays(csr), rows, csr.shape[1]))
     return mean, deviation.masked_fill(deviation <= 2 * EPSILON * mean.abs(), 0.0)
 
 
