@@ -15,6 +15,9 @@ from predlearn.losses import Loss
 from predlearn.objective import risk
 from predlearn.penalties import Form, Sum
 
+#: So many scores are always kept with a point.
+_MOST_SCORES = 2**20
+
 
 @dataclass
 class Cache[T]:
@@ -135,8 +138,11 @@ class LinearProblem:
             weight = self.weight[rows]
             return value @ weight, slope.reshape(score.shape) * weight.unsqueeze(1)
 
-        # Least squares on many targets has no use for their scores, which are large.
-        kept = 0 if self.loss.quadratic and self.loss.outputs > 1 else None
+        # Least squares on many targets has no use for their scores. Others that would outweigh
+        # the design are computed again where they are needed.
+        outputs, design = self.loss.outputs, self.design
+        large = design.rows * outputs > max(_MOST_SCORES, design.rows * design.width // 4)
+        kept = 0 if outputs > 1 and (self.loss.quadratic or large) else None
         value, gradient, score = self.design.value_and_grad(theta, block_loss, kept)
         return Point(theta, float(value), gradient, None if kept == 0 else score.squeeze(1))
 

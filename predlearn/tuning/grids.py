@@ -105,8 +105,9 @@ def _quadratic_range(problem: LinearProblem) -> tuple[float, float]:
     point = problem.evaluate(problem.constant())
     curvature = (point.risk and problem.slope_size(point) ** 2 / (4 * abs(point.risk))) or 1.0
     least = most = curvature
-    if _lacks_natural_zero(problem.loss) and point.score is not None:
-        curvatures = _half_curvatures(problem.loss, point.score, problem.y, problem.weight)
+    if _lacks_natural_zero(problem.loss):
+        score = problem.design.matvec(point.theta) if point.score is None else point.score
+        curvatures = _half_curvatures(problem.loss, score, problem.y, problem.weight)
         least, most = float(curvatures.min()) or least, float(curvatures.max()) or most
     if not halving.any():
         return most, most / 10

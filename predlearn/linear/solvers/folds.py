@@ -10,6 +10,9 @@ from predlearn.data.splits import Split
 from predlearn.linear.problem import LinearProblem
 from predlearn.penalties import Sum
 
+#: A path is followed until its strength is so many times below the best one.
+_BEYOND, _BEYOND_IF_COSTLY, _MANY_ROWS = 30, 5, 500
+
 
 class FoldProblems:
     """Each fold as row weights of ``problem``, and its test rows as a problem of their own."""
@@ -49,13 +52,17 @@ class FoldProblems:
         time. One penalty's path ends where its risk has clearly turned up.
         """
         risks, whole = self.problem.weight.new_zeros(len(self.tests), 0), []
+        # Towards the end of a wide lasso's path, each fit costs as much as the whole start.
+        design, form = self.problem.design, penalties[0].structure()
+        costly = design.width > design.rows >= _MANY_ROWS and form is not None and form.kinked
+        chunk, beyond = (2, _BEYOND_IF_COSTLY) if costly else (chunk, _BEYOND)
         while steps := list(itertools.islice(path, chunk)):
             thetas = torch.stack(steps, dim=1)
             pairs = zip(self.tests, thetas[1:], strict=True)
             held_out = torch.stack([test.risks(own) for test, own in pairs])
             risks = torch.cat([risks, held_out.nan_to_num(torch.inf, torch.inf)], dim=1)
             whole.append(thetas[0])
-            if len(penalties[0].terms()) == 1 and _has_turned(risks, penalties):
+            if len(penalties[0].terms()) == 1 and _has_turned(risks, penalties, beyond):
                 break
         return risks.cpu(), torch.cat(whole)
 
@@ -66,12 +73,12 @@ def _partition(folds: Sequence[Split]) -> bool:
     return all(len(train) + len(test) == count for train, test in folds)
 
 
-def _has_turned(risks: Tensor, penalties: Sequence[Sum]) -> bool:
-    """Whether a strength thirty times below the best is worse on every fold, and getting worse."""
+def _has_turned(risks: Tensor, penalties: Sequence[Sum], beyond: float) -> bool:
+    """Whether a strength so many times below the best is worse on every fold, and still rising."""
     mean = risks.mean(0)
     best, last = int(mean.argmin()), len(mean) - 1
     strengths = [penalties[place].terms()[0].strength for place in (best, last)]
-    if not strengths[1] < strengths[0] / 30:
+    if not strengths[1] < strengths[0] / beyond:
         return False
     worse = bool((risks[:, last] > risks[:, best] + 0.02 * mean[best].abs()).all())
     return worse and bool(mean[last] > mean[last - 1])

@@ -1,12 +1,14 @@
 """The Hessian of a linear objective's risk: whole, from a sample of rows, or never formed."""
 
 from collections.abc import Callable
+from functools import reduce
 
 import torch
 from torch import Tensor
 
 from predlearn.linalg.design import Design
 from predlearn.linalg.factors import Cholesky, Pencil
+from predlearn.linalg.threads import slices, sum_blocks
 from predlearn.linear.problem import LinearProblem, Point
 from predlearn.losses.curvature import Curvature
 
@@ -14,6 +16,8 @@ from predlearn.losses.curvature import Curvature
 MAX_ORDER = 3000
 #: The rows of a first sample: for each column, and at the least.
 _PER_COLUMN, _FEWEST = 80, 1000
+#: Rows times squared columns, up to which the Gram matrices of all classes are one product.
+_PAIR_ENTRIES = 2**22
 
 Inverse = Callable[[Tensor], Tensor]
 
@@ -95,15 +99,27 @@ class HessianEstimate:
         return lambda right: factor.solve(right.reshape(-1, self.order).T).T.reshape(right.shape)
 
     def _of_rows(self, point: Point, rows: slice = slice(None)) -> Curvature:
-        assert point.score is not None
         problem = self.problem
-        return problem.loss.damped_curvature(point.score[rows], problem.y[rows], self.damping)
+        if point.score is not None:
+            score = point.score[rows]
+        else:
+            design = problem.design if rows == slice(None) else problem.design.take(rows)
+            score = design.matvec(point.theta)
+        return problem.loss.damped_curvature(score, problem.y[rows], self.damping)
 
     def _inverse_by_class(self, point: Point, ridge: Tensor) -> Inverse:
         """Block diagonal approximation, one block a class, with the common shift solved apart."""
-        problem, by_class = self.problem, self._of_rows(point).diagonal().T
-        sample = problem.design.subsample(None, torch.float32).dense()
-        blocks = Design(sample).grams((by_class * problem.weight).float()).double()
+        design, weight = self.problem.design, self.problem.weight
+
+        def grams(rows: slice) -> Tensor:
+            by_class = self._of_rows(point, rows).diagonal().T * weight[rows]
+            return Design(design.dense(rows).float()).grams(by_class.float()).double()
+
+        size = _PAIR_ENTRIES // design.width**2 * (64 if weight.is_cuda else 1)
+        parts = slices(design.rows, size)
+        # Few parts at a time, as each gives a matrix for every class.
+        batches = (parts[at : at + 8] for at in range(0, len(parts), 8))
+        blocks = reduce(Tensor.add_, (sum_blocks(grams, own, weight) for own in batches))
         factor = Cholesky.nearest(blocks + ridge.diag(), 1e-5)
         together = (1 / ridge).masked_fill(ridge == 0, 0.0).unsqueeze(1)
 

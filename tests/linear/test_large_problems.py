@@ -1,0 +1,33 @@
+"""The ways in which large problems save memory and time give the results of small ones."""
+
+import numpy as np
+import pytest
+
+import predlearn as pr
+from predlearn.linear import problem
+from predlearn.linear.solvers import folds
+
+
+@pytest.mark.parametrize("classes", [4, 25])
+def test_scores_that_are_computed_again_give_the_same_fit(classes, monkeypatch):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(1500, 30 if classes > 4 else 6))
+    y = (
+        X @ random.normal(size=(X.shape[1], classes)) + 5 * random.gumbel(size=(1500, classes))
+    ).argmax(1)
+    model = pr.ERM("linear", "logistic", {"ridge": 1e-3})
+    kept = model.fit(X, y).coef_
+    monkeypatch.setattr(problem, "_MOST_SCORES", 0)
+    np.testing.assert_allclose(model.fit(X, y).coef_, kept, atol=1e-6)
+    assert model.result_.status == "optimal"
+
+
+def test_a_wide_lasso_stops_its_path_early_at_the_same_strength(monkeypatch):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(100, 300))
+    y = X[:, :3].sum(1) + random.normal(size=100)
+    whole = pr.ERM(penalty={"lasso": "cv"}).fit(X, y)
+    monkeypatch.setattr(folds, "_MANY_ROWS", 0)
+    short = pr.ERM(penalty={"lasso": "cv"}).fit(X, y)
+    assert short.strengths_ == whole.strengths_
+    assert len(short.path_.validation) < len(whole.path_.validation)
