@@ -1,8 +1,11 @@
 """Encoded training features, with what a hypothesis needs to know about their columns."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -32,6 +35,61 @@ class Feature:
     indicator: bool = False
     levels: int = 0
     reference: bool = False
+
+
+class Numbered(Sequence[str]):
+    """The names ``x0``, ``x1``, ... of the columns at these places, spelled when first read."""
+
+    def __init__(self, places: Sequence[int] | np.ndarray) -> None:
+        self.places = places
+
+    @cached_property
+    def _spelled(self) -> list[str]:
+        return [f"x{place}" for place in self.places]
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._spelled[index]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._spelled)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._spelled
+
+    def index(self, name: Any, *within: Any) -> int:  # type: ignore[override]
+        return self._spelled.index(name, *within)
+
+
+class SparseColumns(Sequence[Feature]):
+    """The columns of a sparse matrix, which are too many to make a ``Feature`` of each at once."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self.names = names
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def __getitem__(self, index: Any) -> Any:
+        name = self.names[index]
+        return Feature(name, name) if isinstance(name, str) else SparseColumns(name)
+
+
+def indicators(columns: Sequence[Feature]) -> Tensor:
+    """A mask of the 0/1 columns."""
+    if isinstance(columns, SparseColumns):
+        return torch.zeros(len(columns), dtype=torch.bool)
+    return torch.from_numpy(np.array([column.indicator for column in columns], dtype=bool))
+
+
+def blocks_by_source(columns: Sequence[Feature]) -> tuple[Sequence[str], Tensor]:
+    """The distinct sources of these columns, and each column's place among them."""
+    if isinstance(columns, SparseColumns):
+        return columns.names, torch.arange(len(columns))
+    places = {source: place for place, source in enumerate({c.source: 0 for c in columns})}
+    return list(places), torch.from_numpy(np.array([places[c.source] for c in columns], np.int64))
 
 
 @dataclass(frozen=True)
@@ -96,7 +154,7 @@ class Features:
     @cached_property
     def indicator(self) -> Tensor:
         """A mask (d,) of the 0/1 columns."""
-        return torch.tensor([column.indicator for column in self.columns], dtype=torch.bool)
+        return indicators(self.columns)
 
     @cached_property
     def scale(self) -> Tensor:
