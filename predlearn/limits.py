@@ -33,7 +33,15 @@ MAX_CANDIDATES : int, default=10_000
 MAX_SPLITS : int, default=100_000
     Folds x repeats of a study.
 MAX_LEVELS : int, default=1_000
-    The levels of a text column that ``categorical`` does not name, where each becomes a dummy.
+    The levels of a text column that ``categorical`` does not name, where each becomes a dense
+    dummy. Linear models and networks have no such limit.
+MAX_SPARSE_COLUMNS : int, default=2**25
+    The columns of sparse input.
+MAX_DENSE_COLUMNS : int, default=5_000
+    The columns of sparse input, or dummies of many levels, for what needs them as a dense matrix:
+    summaries, posteriors, intervals, selection and derivatives of a fit.
+MAX_DENSE_ENTRIES : int, default=2**28
+    The entries (2 GiB) of that matrix.
 
 Examples
 --------
@@ -62,12 +70,25 @@ MAX_GRID = 1_000
 MAX_CANDIDATES = 10_000
 MAX_SPLITS = 100_000
 MAX_LEVELS = 1_000
+MAX_SPARSE_COLUMNS = 2**25
+MAX_DENSE_COLUMNS = 5_000
+MAX_DENSE_ENTRIES = 2**28
 
 
 def check_entries(subject: str, rows: int, columns: int) -> None:
     """Refuse a matrix that is too large; ``subject`` says what would make it."""
     size = f"{rows:,} x {columns:,} entries ({rows * columns / 2**27:,.1f} GiB)"
     check("MAX_ENTRIES", rows * columns, f"{subject} of {size}")
+
+
+def check_dense(purpose: str, rows: int, columns: int, cause: str) -> None:
+    """Refuse to make a large sparse matrix dense; ``cause`` says whose columns they are."""
+    subject = (
+        f"{purpose} needs a dense matrix of {rows:,} x {columns:,} entries for the columns of "
+        f"{cause}. Use fewer columns or levels"
+    )
+    check("MAX_DENSE_COLUMNS", columns, subject)
+    check("MAX_DENSE_ENTRIES", rows * columns, subject)
 
 
 def check_terms(subject: str, count: int) -> None:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from predlearn import hypotheses
+from predlearn.data.dummies import dense_features, dense_rows
 from predlearn.data.features import Features
 from predlearn.data.splits import RowStructure
 from predlearn.errors import InputError
@@ -137,6 +138,18 @@ class Objective:
         if self.task.penalized:
             other.penalty.bind(hypothesis.layout())
         return other
+
+    def dense(self, purpose: str) -> Self:
+        """The objective on dense features, for a ``purpose`` that cannot do with sparse ones."""
+        if isinstance(self.features.x, Tensor):
+            return self
+        features, task, held = dense_features(self.features, purpose), self.task, self.held_out
+        if held is not None:
+            held = held._replace(x=dense_rows(held.x, features.columns, purpose))
+        return type(self)(
+            self.template, self.loss, self.penalty, features, self.y, self.rows, task.seed,
+            task.as_named, task.batch, held,
+        )  # fmt: skip
 
     def rank_and_edf(self, solved: Hypothesis, device: str) -> tuple[int | None, float | None]:
         """The design's rank or a smoother's effective degrees of freedom, where there is one."""

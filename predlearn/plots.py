@@ -14,6 +14,7 @@ from matplotlib.colors import ListedColormap
 from predlearn.data.encoding import column_named
 from predlearn.data.inputs import as_column, as_table
 from predlearn.data.labels import class_indices
+from predlearn.data.sparse_tables import SparseTable
 from predlearn.errors import InputError, check_number
 from predlearn.reporting.prediction_plots import calibration, confusion, residuals
 from predlearn.reporting.score_plots import differences, train_test, training_curve, tuning_curve
@@ -146,6 +147,7 @@ def decision_boundary(
     if np.ndim(model.classes_[0]):
         raise InputError("A decision boundary shows one label; fit a model to that label alone.")
     table = as_table(X)
+    table = table.frame("A decision boundary") if isinstance(table, SparseTable) else table
     frame = pd.DataFrame(table)
     names, numeric = list(map(str, frame.columns)), frame.select_dtypes("number")
     shown = list(numeric.columns[:2])

@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from predlearn import limits
 from predlearn.data.dates import as_dates, row_name, written_order
 from predlearn.data.features import Feature
 from predlearn.data.labels import as_number, in_order, mostly_numbers, positions, spelling
@@ -30,6 +29,11 @@ class Numeric:
     dates: bool = False
     #: How training wrote its dates, which decides a later 03/04/2020.
     date_order: str | None = None
+
+    @property
+    def width(self) -> int:
+        """The number of encoded columns."""
+        return 1 + self.flag
 
     def features(self) -> list[Feature]:
         """The encoded columns."""
@@ -62,23 +66,36 @@ class Categorical:
         """The encoded columns."""
         if self.coding == "codes":
             return [Feature(self.name, self.name, levels=len(self.levels))]
-        coded = self.levels[self.coding == "reference" :]
+        coded = self.levels[self.first :]
         marked = self.levels[0] if self.coding == "marked" else None
         return [Feature(f"{self.name}[{v}]", self.name, True, reference=v == marked) for v in coded]
 
+    @property
+    def first(self) -> int:
+        """The place of the first level that has a dummy."""
+        return int(self.coding == "reference")
+
+    @property
+    def width(self) -> int:
+        """The number of encoded columns."""
+        return 1 if self.coding == "codes" else len(self.levels) - self.first
+
     def encode(self, values: pd.Series, out: np.ndarray) -> str:
         """Write the features of ``values`` to ``out``; the result tells of unseen spellings."""
-        codes, distinct = _factorize(values)
-        found = positions(distinct, self.levels)
-        level = found[codes]
+        level, notice = self.codes(values)
         if self.coding == "codes":
             out[:, 0] = level
         else:
-            first = int(self.coding == "reference")
             out[:] = 0.0
-            rows = np.flatnonzero(level >= first)
-            out[rows, level[rows] - first] = 1.0
-            out[level < 0] = self.shares[first:]
+            rows = np.flatnonzero(level >= self.first)
+            out[rows, level[rows] - self.first] = 1.0
+            out[level < 0] = self.shares[self.first :]
+        return notice
+
+    def codes(self, values: pd.Series) -> tuple[np.ndarray, str]:
+        """Each value's place among the levels, or -1; and what to tell of unseen spellings."""
+        codes, distinct = _factorize(values)
+        found = positions(distinct, self.levels)
         unseen = [spelling(distinct[index]) for index in np.flatnonzero(found < 0)]
         notices = []
         if unseen:
@@ -86,10 +103,11 @@ class Categorical:
                 f"Column {self.name!r} has levels that training did not see: "
                 f"{', '.join(map(repr, unseen[:10]))}. They get the column's average effect."
             )
-        meant = {spelling(distinct[j]): self.levels[found[j]] for j in np.flatnonzero(found >= 0)}
+        pairs = zip(distinct, found.tolist(), strict=True)
+        meant = {spelling(value): self.levels[place] for value, place in pairs if place >= 0}
         if merged := merged_spellings(meant):
             notices.append(f"In column {self.name!r}, {merged}.")
-        return " ".join(notices)
+        return found[codes], " ".join(notices)
 
 
 Column = Numeric | Categorical
@@ -118,7 +136,7 @@ def learn_column(
     if isinstance(values.dtype, pd.CategoricalDtype) and values.dtype.ordered:
         levels = _declared_order(name, levels, list(values.dtype.categories))
     if name not in declared:
-        _refuse_false_categories(name, values, codes, distinct, coding)
+        _refuse_false_categories(name, values, codes, distinct)
     elif (listed := declared[name]) is not None:
         levels = _declared_order(name, levels, listed)
         coding = "reference" if coding == "full" else coding
@@ -140,7 +158,7 @@ def _declared_order(name: str, seen: list[str], listed: list) -> list[str]:
 
 
 def _refuse_false_categories(
-    name: str, values: pd.Series, codes: np.ndarray, distinct: list, coding: str
+    name: str, values: pd.Series, codes: np.ndarray, distinct: list
 ) -> None:
     """Numbers with a stray word, and identifiers, would silently become a heap of dummies."""
     advice = f"If it really is categorical, pass categorical=[{name!r}]."
@@ -166,12 +184,6 @@ def _refuse_false_categories(
             f"Column {name!r} has {levels} different texts in {rows} rows, like an identifier or "
             f"free text. Drop it (data.drop in a config), or convert it to numbers. {advice}"
         )
-    if levels > limits.MAX_LEVELS and coding != "codes":
-        raise InputError(
-            f"Column {name!r} has {levels:,} levels, like an identifier; more than "
-            f"{limits.MAX_LEVELS:,} (predlearn.limits.MAX_LEVELS) must be asked for. Drop it "
-            f"(data.drop in a config), or split by it (groups). {advice}"
-        )
 
 
 def _is_gap(value: object) -> bool:
@@ -186,7 +198,9 @@ def _factorize(values: pd.Series) -> tuple[np.ndarray, list]:
             f"In column {values.name!r}, each argument must be a string or a number: {error}."
         ) from error
     gaps = codes < 0
-    return np.where(gaps, len(distinct), codes), [*distinct, *[MISSING_LEVEL] * int(gaps.any())]
+    # Python's own strings are far quicker to go through than pandas' are.
+    listed = distinct.tolist() if types.is_string_dtype(distinct) else list(distinct)
+    return np.where(gaps, len(listed), codes), listed + [MISSING_LEVEL] * int(gaps.any())
 
 
 def _holds_dates(values: pd.Series) -> bool:

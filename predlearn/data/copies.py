@@ -4,17 +4,21 @@ Both must be told from the repeats that discrete data have by chance.
 """
 
 import math
+from collections.abc import Callable
 from itertools import pairwise
 
 import numpy as np
 import pandas as pd
 import torch
-from scipy import special
+from scipy import sparse, special
 from torch import Tensor
 
+from predlearn.data.dummies import WithUnseenLevels
 from predlearn.data.inputs import Table
 from predlearn.data.numeric import as_matrix
+from predlearn.data.sparse_tables import SparseTable
 from predlearn.errors import InputError
+from predlearn.linalg.sparse import Matrix, Sparse
 
 #: A column with this many fractional values is continuous: it repeats none by chance.
 _CONTINUOUS_VALUES = 30
@@ -27,6 +31,8 @@ _COMMON_SHARE = 0.2
 #: So many distinct rows do not all occur a multiple of some number of times by chance.
 _FEWEST_DISTINCT = 20
 _COLUMNS_EXAMINED = 200
+#: More sparse columns than that are summed into so many, as a sample of them would be all zeros.
+_FOLDED_COLUMNS = 32
 #: With this many distinct rows, two samples do not hold each equally often by chance.
 _DISTINCT_IN_A_COPY = 12
 #: The shares of training rows that pass for duplicates: in any table, and in one that has many.
@@ -49,7 +55,7 @@ def find_copies(table: Table, target: np.ndarray) -> np.ndarray | None:
         # The whole table was repeated. Any further repeats were in it before, by chance.
         turn = pd.Series(codes).groupby(codes).cumcount().to_numpy()
         return pd.factorize(codes * count + turn // times)[0]
-    distinct = np.column_stack([target[first], as_matrix(table, first, _COLUMNS_EXAMINED)])
+    distinct = np.column_stack([target[first], _examined(table, first)])
     copied = (sizes > 1) & _has_own_value(distinct, sizes > 1)
     pairs = (sizes * (sizes - 1) / 2)[~copied].sum()
     if pairs and count <= _MOST_REPEATS * len(sizes):
@@ -61,6 +67,14 @@ def find_copies(table: Table, target: np.ndarray) -> np.ndarray | None:
     return pd.factorize(np.where(copied[codes], first[codes], np.arange(count)))[0]
 
 
+def _examined(table: Table, rows: np.ndarray) -> np.ndarray:
+    if not isinstance(table, SparseTable) or table.shape[1] <= _COLUMNS_EXAMINED:
+        return as_matrix(table, rows, _COLUMNS_EXAMINED)
+    csr, shape = table.csr, (len(table), _FOLDED_COLUMNS)
+    folded = sparse.csr_array((csr.data, csr.indices % _FOLDED_COLUMNS, csr.indptr), shape)
+    return folded.toarray()[rows]
+
+
 def equal_rows(table: Table, target: np.ndarray) -> np.ndarray:
     """A number for each row (n,), from 0 up, that equal rows share."""
     rows, codes = np.arange(len(target)), np.arange(len(target))
@@ -68,6 +82,10 @@ def equal_rows(table: Table, target: np.ndarray) -> np.ndarray:
     if np.diff(np.sort(targets[:, 0])).all():
         return codes
     hashes = _hash_rows(targets, seed=0)
+    if isinstance(table, SparseTable):
+        factors = _factors(table.shape[1], seed=1)
+        hashes += _row_sums(table, lambda values, places: _bits(values) * factors[places])
+        return pd.factorize(hashes)[0]
     # Most rows differ from all others in their first columns, and are not read further.
     for start, stop in pairwise([0, *range(1, table.shape[1] + 64, 64)]):
         part = (table.iloc if isinstance(table, pd.DataFrame) else table)[:, start:stop]
@@ -102,7 +120,7 @@ class RowHashes:
     Hashing a large table would slow its fit, so that waits until the hashes are needed or stored.
     """
 
-    def __init__(self, rows: tuple[Tensor, Tensor] | None, hashes: Tensor | None = None) -> None:
+    def __init__(self, rows: tuple[Matrix, Tensor] | None, hashes: Tensor | None = None) -> None:
         self.rows, self._hashes = rows, hashes
 
     def hashes(self) -> Tensor:
@@ -120,12 +138,13 @@ class RowHashes:
         return self
 
 
-def hash_training_rows(x: Tensor, y: Tensor) -> RowHashes:
+def hash_training_rows(x: Matrix, y: Tensor) -> RowHashes:
     """What recognizes these rows later."""
-    return RowHashes((x, y), _stored_hashes(x, y) if x.numel() <= _BLOCK_ENTRIES else None)
+    entries = x.csr.nnz if isinstance(x, Sparse) else x.numel()
+    return RowHashes((x, y), _stored_hashes(x, y) if entries <= _BLOCK_ENTRIES else None)
 
 
-def refuse_training_rows(row_hashes: RowHashes, x: Tensor, y: Tensor, purpose: str) -> None:
+def refuse_training_rows(row_hashes: RowHashes, x: Matrix, y: Tensor, purpose: str) -> None:
     """Raise if these encoded rows include rows that the model was fitted to."""
     training, new = row_hashes.hashes().numpy(), _stored_hashes(x, y).numpy()
     if not (matches := _among(new, training).sum()):
@@ -141,7 +160,7 @@ def refuse_training_rows(row_hashes: RowHashes, x: Tensor, y: Tensor, purpose: s
         )
 
 
-def _never_meet_by_chance(training: np.ndarray, x: Tensor, y: Tensor) -> bool:
+def _never_meet_by_chance(training: np.ndarray, x: Matrix, y: Tensor) -> bool:
     """Whether rows with each other's targets match no training row, so that repeats are copies."""
     other = y[torch.randperm(len(y), generator=torch.Generator().manual_seed(0))]
     differs = (other != y).reshape(len(y), -1).any(1)
@@ -176,16 +195,35 @@ def _hash_rows(matrix: np.ndarray, seed: int) -> np.ndarray:
     return np.concatenate([_bits(block) @ factors for block in blocks])
 
 
-def _stored_hashes(x: Tensor, y: Tensor) -> Tensor:
+def _row_sums(x: Sparse, terms: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> np.ndarray:
+    """Each row's sum (n,), modulo 2**64, of the ``terms`` of its values and their places."""
+    parts = []
+    for block in x.split(max(1, 8 * _BLOCK_ENTRIES * len(x) // max(1, x.csr.nnz))):
+        own = terms(block.csr.data, block.csr.indices)
+        parts.append(np.diff(np.insert(own.cumsum(), 0, 0)[block.csr.indptr]))
+    return np.concatenate(parts)
+
+
+def _stored_hashes(x: Matrix, y: Tensor) -> Tensor:
     """32 bits for each row (n,). Model files hold these, so the formula must never change."""
-    size, parts = max(1, 2 * _BLOCK_ENTRIES // max(1, x[0].numel())), []
-    odd = torch.arange(1, 2 * (x[0].numel() + y[0].numel()), 2) * 0x2545F4914F6CDD1D
-    for block, target in zip(x.split(size), y.split(size), strict=True):
-        values = torch.cat([block.flatten(1).double(), target.double().reshape(len(block), -1)], 1)
-        bits = values.contiguous().view(torch.int64)
-        terms = (bits ^ (bits >> 32)) * odd
-        parts.append((terms ^ (terms >> 29)).sum(1).int())
-    return torch.cat(parts)
+    width, y = x.shape[1:].numel(), y.double().reshape(len(y), -1)
+    of_targets = _stored_terms(y, width + torch.arange(y.shape[1])).sum(1)
+    if isinstance(x, WithUnseenLevels):
+        # No training row has an unseen level, so a mark serves as well as its average.
+        x, of_targets = Sparse(x.known), of_targets + torch.from_numpy(np.diff(x.unseen.indptr))
+    if isinstance(x, Sparse):
+        sums = _row_sums(x, lambda *entries: _stored_terms(*map(torch.tensor, entries)).numpy())
+        return (torch.from_numpy(sums) + of_targets).int()
+    blocks, places = x.split(max(1, 2 * _BLOCK_ENTRIES // max(1, width))), torch.arange(width)
+    parts = [_stored_terms(block.flatten(1).double(), places).sum(1) for block in blocks]
+    return (torch.cat(parts) + of_targets).int()
+
+
+def _stored_terms(values: Tensor, places: Tensor) -> Tensor:
+    """What each value adds to the hash of its row. A zero adds nothing."""
+    bits = values.contiguous().view(torch.int64)
+    terms = (bits ^ (bits >> 32)) * ((2 * places.long() + 1) * 0x2545F4914F6CDD1D)
+    return terms ^ (terms >> 29)
 
 
 def _has_own_value(distinct: np.ndarray, wanted: np.ndarray) -> np.ndarray:

@@ -13,18 +13,25 @@ import torch
 from pandas.api import types
 from torch import Tensor
 
+from predlearn import limits
 from predlearn.data.columns import Categorical, Column, Numeric, learn_column
-from predlearn.data.features import Feature, Features
-from predlearn.data.inputs import Table, view_as_tensor
+from predlearn.data.dummies import SparseRows
+from predlearn.data.features import Feature, Features, Numbered
+from predlearn.data.inputs import Table, take_columns, view_as_tensor
 from predlearn.data.schema import CONVENTIONS, Schema, checked_conventions
+from predlearn.data.sparse_tables import SparseTable
 from predlearn.data.spellings import find_name, match_names
 from predlearn.data.terms import Node, parse
 from predlearn.errors import DataWarning, InputError, unknown
-from predlearn.limits import check_entries
 from predlearn.linalg.moments import EPSILON, column_moments, present_means
+from predlearn.linalg.sparse import Matrix, Sparse
 
 #: Dummies less the first; all dummies; all, with a declared reference marked; or level numbers.
 Coding = Literal["reference", "full", "marked", "codes"]
+#: Dummies are sparse if they are more than so many, and so many times the other columns.
+_FEWEST_SPARSE, _SPARSE_RATIO = 100, 4
+#: But a dense matrix of no more entries and columns than this costs next to nothing.
+_SMALL_ENTRIES, _SMALL_COLUMNS = 2**20, 1_000
 
 
 @dataclass
@@ -39,13 +46,16 @@ class Encoder:
     dropped: list[int] = field(default_factory=list)
     #: A column's name, or a term in several, that is added to the scores.
     offset: str | None = None
+    #: Whether a frame becomes a ``Sparse``.
+    sparse: bool = False
 
     @classmethod
     def learn(
         cls, table: Table, weight: Tensor, *, categorical: Any, coding: Coding, standardize: bool,
-        offset: str | int | None = None,
+        offset: str | int | None = None, takes_sparse: bool = False,
     ) -> tuple["Encoder", Features]:  # fmt: skip
-        """The encoder for these training rows, and the rows encoded."""
+        """The encoder for these training rows, and the rows encoded for a hypothesis."""
+        assert not isinstance(table, SparseTable)
         given, names = _names(table), column_names(table)
         if len(set(names)) < len(names):
             raise InputError("Two columns of X have names that are spelled alike.")
@@ -73,6 +83,10 @@ class Encoder:
                 or learn_column(name, frame.iloc[:, index], weight.numpy(), declared, coding, order)
                 for index, name in enumerate(names)
             ]
+            if coding != "codes" and takes_sparse:
+                encoder.sparse = encoder._is_mostly_zeros(frame)
+            elif coding != "codes":
+                _refuse_many_levels(encoder.columns, declared)
             x = encoder._by_column(frame)
             imputed = tuple(compress(names, frame.isna().any()))
             mean, deviation = column_moments(x, weight)
@@ -92,9 +106,12 @@ class Encoder:
             x, weight, encoder.features(), mean, deviation, standardize, precision, imputed
         )
 
-    def transform(self, table: Table) -> Tensor:
+    def transform(self, table: Table) -> Matrix:
         """The rows of ``table`` as a matrix (n, d). Named columns are matched by name."""
-        table = self._aligned(table)
+        table = self.aligned(table)
+        if isinstance(table, SparseTable):
+            limits.check_entries("For a model of dense rows, X makes a matrix", *table.shape)
+            table = table.csr.toarray()
         dtypes = [table.dtype] if isinstance(table, np.ndarray) else table.dtypes
         if self._passes_numbers and all(map(_is_plain_number, dtypes)):
             array = np.asarray(table, dtype=np.float64)
@@ -109,15 +126,16 @@ class Encoder:
             replace(c, coding="codes") if isinstance(c, Categorical) else replace(c, flag=False)
             for c in self.columns
         ]
-        return Encoder(columns, self.named).transform(table)
+        return cast(Tensor, Encoder(columns, self.named).transform(table))
 
     def offsets(self, table: Table) -> Tensor | None:
         """Each row's offset (n,), if there is one. A gap is refused, as no value could stand in."""
         if self.offset is None:
             return None
-        frame, values = pd.DataFrame(self._aligned(table), copy=False), {}
+        table, values = self.aligned(table), {}
         for name, source in self._offset_columns.items():
-            numbers = pd.to_numeric(frame.iloc[:, self.names.index(source)], errors="coerce")
+            column = take_columns(table, [self.names.index(source)]).iloc[:, 0]
+            numbers = pd.to_numeric(column, errors="coerce")
             values[name] = torch.tensor(numbers.to_numpy(np.float64, na_value=np.nan))
         offset = self._offset_term.evaluate(values.__getitem__, next(iter(values.values())))
         known = torch.stack([offset, *values.values()]).isfinite().all(0)
@@ -144,39 +162,59 @@ class Encoder:
                 raise InputError(f"The offset needs numbers, which {column.name!r} does not hold.")
         return found
 
-    def _aligned(self, table: Table) -> Table:
+    def aligned(self, table: Table) -> Table:
         """``table`` with this encoder's columns, in their order."""
         if table.ndim != 2:
             raise InputError(
                 f"This model was fitted to a table, but X has the shape {table.shape}."
             )
+        if isinstance(table, SparseTable):
+            return self._in_order(table)
         if isinstance(table, pd.DataFrame) and types.is_integer_dtype(table.columns):
             # Numbers that label the same columns in another order are names after all.
-            labels = self.names if self.named else [str(j) for j in range(len(self.columns))]
+            labels = list(self.names if self.named else map(str, range(len(self.names))))
             places = table.columns.astype(str)
             if sorted(places) == sorted(labels) and list(places) != labels:
                 table = table.iloc[:, places.get_indexer(labels)]
         if self.named and isinstance(table, pd.DataFrame) and (given := _names(table)):
-            present = {name: index for index, name in enumerate(given)}
-            matched = match_names(self.names, given, "X")
-            for name in self.names:
-                if name not in matched:
-                    hint = str(unknown("column", name, present)).split(".", 1)[-1]
-                    raise InputError(f"The data lack the model's column {name!r}.{hint}")
-            table = table.iloc[:, [present[matched[name]] for name in self.names]]
-        if table.shape[1] != len(self.columns):
-            raise InputError(
-                f"X has {table.shape[1]} features, but ERM is expecting {len(self.columns)} "
-                "features as input."
-            )
+            table = table.iloc[:, self._places_among(given)]
+        self._check_width(table)
         return table
 
+    def _in_order(self, table: SparseTable) -> SparseTable:
+        places = None
+        if self.named and table.names and table.names != self.names:
+            places = self._places_among(table.names)
+        elif not self.named and table.names and table.names[0].isdecimal():
+            found = pd.Index(table.names).get_indexer(list(map(str, range(len(self.names)))))
+            places = found if len(found) == table.shape[1] and found.min() >= 0 else None
+        if places is not None:
+            table = SparseTable(table.csr[:, places].sorted_indices(), index=table.index)
+        self._check_width(table)
+        return table
+
+    def _places_among(self, given: list[str]) -> Any:
+        present = {name: index for index, name in enumerate(given)}
+        matched = match_names(self.names, given, "X")
+        for name in self.names:
+            if name not in matched:
+                hint = str(unknown("column", name, present)).split(".", 1)[-1]
+                raise InputError(f"The data lack the model's column {name!r}.{hint}")
+        return [present[matched[name]] for name in self.names]
+
+    def _check_width(self, table: Table) -> None:
+        if table.shape[1] != len(self.names):
+            raise InputError(
+                f"X has {table.shape[1]} features, but ERM is expecting {len(self.names)} "
+                "features as input."
+            )
+
     @cached_property
-    def names(self) -> list[str]:
+    def names(self) -> Sequence[str]:
         """The names of the input columns."""
         return [column.name for column in self.columns]
 
-    def features(self) -> list[Feature]:
+    def features(self) -> Sequence[Feature]:
         """The encoded columns."""
         encoded = [feature for column in self.columns for feature in column.features()]
         dropped = set(self.dropped)
@@ -198,7 +236,7 @@ class Encoder:
         """The encoder as plain values."""
         columns = [{"kind": type(c).__name__.lower(), **vars(c)} for c in self.columns]
         learned = {"dropped": self.dropped, "conventions": self.conventions, "offset": self.offset}
-        return {"named": self.named, "columns": columns, **learned}
+        return {"named": self.named, "columns": columns, "sparse": self.sparse, **learned}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Encoder":
@@ -206,11 +244,12 @@ class Encoder:
         kinds = {"numeric": Numeric, "categorical": Categorical}
         columns = [kinds[column.pop("kind")](**column) for column in stored["columns"]]
         conventions = checked_conventions(stored.get("conventions"))
-        return cls(columns, stored["named"], conventions, stored["dropped"], stored.get("offset"))
+        learned = stored["dropped"], stored.get("offset"), stored.get("sparse", False)
+        return cls(columns, stored["named"], conventions, *learned)
 
     @cached_property
     def _passes_numbers(self) -> bool:
-        return all(self._is_number)
+        return all(self._is_number) and not self.sparse
 
     @cached_property
     def _is_number(self) -> list[bool]:
@@ -219,18 +258,43 @@ class Encoder:
     @cached_property
     def _starts(self) -> np.ndarray:
         """Where each column's features begin, and where the last one's end."""
-        pairs = zip(self.columns, self._is_number, strict=True)
-        return np.cumsum([0, *(1 if number else len(c.features()) for c, number in pairs)])
+        return np.cumsum([0, *(column.width for column in self.columns)])
 
-    def _kept(self, values: Tensor) -> Tensor:
+    def _kept(self, values: Any) -> Any:
         if not self.dropped:
             return values
-        return values[..., np.delete(np.arange(values.shape[-1]), self.dropped).tolist()]
+        kept = np.delete(np.arange(values.shape[-1]), self.dropped)
+        return values.columns(kept) if isinstance(values, Sparse) else values[..., kept.tolist()]
 
-    def _by_column(self, frame: pd.DataFrame) -> Tensor:
+    def _is_mostly_zeros(self, frame: pd.DataFrame) -> bool:
+        width = int(self._starts[-1])
+        full = sum(not isinstance(dtype, pd.SparseDtype) for dtype in frame.dtypes)
+        small = width <= _SMALL_COLUMNS and len(frame) * width <= _SMALL_ENTRIES
+        return not small and width - full > max(_FEWEST_SPARSE, _SPARSE_RATIO * full)
+
+    def _sparsely(self, frame: pd.DataFrame) -> Sparse:
+        rows, starts = SparseRows(len(frame), int(self._starts[-1])), self._starts[:-1].tolist()
+        for column, start, (_, values) in zip(self.columns, starts, frame.items(), strict=True):
+            if isinstance(column, Numeric):
+                numbers = np.empty((len(frame), 1))
+                column.encode(values, numbers)
+                rows.add(start, numbers[:, 0])
+                continue
+            level, notice = column.codes(values)
+            rows.add(start + level - column.first, level >= column.first)
+            if level.min(initial=0) < 0:
+                rows.add_average(level < 0, start, column.shares[column.first :])
+            if notice:
+                warnings.warn(notice, DataWarning, stacklevel=6)
+        return rows.matrix()
+
+    def _by_column(self, frame: pd.DataFrame) -> Matrix:
+        if self.sparse:
+            return self._sparsely(frame)
         starts, columns = self._starts, self.columns
-        check_entries("The columns and their dummies make a matrix", len(frame), int(starts[-1]))
-        matrix = np.empty((len(frame), starts[-1]), order="F")
+        shape = len(frame), int(starts[-1])
+        limits.check_entries("The columns and their dummies make a matrix", *shape)
+        matrix = np.empty(shape, order="F")
         places, block = _number_block(frame, self._is_number)
         fills = [cast(Numeric, columns[place]).fill for place in places]
         matrix[:, starts[places]] = np.where(np.isnan(block), fills, block)
@@ -239,6 +303,19 @@ class Encoder:
             if notice := columns[index].encode(frame.iloc[:, index], out):
                 warnings.warn(notice, DataWarning, stacklevel=5)
         return torch.from_numpy(matrix)
+
+
+def _refuse_many_levels(columns: list[Column], declared: Mapping[str, Any]) -> None:
+    for column in columns:
+        levels = len(column.levels) if isinstance(column, Categorical) else 0
+        if levels > limits.MAX_LEVELS and column.name not in declared:
+            raise InputError(
+                f"Column {column.name!r} has {levels:,} levels, of which this model needs dense "
+                f"dummies; more than {limits.MAX_LEVELS:,} (predlearn.limits.MAX_LEVELS) must be "
+                f"asked for with categorical=[{column.name!r}]. The hypotheses 'linear', 'mlp' and "
+                "'resnet' take any number. If it is an identifier, drop it (data.drop in a "
+                "config), or split by it (groups)."
+            )
 
 
 def _number_block(frame: pd.DataFrame, wanted: list[bool]) -> tuple[list[int], np.ndarray]:
@@ -257,13 +334,15 @@ def _number_block(frame: pd.DataFrame, wanted: list[bool]) -> tuple[list[int], n
 
 def _names(table: Table) -> list[str]:
     """The columns' names, or none if they have only their positions."""
+    if isinstance(table, SparseTable):
+        return table.names or []
     labels = [] if isinstance(table, np.ndarray) else table.columns.tolist()
     return [] if labels == list(range(len(labels))) else list(map(str, labels))
 
 
-def column_names(table: Table) -> list[str]:
+def column_names(table: Table) -> Sequence[str]:
     """The names by which a model knows the columns of ``table``: their own, or x0, x1, ..."""
-    return _names(table) or [f"x{index}" for index in range(table.shape[1])]
+    return _names(table) or Numbered(range(table.shape[1]))
 
 
 def _is_plain_number(dtype: Any) -> bool:
@@ -281,7 +360,7 @@ def column_named(key: Any, names: Sequence[str]) -> str:
     raise unknown("column", key, names)
 
 
-def declared_levels(categorical: Any, names: list[str]) -> dict[str, list | None]:
+def declared_levels(categorical: Any, names: Sequence[str]) -> dict[str, list | None]:
     """The columns that ``categorical`` names, each with its levels or None."""
     if categorical is None:
         return {}

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from predlearn.data.encoding import declared_levels
-from predlearn.data.inputs import Table
+from predlearn.data.encoding import column_names, declared_levels
+from predlearn.data.inputs import Table, take_columns
+from predlearn.data.sparse_tables import SparseTable
 from predlearn.errors import InputError
 
 _FEWEST_ROWS = 21
@@ -42,7 +43,20 @@ def telltale_counters(table: Table, target: np.ndarray, classify: bool) -> list[
     """The names of columns that number the rows in an order that is sorted by ``target``."""
     if table.ndim != 2 or len(table) < _FEWEST_ROWS or table.shape[1] < 2:
         return []
-    frame, found = pd.DataFrame(table, copy=False), []
+    if isinstance(table, SparseTable):
+        # Only a column that is nearly full can number the rows.
+        filled = np.bincount(table.csr.indices, minlength=table.shape[1])
+        places = np.flatnonzero(filled >= _DISTINCT_IN_FIT * len(table) - 1)
+        names = column_names(table)
+        named = [names[place] for place in places]
+        frame = take_columns(table, places.tolist()).set_axis(named, axis=1)
+        return _sorted_counters(frame, target, classify)
+    found = _sorted_counters(pd.DataFrame(table, copy=False), target, classify)
+    return [f"x{name}" for name in found] if isinstance(table, np.ndarray) else found
+
+
+def _sorted_counters(frame: pd.DataFrame, target: np.ndarray, classify: bool) -> list[str]:
+    found = []
     head = frame.iloc[:_FEWEST_ROWS].select_dtypes("number", exclude="timedelta")
     for name in head.columns[((head.round() == head) | head.isna()).all()]:
         # Under an identifier's name, it may also number patients who have several rows.
@@ -51,7 +65,7 @@ def telltale_counters(table: Table, target: np.ndarray, classify: bool) -> list[
             ordered = target[frame[name].reset_index(drop=True).dropna().sort_values().index]
             steps = np.diff(pd.factorize(ordered)[0] if classify else ordered)
             if steps.any() and (steps.min() >= 0 or steps.max() <= 0):
-                found.append(f"x{name}" if isinstance(table, np.ndarray) else str(name))
+                found.append(str(name))
     return found
 
 

@@ -13,18 +13,19 @@ from torch import Tensor
 from predlearn.data.dates import as_dates
 from predlearn.data.images import as_images, is_image_list, stack_images
 from predlearn.data.labels import in_order
+from predlearn.data.sparse_tables import SparseTable, as_sparse_table, is_sparse
 from predlearn.errors import InputError, InputTypeError
 
-type Table = pd.DataFrame | np.ndarray
+type Table = pd.DataFrame | np.ndarray | SparseTable
 
 
 def _plain(values: Any) -> Any:
     """``values`` as pandas or NumPy has them."""
     if isinstance(values, Tensor):
-        values = values.detach().cpu()
+        values = values.detach().cpu().to_dense()
         return (values.float() if values.dtype == torch.bfloat16 else values).numpy()
     if sparse.issparse(values):
-        raise InputTypeError("Sparse input is not supported; convert it with .toarray().")
+        raise InputTypeError("Only X may be sparse; convert anything else with .toarray().")
     if isinstance(values, np.ma.MaskedArray):
         return np.ma.filled(values.astype(float), np.nan)
     if hasattr(values, "to_pandas"):
@@ -42,12 +43,14 @@ def _plain(values: Any) -> Any:
 
 
 def as_table(X: Any) -> Table:
-    """``X`` as a numeric array (n, d), a data frame or images (n, c, h, w); rarely a copy."""
+    """``X`` as an array (n, d), a frame, sparse rows or images (n, c, h, w); rarely a copy."""
     if X is None or isinstance(X, str | os.PathLike) or type(X) is dict:
         raise InputTypeError(
             f"X must be a data frame, an array or a tensor, not a {type(X).__name__}. "
             "predlearn.read_table reads a file."
         )
+    if is_sparse(X):
+        return as_sparse_table(X)
     table = stack_images(X) if is_image_list(X) else _plain(X)
     if table.ndim > 2:
         return as_images(table)
@@ -80,6 +83,13 @@ def take_rows(table: Table, rows: np.ndarray) -> Table:
     return table.iloc[rows] if isinstance(table, pd.DataFrame) else table[rows]
 
 
+def take_columns(table: Table, places: list[int]) -> pd.DataFrame:
+    """A few columns of ``table``, with all their entries."""
+    if isinstance(table, SparseTable):
+        return pd.DataFrame(table.csr[:, places].toarray(), table.index)
+    return pd.DataFrame(table, copy=False).iloc[:, places]
+
+
 def as_column(values: Any, name: str, table: Table) -> np.ndarray:
     """``values`` as an array (n,) with one entry for each row of ``table``."""
     if isinstance(values, str):
@@ -91,8 +101,8 @@ def as_column(values: Any, name: str, table: Table) -> np.ndarray:
         raise InputError(f"{name} should be a 1d array, not one of shape {column.shape}.")
     if len(column) != len(table):
         raise InputError(f"X has {len(table)} rows but {name} has {len(column)}.")
-    if isinstance(column, pd.Series) and isinstance(table, pd.DataFrame):
-        _check_alignment(table.index, column.index, name)
+    if isinstance(column, pd.Series) and (index := getattr(table, "index", None)) is not None:
+        _check_alignment(index, column.index, name)
     return np.asarray(column)
 
 

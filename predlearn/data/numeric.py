@@ -1,9 +1,12 @@
 """Any table as a plain matrix, for checks that look at rows before a model encodes them."""
 
+import math
+
 import numpy as np
 import pandas as pd
 
 from predlearn.data.inputs import Table
+from predlearn.data.sparse_tables import SparseTable
 
 
 def as_matrix(table: Table, rows: np.ndarray, most: int | None = None) -> np.ndarray:
@@ -11,7 +14,9 @@ def as_matrix(table: Table, rows: np.ndarray, most: int | None = None) -> np.nda
 
     Of more than ``most`` columns, evenly spaced ones are taken.
     """
-    columns = spaced(table[:1].size, most)
+    columns = spaced(math.prod(table.shape[1:]), most)
+    if isinstance(table, SparseTable):
+        return table.csr[:, columns][rows].toarray()
     if isinstance(table, np.ndarray):
         if table.ndim > 2:
             places = np.unravel_index(columns, table.shape[1:])
@@ -31,8 +36,8 @@ def spaced(count: int, most: int | None) -> np.ndarray:
 
 def is_text(table: Table, most: int | None = None) -> np.ndarray:
     """A mask of the columns of ``as_matrix`` that hold codes."""
-    columns = spaced(table[:1].size, most)
-    if isinstance(table, np.ndarray):
+    columns = spaced(math.prod(table.shape[1:]), most)
+    if not isinstance(table, pd.DataFrame):
         return np.zeros(len(columns), dtype=bool)
     return np.array([kind.kind not in "biufmM" for kind in table.dtypes.iloc[columns]])
 

@@ -14,6 +14,7 @@ from predlearn.data.encoding import Encoder
 from predlearn.data.features import Feature, Features
 from predlearn.data.images import check_image_shape, conform, scale_of
 from predlearn.data.inputs import Table, view_as_tensor
+from predlearn.data.sparse_encoding import SparseEncoder
 from predlearn.errors import DataWarning, InputError
 
 _BLOCK_ENTRIES = 2**22
@@ -87,6 +88,8 @@ class ImageEncoder(Encoder):
 
 def encoder_from_json(stored: dict[str, Any]) -> Encoder:
     """The encoder, for a table or for images, that wrote ``stored``."""
+    if "width" in stored:
+        return SparseEncoder(**stored)
     if "shape" not in stored:
         return Encoder.from_json(stored)
     # Format 1 took all 16 bits to be in use.

@@ -12,6 +12,7 @@ from torch import Tensor
 from predlearn.data import inputs
 from predlearn.data.dependence import Dependence
 from predlearn.data.inputs import Table
+from predlearn.data.sparse_tables import SparseTable
 from predlearn.data.splits import RowStructure
 from predlearn.errors import DataWarning, InputError
 
@@ -62,7 +63,7 @@ class Rows:
             lack = "have no target" if target.ndim == 1 else "lack one of the targets"
             warnings.warn(f"{count} row(s) {lack}, and are left out.", DataWarning, 5)
         keep &= ~unlabelled
-        if complete:
+        if complete and not isinstance(table, SparseTable):
             keep &= ~np.asarray(pd.isna(table)).reshape(len(table), -1).any(axis=1)
             if not keep.any():
                 raise InputError("Every row has a missing value, so missing='drop' leaves none.")

@@ -15,6 +15,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from predlearn.data.dummies import dense_rows
 from predlearn.data.labels import spelling
 from predlearn.data.rows import Rows
 from predlearn.differentiable.minimum import Minimum, minimize, without_row
@@ -277,8 +278,9 @@ def _determined(known: Tensor, index: pd.Index) -> Tensor:
 def _risk_gradient(solved: FitOnRows, rows: Rows) -> Tensor:
     """The gradient of these rows' risk in the hypothesis's parameters (1 + m, c)."""
     fitted, hypothesis = solved.fitted, solved.hypothesis
+    x = dense_rows(fitted.encoder.transform(rows.table), hypothesis.columns, "Influence")
     with torch.enable_grad():
-        score = hypothesis.requires_grad_()(fitted.encoder.transform(rows.table))
+        score = hypothesis.requires_grad_()(x)
         score = fitted.with_offset(score, fitted.encoder.offsets(rows.table))
         value = risk(fitted.loss, score, fitted.targets(rows), rows.weight)
         return torch.autograd.grad(value, hypothesis.theta)[0]

@@ -9,6 +9,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from predlearn.data.dummies import dense_rows
 from predlearn.data.features import Features
 from predlearn.data.inputs import as_table
 from predlearn.data.labels import class_indices, class_weights
@@ -59,7 +60,8 @@ class FitOnRows:
         # Positions ride along as groups, to tell which rows were kept.
         positions = np.arange(len(table))
         rows = Rows.of(table, y, sample_weight, positions, None, model.missing == "drop")
-        index = table.index if isinstance(table, pd.DataFrame) else pd.RangeIndex(len(table))
+        if (index := getattr(table, "index", None)) is None:
+            index = pd.RangeIndex(len(table))
         hypothesis, penalty = copy.deepcopy((cast(FeatureMap, fitted.hypothesis), fitted.penalty))
         penalty.bind(hypothesis.layout())
         form = penalty.form()
@@ -73,7 +75,8 @@ class FitOnRows:
             shares = np.bincount(indices, weight.numpy(), len(fitted.classes)).clip(1e-300)
             factor = class_weights(setting, fitted.classes, shares)[indices]
             weight = rows.reweighted(torch.from_numpy(factor)).weight
-        features = Features.of(fitted.encoder.transform(rows.table), weight)
+        x = fitted.encoder.transform(rows.table)
+        features = Features.of(dense_rows(x, hypothesis.columns, "Differentiating a fit"), weight)
         stated = with_offset(fitted.loss, fitted.targets(rows), fitted.encoder.offsets(rows.table))
         task = Task(*stated, weight, bool(penalty.terms()))
         fit = FittedProblem.of(hypothesis, features, task, penalty, reduced=True)

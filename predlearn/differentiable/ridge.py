@@ -10,6 +10,7 @@ import torch
 from scipy.optimize import minimize
 from torch import Tensor
 
+from predlearn.data.dummies import dense_rows
 from predlearn.differentiable.models import check_model
 from predlearn.differentiable.tensors import solve_linear
 from predlearn.errors import InputError, check_integer, check_number
@@ -162,7 +163,8 @@ class _HeldOut:
     def __init__(self, fitted: Fitted, folds: int) -> None:
         assert fitted.inference is not None and fitted.inference.training is not None
         hypothesis, data = fitted.inference.hypothesis, fitted.inference.training
-        expanded, layout = hypothesis.expand_rows(data.features.x), hypothesis.layout()
+        x = dense_rows(data.features.x, data.features.columns, "Tuning a ridge for each column")
+        expanded, layout = hypothesis.expand_rows(x), hypothesis.layout()
         # In these columns the coefficients are the weights that penalties act on.
         self.x = (expanded - hypothesis.center) / (hypothesis.scale * hypothesis.unit)
         self.y, self.weight = data.task.y, data.task.weight

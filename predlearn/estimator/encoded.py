@@ -15,6 +15,8 @@ from predlearn.data.inputs import view_as_tensor
 from predlearn.data.labels import class_indices, class_weights, learn_classes
 from predlearn.data.pixels import ImageEncoder
 from predlearn.data.rows import Rows
+from predlearn.data.sparse_encoding import SparseEncoder
+from predlearn.data.sparse_tables import SparseTable
 from predlearn.errors import InputError
 from predlearn.estimator.settings import Settings
 from predlearn.hypotheses import Linear
@@ -53,11 +55,39 @@ def encode_targets(rows: Rows, loss: Loss, classes: np.ndarray | None) -> Tensor
     return y
 
 
+def takes_sparse(settings: Settings) -> bool:
+    """Whether the features may be sparse. A penalty on the function moves whole rows."""
+    return settings.hypothesis.takes_sparse and not function_terms(settings.penalty)
+
+
+def check_sparse(settings: Settings) -> None:
+    """Refuse a model that cannot be fitted to sparse input."""
+    dense = "If X is small enough, convert it with .toarray(), or a frame with .sparse.to_dense()."
+    if not settings.hypothesis.takes_sparse:
+        name = type(getattr(settings.hypothesis, "module", settings.hypothesis)).__name__
+        raise InputError(
+            f"{name} does not take sparse input; 'linear', 'mlp' and 'resnet' do. {dense}"
+        )
+    if not takes_sparse(settings):
+        raise InputError(
+            f"A penalty on the function does not take sparse input; one on the weights, such as "
+            f"ridge, does. {dense}"
+        )
+    if settings.categorical:
+        raise InputError(
+            "categorical does not apply to sparse input, whose columns are all numbers. Pass "
+            "levels in a data frame."
+        )
+
+
 def _encode_features(settings: Settings, rows: Rows) -> tuple[Encoder, Features]:
     if isinstance(rows.table, np.ndarray) and rows.table.ndim == 4:
         if settings.categorical or settings.offset is not None:
             raise InputError("categorical and offset name columns of a table, but X holds images.")
         return ImageEncoder.of(rows.table, rows.weight, settings.standardize)
+    if isinstance(rows.table, SparseTable):
+        check_sparse(settings)
+        return SparseEncoder.of(rows.table, rows.weight, settings.standardize, settings.offset)
     refuse_identifiers(rows.table, settings.categorical)
     encoder, features = Encoder.learn(
         rows.table,
@@ -66,11 +96,12 @@ def _encode_features(settings: Settings, rows: Rows) -> tuple[Encoder, Features]
         coding=settings.hypothesis.coding(bool(settings.penalty.terms())),
         standardize=settings.standardize,
         offset=settings.offset,
+        takes_sparse=takes_sparse(settings),
     )
     if not features.columns and not isinstance(settings.hypothesis, Linear):
         raise InputError("The offset takes every column of X, which leaves only 'linear' to fit.")
     # For a line, the mean is the one fill value that leaves the slope alone.
-    if not isinstance(settings.hypothesis, Linear):
+    if not isinstance(settings.hypothesis, Linear) and not encoder.sparse:
         features = fill_from_bulk(encoder, features, rows.table)
     return encoder, features
 
@@ -122,7 +153,8 @@ def encode(settings: Settings, rows: Rows, validation: Rows | None = None) -> En
 def _batch(encoder: Encoder, features: Features, rows: Rows, y: Tensor) -> Batch:
     values = None if features.x.ndim > 2 else encoder.by_input_column(rows.table)
     levels = {c.name: c.levels for c in encoder.columns if isinstance(c, Categorical)}
-    return Batch(features.x, y, rows.weight, features.input_scale, encoder.names, levels, values)
+    names = list(encoder.names)
+    return Batch(features.x, y, rows.weight, features.input_scale, names, levels, values)
 
 
 def _held_out(

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, Self, cast
 
 import numpy as np
@@ -14,6 +15,7 @@ from torch import Tensor
 
 from predlearn import hypotheses, losses
 from predlearn.data.dependence import Dependence
+from predlearn.data.dummies import dense_rows
 from predlearn.data.inputs import as_table
 from predlearn.data.pixels import ImageEncoder
 from predlearn.data.rows import Rows
@@ -249,7 +251,7 @@ class ERM(InferenceMixin, BaseEstimator):
     strengths_: dict[str, float] = _learned(_strengths, "a strength of 'cv'")
     n_features_in_: int = _learned(lambda f: len(f.encoder.names))
     feature_names_in_: np.ndarray = _learned(
-        lambda f: np.array(f.encoder.names, dtype=object) if f.encoder.named else None,
+        lambda f: np.array(list(f.encoder.names), dtype=object) if f.encoder.named else None,
         "training data with column names",
     )
     image_size_: tuple[int, ...] = _learned(
@@ -462,7 +464,10 @@ class ERM(InferenceMixin, BaseEstimator):
         >>> model.transform_features([[float("nan")], [5]]).tolist()
         [[2.0], [5.0]]
         """
-        return self._encoded(X).clone()
+        x = self._encoded(X)
+        if isinstance(x, Tensor):
+            return x.clone()
+        return dense_rows(x, self.fitted_state().encoder.features(), "transform_features")
 
     def predict(self, X: Any) -> np.ndarray:
         """Predict a number or a class label for each row.
@@ -662,6 +667,11 @@ class ERM(InferenceMixin, BaseEstimator):
         tags.regressor_tags = None if classifies else RegressorTags()
         tags.target_tags.multi_output = not classifies
         tags.target_tags.required = tags.input_tags.allow_nan = tags.input_tags.string = True
+        # A bad argument is left for fit to report.
+        with suppress(InputError):
+            named = isinstance(self.hypothesis, str | dict)
+            hypothesis = hypotheses.resolve(self.hypothesis) if named else self.hypothesis
+            tags.input_tags.sparse = getattr(hypothesis, "takes_sparse", False) is True
         return tags
 
 

@@ -14,6 +14,8 @@ from predlearn.data.copies import RowHashes
 from predlearn.data.encoding import Encoder
 from predlearn.data.inputs import Table
 from predlearn.data.rows import Rows
+from predlearn.data.sparse_encoding import SparseEncoder
+from predlearn.data.sparse_tables import SparseTable
 from predlearn.errors import InputError
 from predlearn.estimator.encoded import encode_targets
 from predlearn.estimator.probes import made_up_inputs, own_roles
@@ -27,6 +29,9 @@ from predlearn.objective import risk
 from predlearn.penalties import Sum
 from predlearn.solvers import Result
 from predlearn.tuning import Path
+
+#: A model that was fitted to dense rows gets sparse ones in dense blocks of so many entries.
+_BLOCK_ENTRIES = 2**22
 
 
 @dataclass(frozen=True)
@@ -91,7 +96,11 @@ class Fitted:
 
     def scores(self, table: Table) -> Tensor:
         """The scores of these rows, any offset included."""
-        score = self.hypothesis.scores(self.encoder.transform(table))
+        blocks: list[Any] = [table]
+        if isinstance(table, SparseTable) and not isinstance(self.encoder, SparseEncoder):
+            blocks = table.split(max(1, _BLOCK_ENTRIES // table.shape[1]))
+        scores = [self.hypothesis.scores(self.encoder.transform(block)) for block in blocks]
+        score = scores[0] if len(scores) == 1 else torch.cat(scores)
         return self.with_offset(score, self.encoder.offsets(table))
 
     def with_offset(self, score: Tensor, offset: Tensor | None) -> Tensor:

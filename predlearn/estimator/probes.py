@@ -15,6 +15,7 @@ from predlearn.errors import InputError
 from predlearn.hypotheses import Hypothesis
 from predlearn.hypotheses.base import seeded
 from predlearn.hypotheses.supplied import Supplied
+from predlearn.linalg.sparse import Matrix, Sparse
 from predlearn.losses import ClassLoss, Loss
 from predlearn.losses.margin import Softmax
 from predlearn.objective import function_terms
@@ -39,10 +40,11 @@ def own_roles(hypothesis: Hypothesis, loss: Loss, penalty: Sum) -> list[str]:
     return [role for role, is_own in own.items() if is_own]
 
 
-def made_up_inputs(roles: list[str], loss: Loss, x: Tensor, y: Tensor) -> dict[str, Tensor]:
+def made_up_inputs(roles: list[str], loss: Loss, x: Matrix, y: Tensor) -> dict[str, Tensor]:
     """Features, targets and scores on the scale of the training rows, as ``roles`` need them."""
     random, inputs = torch.Generator().manual_seed(0), {}
     if "hypothesis" in roles:
+        x = x[:: 1 + len(x) // 16].dense() if isinstance(x, Sparse) else x
         inputs["x"] = _like(x, min(_ROWS, max(4, _ENTRIES // x[0].numel())), random)
     if "loss" in roles:
         target = _targets_like(loss, y, _ROWS, random)

@@ -4,7 +4,7 @@ import copy
 import json
 import os
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, fields
 from pathlib import Path as FilePath
 from typing import Any
@@ -269,7 +269,7 @@ def _own_name(spec: Any) -> str | None:
     return next((part["own"] for part in parts if "own" in part), None)
 
 
-def _by_name(categorical: Any, names: list[str]) -> Any:
+def _by_name(categorical: Any, names: Sequence[str]) -> Any:
     if categorical is None or isinstance(categorical, str):
         return categorical
     if isinstance(categorical, Mapping):

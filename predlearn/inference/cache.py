@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from predlearn.data.dummies import dense_features
 from predlearn.errors import InputError, check_choice
 from predlearn.hypotheses import FeatureMap, Hypothesis
 from predlearn.inference import fit_info
@@ -26,6 +27,8 @@ from predlearn.penalties import Sum
 DRAWS = 1000
 #: Parameters up to which a saved model holds its default covariance, and every other closed form.
 _SAVE_DEFAULT, _SAVE_ALL = 2000, 200
+#: The entries up to which saving a model makes its sparse rows dense, for those covariances.
+_SAVE_DENSE = 2**22
 
 
 @dataclass
@@ -89,7 +92,8 @@ class InferenceCache:
                 "Ask for it before saving, and it is kept; or fit again."
             )
         with single_threaded():
-            fit = FittedProblem.of(hypothesis, data.features, data.task, self.penalty, False)
+            features = dense_features(data.features, purpose)
+            fit = FittedProblem.of(hypothesis, features, data.task, self.penalty, False)
             if not (self.trusted or fit.reproduces(hypothesis, data.result.objective)):
                 raise InputError(
                     "The training data or the model's parameters have changed since the fit, "
@@ -99,7 +103,8 @@ class InferenceCache:
 
     def to_json(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
         """Plain values and tensors that stand in for the training rows."""
-        if self.training is not None:
+        x = None if self.training is None else self.training.features.x
+        if x is not None and (isinstance(x, Tensor) or x.shape.numel() <= _SAVE_DENSE):
             # A model must be saved even if its rows have changed, or a covariance is undefined.
             with suppress(InputError):
                 for part in self.by_output():

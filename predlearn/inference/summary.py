@@ -8,11 +8,13 @@ import numpy as np
 import pandas as pd
 
 from predlearn.data.dependence import Dependence
+from predlearn.data.sparse_tables import SparseTable
 from predlearn.errors import check_choice, check_integer
 from predlearn.inference.cache import Covariances, InferenceCache
 from predlearn.inference.fit_info import KINDS, FitInfo, is_gaussian, residual_df
 from predlearn.inference.tables import CoefficientTable, critical_value
 from predlearn.inference.uncertainty import Uncertainty
+from predlearn.linalg.sparse import Sparse
 from predlearn.losses import Loss
 from predlearn.terminal import printable
 
@@ -192,7 +194,9 @@ def _undeclared_dependence(cache: InferenceCache, classify: bool) -> list[str]:
         return []
     task = rows.task
     y = task.loss.apply_offset(0 * task.weight, task.y)[2]
-    found = Dependence.find(rows.features.x.numpy(), y.numpy(), classify).findings()
+    x = rows.features.x
+    table = SparseTable(x.csr) if isinstance(x, Sparse) else x.numpy()
+    found = Dependence.find(table, y.numpy(), classify).findings()
     note = (
         f"These errors take the rows as independent, but {' and '.join(found)}. They may be "
         "too small: give fit the groups or the time."

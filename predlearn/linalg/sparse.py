@@ -1,5 +1,7 @@
 """A matrix of mostly zeros, which stands where a dense tensor of features would."""
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 from scipy import sparse
@@ -35,6 +37,23 @@ class Sparse:
     def double(self) -> "Sparse":
         """Itself, as it is in float64."""
         return self
+
+    def columns(self, places: np.ndarray) -> "Sparse":
+        """The columns at these ascending places."""
+        return Sparse(self.csr[:, places])
+
+    def arrays(self) -> list[np.ndarray]:
+        """All that identifies it, whatever the width of its indices."""
+        places = (self.shape, self.csr.indptr, self.csr.indices)
+        return [self.csr.data, *(np.asarray(own, np.int64) for own in places)]
+
+    def split(self, size: int) -> "list[Sparse]":
+        """Blocks of so many rows."""
+        return [self[start : start + size] for start in range(0, max(1, len(self)), size)]
+
+    def affine(self, function: "Callable[[Sparse], Tensor]") -> Tensor:
+        """An affine ``function`` of each row, for which a subclass may have a cheaper way."""
+        return function(self)
 
     def dense(self) -> Tensor:
         """All entries, zeros too. It is meant for a block of few rows or columns."""

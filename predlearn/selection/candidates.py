@@ -1,5 +1,6 @@
 """What every way of selecting shares: its data, the candidate columns, and the result."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -12,6 +13,7 @@ from predlearn.data.dependence import Dependence
 from predlearn.data.encoding import column_named, declared_levels
 from predlearn.data.inputs import Table, as_table, take_rows
 from predlearn.data.rows import Rows
+from predlearn.data.sparse_tables import SparseTable
 from predlearn.data.terms import parse
 from predlearn.devices import choose_device
 from predlearn.errors import InputError, check_keys
@@ -119,12 +121,14 @@ def named(table: Table) -> pd.DataFrame:
     """``table`` with the names that a model gives its columns."""
     if table.ndim != 2:
         raise InputError("Selection needs a table with columns, but X holds images.")
+    if isinstance(table, SparseTable):
+        table = table.frame("Selection")
     frame = pd.DataFrame(table, copy=False)
     unnamed = list(frame.columns) == list(range(frame.shape[1]))
     return frame.set_axis([f"x{n}" if unnamed else str(n) for n in frame.columns], axis=1)
 
 
-def offset_columns(offset: str | None, names: list[str]) -> list[str]:
+def offset_columns(offset: str | None, names: Sequence[str]) -> list[str]:
     """Those of ``names`` that an offset reads. They are no features, and so no candidates."""
     if offset is None:
         return []
@@ -193,7 +197,7 @@ class Candidates:
     def __init__(self, data: SelectionData, sparse: bool) -> None:
         settings = ERM(penalty={"lasso": "cv"} if sparse else None, **data.options).settings()
         encoded = encode(settings, data.rows)
-        objective, names = encoded.objective, encoded.encoder.names
+        objective, names = encoded.objective.dense("Selection"), encoded.encoder.names
         read = offset_columns(encoded.encoder.offset, names)
         self.names = [name for name in names if name not in read]
         #: It knows no offset, unlike the problem's.

@@ -7,6 +7,7 @@ import pandas as pd
 import torch
 
 from predlearn.data.copies import refuse_training_rows
+from predlearn.data.dummies import dense_rows
 from predlearn.data.rows import Rows
 from predlearn.errors import InputError, check_integer
 from predlearn.estimator import ERM
@@ -57,9 +58,9 @@ def permutation_importance(
     fitted, rows = model.fitted_state(), Rows.of(X, y, sample_weight)
     if rows.table.ndim != 2:
         raise InputError("permutation_importance needs a table with columns, not images.")
-    x, target = model.transform_features(rows.table), fitted.targets(rows)
-    refuse_training_rows(fitted.row_hashes, x, target, "Permutation importance")
-    encoder = fitted.encoder
+    encoder, target, purpose = fitted.encoder, fitted.targets(rows), "Permutation importance"
+    x = dense_rows(encoder.transform(rows.table), encoder.features(), purpose).clone()
+    refuse_training_rows(fitted.row_hashes, x, target, purpose)
     offset, read = encoder.offsets(rows.table), offset_columns(encoder.offset, encoder.names)
     names = [name for name in encoder.names if name not in read]
     sources = [feature.source for feature in encoder.features()]

@@ -267,7 +267,7 @@ class LinearJob(Job):
 def make_job(objective: Objective, settings: Settings) -> Job:
     """The job that suits this objective's hypothesis."""
     if isinstance(objective.hypothesis, FeatureMap):
-        return LinearJob(objective, settings)
+        return LinearJob(objective.dense("Training a linear model by gradient descent"), settings)
     return (NetworkJob if isinstance(objective.hypothesis, Network) else Job)(objective, settings)
 
 

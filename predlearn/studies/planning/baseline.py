@@ -7,6 +7,7 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 
 from predlearn import losses
+from predlearn.data.inputs import as_table
 from predlearn.estimator import ERM
 from predlearn.fingerprint import digest
 from predlearn.losses import Loss
@@ -31,10 +32,10 @@ class Baseline(BaseEstimator):
         return self
 
     def predict(self, X: Any) -> np.ndarray:
-        return np.full((len(X), *np.shape(self.constant_)), self.constant_)
+        return np.full((np.shape(X)[0], *np.shape(self.constant_)), self.constant_)
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        return np.tile(self.shares_, (len(X), 1))
+        return np.tile(self.shares_, (np.shape(X)[0], 1))
 
 
 class InterceptOnly(BaseEstimator):
@@ -45,10 +46,12 @@ class InterceptOnly(BaseEstimator):
 
     def inputs(self, X: Any) -> Any:
         """All that ``model_`` sees of these rows."""
-        return np.zeros((len(X), 1)) if self.offset is None else offset_table(self.offset, X)[1]
+        if self.offset is None:
+            return np.zeros((np.shape(X)[0], 1))
+        return offset_table(self.offset, as_table(X))[1]
 
     def fit(self, X: Any, y: Any, sample_weight: np.ndarray | None = None) -> Self:
-        term = None if self.offset is None else offset_table(self.offset, X)[0]
+        term = None if self.offset is None else offset_table(self.offset, as_table(X))[0]
         model = ERM(loss=self.loss, offset=term, device="cpu")
         self.model_ = model.fit(self.inputs(X), y, sample_weight, independent=True)
         return self

@@ -5,12 +5,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from predlearn.data.copies import are_training_rows, equal_rows, find_copies
 from predlearn.data.encoding import column_names, declared_levels
 from predlearn.data.identifiers import DISTINCT_IN_STUDY, refuse_identifiers, telltale_counters
 from predlearn.data.inputs import Table, take_rows
 from predlearn.data.numeric import is_text
+from predlearn.data.sparse_tables import SparseTable
 from predlearn.errors import DataWarning, InputError
 from predlearn.studies.planning.offsets import offset_table
 
@@ -93,6 +95,9 @@ def refuse_divided_copies(train: Table, test: Table, target: np.ndarray) -> None
 
 def _joined(train: Table, test: Table, precision: type) -> Table:
     """One table of both, with its fractional numbers in this ``precision``."""
+    if isinstance(train, SparseTable) and isinstance(test, SparseTable):
+        csr = sparse.vstack([train.csr, test.csr], format="csr")
+        return SparseTable(csr.astype(precision).astype(np.float64))
     if isinstance(train, np.ndarray) and isinstance(test, np.ndarray):
         both = np.vstack([train, test])
         return both.astype(precision, copy=False) if both.dtype.kind == "f" else both

@@ -5,7 +5,7 @@ from typing import Any
 import pandas as pd
 
 from predlearn.data.encoding import column_named, column_names
-from predlearn.data.inputs import Table
+from predlearn.data.inputs import Table, take_columns
 from predlearn.data.terms import parse
 from predlearn.errors import InputError
 
@@ -14,7 +14,7 @@ def offset_table(offset: Any, table: Table) -> tuple[str, pd.DataFrame]:
     """``offset`` as a term, and the columns that it reads under their names."""
     if table.ndim != 2:
         raise InputError("An offset names columns of a table, but X holds images.")
-    frame, names = pd.DataFrame(table, copy=False), column_names(table)
+    names = column_names(table)
     term = offset if isinstance(offset, str) else column_named(offset, names)
     wanted = [term] if term in names else parse(term).names()
     try:
@@ -23,4 +23,4 @@ def offset_table(offset: Any, table: Table) -> tuple[str, pd.DataFrame]:
         raise InputError(
             f"{error} An offset's columns must be in X; in a config, among any data.features."
         ) from error
-    return term, frame.iloc[:, places].set_axis([names[j] for j in places], axis=1)
+    return term, take_columns(table, places).set_axis([names[j] for j in places], axis=1)

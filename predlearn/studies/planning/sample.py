@@ -13,6 +13,8 @@ from predlearn.data.dependence import Dependence
 from predlearn.data.inputs import Table, as_moments, as_numbers, as_table, take_rows
 from predlearn.data.labels import class_indices, learn_classes, positions
 from predlearn.data.rows import Rows
+from predlearn.data.sparse_encoding import SparseEncoder
+from predlearn.data.sparse_tables import SparseTable
 from predlearn.data.splits import RowStructure
 from predlearn.errors import DataWarning, InputError, check_flag
 from predlearn.studies.metrics import Truth
@@ -100,6 +102,8 @@ class Sample:
 
     def as_given(self) -> Any:
         """``X`` for an estimator that is not predlearn's."""
+        if isinstance(self.X, SparseTable):
+            return self.X.for_scipy()
         return pd.DataFrame(self.X).iloc[:, 0] if self.texts else self.X
 
     def labels(self) -> Any:
@@ -178,6 +182,11 @@ def _columns(rows: Rows) -> list[Any]:
 
 def _aligned(first: Table, second: Table) -> Table:
     """The test table ``second``, with the columns of the training table ``first``."""
+    if isinstance(first, SparseTable) != isinstance(second, SparseTable):
+        raise InputError("The training and the test rows must both be sparse, or both dense.")
+    if isinstance(first, SparseTable) and isinstance(second, SparseTable):
+        width, names = first.shape[1], first.names
+        return SparseEncoder(named=bool(names), width=width, labels=names).aligned(second)
     if isinstance(first, pd.DataFrame) and isinstance(second, pd.DataFrame):
         if absent := [name for name in first.columns if name not in second.columns]:
             raise InputError(f"The test set lacks the column {absent[0]!r}.")

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from predlearn import limits
+from predlearn.data.sparse_tables import SparseTable
 from predlearn.data.splits import GROUPS_OVERLAP, PARTS_WITHOUT_MARGIN, Split
 from predlearn.errors import InputError, check_integer, check_number
 from predlearn.studies.planning.leaks import refuse_future
@@ -97,7 +98,8 @@ def cross_validation(sample: Sample, folds: Any, repeats: int, seed: int) -> lis
         return [split for each in seeds for split in structure.folds(count, each)]
     if hasattr(folds, "split"):
         groups = {} if sample.groups is None else {"groups": sample.groups}
-        pairs = folds.split(sample.X, sample.target, **groups)
+        X = sample.as_given() if isinstance(sample.X, SparseTable) else sample.X
+        pairs = folds.split(X, sample.target, **groups)
         folds = [(sample.row[train], sample.row[test]) for train, test in pairs]
     splits = [_given_split(sample, pair) for pair in folds]
     if not splits:

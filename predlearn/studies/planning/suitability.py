@@ -15,9 +15,10 @@ from predlearn.data.encoding import Encoder
 from predlearn.data.labels import class_weights
 from predlearn.data.rows import Rows
 from predlearn.data.schema import SOURCE
+from predlearn.data.sparse_tables import SparseTable
 from predlearn.errors import InputError
 from predlearn.estimator import ERM
-from predlearn.estimator.encoded import encode
+from predlearn.estimator.encoded import check_sparse, encode
 from predlearn.fingerprint import digest
 from predlearn.losses import MarginLoss
 from predlearn.losses.targets import for_targets, with_offset
@@ -38,6 +39,8 @@ def check_models(models: list[Contender], sample: Sample, given: Sequence[Any]) 
                     _check_foreign(model, sample)
                     continue
                 _check_loss(model, sample, given)
+                if isinstance(sample.X, SparseTable):
+                    check_sparse(model.settings())
                 if own_call(model.hypothesis) and (spec := digest(model.hypothesis)) not in built:
                     built.add(spec)
                     _check_module(model, sample)
@@ -118,6 +121,12 @@ def _check_foreign(model: Any, sample: Sample) -> None:
     """Only scikit-learn's own estimators are sure to declare what they take."""
     if isinstance(model, WithCategories):
         _check_text(model.estimator, sample)
+    own = getattr(model, "estimator", None) if isinstance(model, WithCategories) else model
+    # A pipeline may make its rows dense on the way.
+    declares = type(own).__module__.startswith("sklearn.") and not isinstance(own, Pipeline)
+    declares = declares and not hasattr(own, "estimator") and not hasattr(own, "estimators")
+    if isinstance(sample.X, SparseTable) and declares and not get_tags(own).input_tags.sparse:
+        raise InputError(f"{type(own).__name__} does not take sparse input.")
     while isinstance(model, Pipeline | WithCategories) or hasattr(model, "refit"):
         model = model[-1] if isinstance(model, Pipeline) else getattr(model, "estimator", None)
     if not sample.target_names or not type(model).__module__.startswith("sklearn."):

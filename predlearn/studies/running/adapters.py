@@ -34,7 +34,8 @@ def _fit_foreign(model: Any, rows: Sample) -> Exception | None:
     try:
         # On one thread, rounding cannot depend on the number of jobs.
         with libraries_single_threaded():
-            model.fit(rows.as_given(), y, **weights)
+            X = rows.X if isinstance(model, InterceptOnly) else rows.as_given()
+            model.fit(X, y, **weights)
     except Exception as error:
         return error
     return None
@@ -92,7 +93,7 @@ def _label_evidence(model: Any, X: Any, shape: tuple[int, ...]) -> dict[str, np.
 
 
 def _class_evidence(model: Any, X: Any, classes: np.ndarray) -> dict[str, np.ndarray]:
-    table = np.zeros((len(X), len(classes)))
+    table = np.zeros((np.shape(X)[0], len(classes)))
     columns = class_indices(np.asarray(model.classes_), classes)
     if hasattr(model, "predict_proba"):
         table[:, columns] = model.predict_proba(X)

@@ -11,6 +11,7 @@ from sklearn.base import clone
 
 from predlearn.data.dependence import Dependence
 from predlearn.data.rows import Rows
+from predlearn.data.sparse_tables import SparseTable
 from predlearn.estimator import ERM
 from predlearn.estimator.encoded import encode
 from predlearn.files import hash_file
@@ -103,7 +104,10 @@ def hash_sample(sample: Sample) -> str:
     # A declared order sets the reference level and the event, in the saved models too.
     kinds = sample.X.dtypes if isinstance(sample.X, pd.DataFrame) else []
     orders = [kind.categories for kind in kinds if getattr(kind, "ordered", False)]
-    return hash_arrays([*sample.tables(), *columns, *orders, *[sample.classes] * sample.ordered])
+    tables: list[Any] = []
+    for table in sample.tables():
+        tables += [*table.arrays(), table.names] if isinstance(table, SparseTable) else [table]
+    return hash_arrays([*tables, *columns, *orders, *[sample.classes] * sample.ordered])
 
 
 def first_difference(stored: Any, given: Any, place: str) -> str | None:
