@@ -13,6 +13,7 @@ from predlearn.data.encoding import Coding
 from predlearn.data.features import Feature, Features
 from predlearn.errors import InputError, is_shortage
 from predlearn.hypotheses.parameters import mark_normalizations, weights_in
+from predlearn.linalg.sparse import Matrix
 from predlearn.losses import Loss
 from predlearn.penalties import Batch, Layout, Penalty
 from predlearn.penalties.functions import Predictor
@@ -151,7 +152,7 @@ class Hypothesis(Component, nn.Module):
         """
         return "full"
 
-    def allocate(self, columns: list[Feature], outputs: int) -> None:
+    def allocate(self, columns: Sequence[Feature], outputs: int) -> None:
         """Create the layers from the arguments alone. Loading then replaces their tensors.
 
         Parameters
@@ -275,7 +276,7 @@ class Hypothesis(Component, nn.Module):
     def _note(self, text: str) -> None:
         self._notes = [*self._notes, text]
 
-    def scores(self, x: Tensor) -> Tensor:
+    def scores(self, x: Matrix) -> Tensor:
         """``forward`` without gradients, in blocks of bounded memory.
 
         Parameters
@@ -289,7 +290,8 @@ class Hypothesis(Component, nn.Module):
             Scores (n,) or (n, outputs), in float64.
         """
         with torch.no_grad():
-            size = max(1, min(4096, 2**21 // max(1, x.shape[1:].numel())))
+            width = x.shape[1:].numel() if isinstance(x, Tensor) else 1
+            size = max(1, min(4096, 2**21 // max(1, width)))
             return torch.cat([self(block).double() for block in x.split(size)])
 
 

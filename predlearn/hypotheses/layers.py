@@ -4,7 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import pandas as pd
 import torch
+from scipy.sparse import csr_array, vstack
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -41,6 +43,34 @@ class Blueprint:
     #: The size of the first layer's starting weights, relative to the usual.
     first_gain: float = 1.0
     dropout: float = 0.0
+
+
+class Bags:
+    """Inputs of which a few are ``dense`` (..., n, p), and the others weigh rows of a table.
+
+    ``entries`` has a row for each of those of ``dense``, and a column for each of the table's. The
+    methods are those of a tensor that a batch needs.
+    """
+
+    def __init__(self, dense: Tensor, entries: csr_array) -> None:
+        self.dense, self.entries, self.device = dense, entries, dense.device
+
+    def take(self, numbers: Tensor) -> "Bags":
+        """The rows with these numbers (n, 1), on their device."""
+        rows = numbers[:, 0].cpu()
+        return Bags(self.dense[rows].to(numbers.device), self.entries[rows.numpy()])
+
+    def to(self, dtype: torch.dtype) -> "Bags":
+        return Bags(self.dense.to(dtype), self.entries)
+
+    def unflatten(self, axis: int, shape: Sequence[int]) -> "Bags":
+        return Bags(self.dense.unflatten(axis, shape), self.entries)
+
+    def unsqueeze(self, axis: int) -> "Bags":
+        return Bags(self.dense.unsqueeze(axis), self.entries)
+
+    def expand(self, members: int, *kept: int) -> "Bags":
+        return Bags(self.dense.expand(members, *kept), vstack([self.entries] * members, "csr"))
 
 
 class Dense(nn.Module):
@@ -118,8 +148,10 @@ class FirstLayer(Dense):
             self.weight.data *= self.input_gate.data
             self.input_gate = None
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor | Bags) -> Tensor:
         x = x.to(self.weight.dtype)
+        if isinstance(x, Bags):
+            return torch.baddbmm(self._summed(x) + self.bias, x.dense, self.gated())
         if self.table is None:
             return torch.baddbmm(self.bias, x, self.gated())
         members, size, _ = self.table.shape
@@ -131,6 +163,25 @@ class FirstLayer(Dense):
             looked_up = self.table.flatten(0, 1).index_select(0, rows.flatten())
         bias = looked_up.view(*rows.shape, -1).sum(2) + self.bias
         return torch.baddbmm(bias, x[..., : -self.embedded], self.gated())
+
+    def _summed(self, x: Bags) -> Tensor:
+        """Each row's weighted sum (k, n, outputs) of rows of its member's table."""
+        assert self.table is not None
+        (members, size, _), count, entries = self.table.shape, x.dense.shape[1], x.entries
+        if not entries.nnz:
+            return 0 * self.table[:, :1]
+        starts = torch.tensor(entries.indptr, dtype=torch.long)
+        shift = (size * torch.arange(members)).repeat_interleave(starts[::count].diff())
+        # A common column is looked up once, however many rows have it.
+        found = pd.factorize(shift.numpy() + entries.indices)
+        places, used = (torch.from_numpy(own).to(x.device) for own in found)
+        if self.sparse:
+            looked_up = _SparseLookup.apply(self.table, used)
+        else:
+            looked_up = self.table.flatten(0, 1).index_select(0, used)
+        weights, starts = torch.from_numpy(entries.data).to(looked_up), starts[:-1].to(x.device)
+        sums = F.embedding_bag(places, looked_up, starts, mode="sum", per_sample_weights=weights)
+        return sums.view(members, count, -1)
 
     def penalized(self) -> Tensor:
         """A row of weights (k, inputs + embedding rows, outputs) for each input and level."""

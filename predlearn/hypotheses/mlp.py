@@ -79,6 +79,7 @@ class MLP(Network):
 
     #: How far the default depth exceeds the default number of residual blocks.
     _extra_depth = 1
+    takes_sparse = True
 
     def __init__(
         self,

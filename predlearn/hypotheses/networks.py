@@ -1,6 +1,6 @@
 """What all networks for tables share, and the simplest of them, the perceptron."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -9,16 +9,17 @@ import torch
 from torch import Tensor
 
 from predlearn.data.encoding import Coding
-from predlearn.data.features import Feature, Features
+from predlearn.data.features import Feature, Features, SparseColumns, blocks_by_source
 from predlearn.errors import check_choice
 from predlearn.hypotheses.base import Task
 from predlearn.hypotheses.far_values import Bulk
 from predlearn.hypotheses.layers import ACTIVATIONS, Blueprint, Layers, Unit
-from predlearn.hypotheses.linear import blocks_by_source
 from predlearn.hypotheses.linear_part import LinearPart
 from predlearn.hypotheses.recipe import Budget, Recipe
+from predlearn.hypotheses.sparse_inputs import SparseInputs
 from predlearn.hypotheses.table_inputs import TableInputs
 from predlearn.hypotheses.trained import Trained, mixed_seed
+from predlearn.limits import check_entries
 from predlearn.penalties import Layout, Penalty
 from predlearn.penalties.functions import Predictor
 
@@ -46,13 +47,23 @@ class Network(Trained):
         self.inputs.learn(features, bulk)
         self._notes = bulk.notes(features)
 
-    def allocate(self, columns: list[Feature], outputs: int) -> None:
-        self.columns, self.inputs = columns, TableInputs(self.settings)
+    @property
+    def sparse(self) -> bool:
+        """Whether it was built on sparse input."""
+        return isinstance(self.columns, SparseColumns)
+
+    def _take_columns(self, columns: Sequence[Feature]) -> None:
+        self.columns = columns
+        self.inputs: TableInputs = (SparseInputs if self.sparse else TableInputs)(self.settings)
         self.linear = LinearPart()
-        many = [c for c in columns if c.levels > (self.settings.embed_above or torch.inf)]
+
+    def allocate(self, columns: Sequence[Feature], outputs: int) -> None:
+        self._take_columns(columns)
+        above = self.settings.embed_above or torch.inf
+        lookups = 1 if self.sparse else sum(column.levels > above for column in columns)
         generators, none, selection = self._generators(0), torch.zeros(0), self.settings.selection
         blueprint = Blueprint(
-            generators, outputs, none, none, len(many), selection=selection, dropout=self.dropout
+            generators, outputs, none, none, lookups, selection=selection, dropout=self.dropout
         )
         self.layers = self._make_layers(blueprint)
 
@@ -70,8 +81,9 @@ class Network(Trained):
 
     def build(self, features: Features, task: Task) -> None:
         self.settings = self._settings_for(task)
-        self.columns, self.inputs = features.columns, TableInputs(self.settings)
-        self.linear, self._bulk = LinearPart(), Bulk.of(features)
+        self._take_columns(features.columns)
+        features = self.inputs.dense_part(features)
+        self._bulk = Bulk.of(features)
         self._learn_inputs(features, self._bulk)
         unit = torch.ones(len(self.inputs.source), dtype=torch.float64)
         if not features.standardize:
@@ -83,8 +95,8 @@ class Network(Trained):
             task.loss.outputs,
             self.inputs.source,
             unit,
-            len(self.inputs.embedded),
-            len(self.inputs.row_share),
+            self.inputs.lookups,
+            max(self.inputs.lookups, len(self.inputs.row_source)),
             units if self.settings.scale_target else None,
             self.settings.selection * _SELECTION / len(features.x),
             _MUON_FIRST_GAIN if self.settings.muon else 1.0,
@@ -94,6 +106,8 @@ class Network(Trained):
 
     def _start_layers(self, seed: int, first: int = 0) -> None:
         generators = self._generators(seed, first)
+        rows = len(generators) * self._blueprint.embedding_rows
+        check_entries("The first layer would have weights", rows, getattr(self, "width", 1))
         self.layers = self._make_layers(replace(self._blueprint, generators=generators))
 
     def _generators(self, seed: int, first: int = 0) -> list[torch.Generator]:
@@ -151,9 +165,7 @@ class Network(Trained):
         return torch.stack([penalty(weights) for weights in self.layers.penalized()]).mean()
 
     def layout(self) -> Layout:
-        inputs = self.inputs
-        sizes = inputs.first_row.diff(append=torch.tensor([len(inputs.row_share)]))
-        features = torch.cat([inputs.source, inputs.embedded.repeat_interleave(sizes)])
+        features = torch.cat([self.inputs.source, self.inputs.row_source])
         names, block = blocks_by_source(self.columns)
         block = block[features].repeat_interleave(self.layers.first.bias.shape[2])
         others = self.layers.penalized().shape[1] - len(block)
@@ -163,7 +175,7 @@ class Network(Trained):
         """After training: give unseen levels the average embedding, and predict in float64."""
         self.layers.set_precision(torch.float64)
         self.layers.first.absorb_input_gates()
-        if self.layers.first.table is not None:
+        if self.layers.first.table is not None and not self.sparse:
             table, starts = self.layers.first.table.data, self.inputs.first_row.tolist()
             for start, end in zip(starts, [*starts[1:], None], strict=True):
                 table[:, start] = self.inputs.row_share[start:end] @ table[:, start:end]

@@ -49,10 +49,25 @@ class TableInputs(nn.Module):
         """The feature behind each input that is not an embedding's row."""
         return torch.cat([self.number, self.binned, self.coded])
 
+    @property
+    def lookups(self) -> int:
+        """How many of the inputs, the last ones, stand for rows of the embedding."""
+        return len(self.embedded)
+
+    @property
+    def row_source(self) -> Tensor:
+        """The feature behind each row of the embedding."""
+        sizes = self.first_row.diff(append=torch.tensor([len(self.row_share)]))
+        return self.embedded.repeat_interleave(sizes)
+
+    def dense_part(self, features: Features) -> Features:
+        """The features that ``learn`` is to see."""
+        return features
+
     def learn(self, features: Features, bulk: Bulk) -> None:
         """Take scales, bin edges and shares of levels from the training rows."""
         x, weight = features.x.flatten(1), features.weight
-        levels = torch.tensor([column.levels for column in features.columns])
+        levels = torch.tensor([column.levels for column in features.columns], dtype=torch.long)
         self.number = (levels == 0).nonzero()[:, 0]
         self.center, self.scale = features.mean[self.number], features.scale[self.number]
         # What never varied in training has untrained weights, so it must not reach them.
@@ -109,14 +124,18 @@ class TableInputs(nn.Module):
         # Whole columns are copied far faster than single entries of rows.
         columns = x.flatten(1).double().T.contiguous()
         z = (columns[self.number] - self.center[:, None]) / self.scale[:, None]
-        if self.recipe.clip:
-            z = z.clamp(-1e9, 1e9)
-            z = z * (1 + (z / _CLIP).square()).rsqrt()
+        z = squeezed(z) if self.recipe.clip else z
         code = columns[self.coded]
         hot = ((code == self.level[:, None]).double() - self.share[:, None]) * (code >= 0)
         rows = columns[self.embedded] + 1 + self.first_row[:, None]
         bins = self._filled(columns).sub_(self.bin_center[:, None]).mul_(_BIN_SIZE)
         return torch.cat([z, bins, hot, rows]).T
+
+
+def squeezed(z: Tensor) -> Tensor:
+    """z-scores, pressed smoothly into a bounded range."""
+    z = z.clamp(-1e9, 1e9)
+    return z * (1 + (z / _CLIP).square()).rsqrt()
 
 
 def _bin_edges(values: Tensor, weight: Tensor, bins: int) -> Tensor:

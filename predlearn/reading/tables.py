@@ -1,4 +1,4 @@
-"""Reading a table from a file: delimited text, a workbook, Parquet, Stata or ARFF."""
+"""Reading a table from a file: delimited text, a workbook, Parquet, Stata, ARFF or svmlight."""
 
 import os
 import warnings
@@ -21,6 +21,7 @@ from predlearn.reading.cells import Sheet
 from predlearn.reading.conversion import LEVELS, Conversion
 from predlearn.reading.delimited import read_delimited
 from predlearn.reading.settings import NAMES_ADVICE, SETTINGS, Reading
+from predlearn.reading.svmlight import is_svmlight, read_svmlight
 from predlearn.reading.trimming import without_margins
 from predlearn.reading.unpacking import as_utf8, expanded, read_bytes
 
@@ -63,11 +64,14 @@ def read_table(
     like: Any = None,
     **settings: Any,
 ) -> pd.DataFrame | tuple[pd.DataFrame, pd.Series | pd.DataFrame]:
-    """Read a table from delimited text, Excel, Parquet, Stata or ARFF.
+    """Read a table from delimited text, Excel, Parquet, Stata, ARFF or svmlight.
 
     The content decides the format. Each column becomes numbers, dates or text. Titles, units,
     totals, empty rows and an index column are left out. What the file leaves ambiguous is refused,
     with the column, the row and the setting that decides it.
+
+    An svmlight file gives a SciPy CSR array, in which the index j is column j. It has no names, so
+    any ``target`` stands for its labels; ``like`` sets its width, and may be the training matrix.
 
     Parameters
     ----------
@@ -116,6 +120,11 @@ def read_table(
     roles = [] if target is None else as_names(target)
     if target is not None and len(set(roles)) < max(1, len(roles)):
         raise InputError(f"target must list distinct columns, not {target!r}.")
+    if isinstance(path, str | os.PathLike) and holds_sparse_rows(path, reading):
+        given = {"features": features is not None, "drop": bool(as_names(drop))}
+        check_sparse_request(path, roles, [*filter(given.get, given)], reading)
+        X, y = read_svmlight(Path(path).expanduser(), roles[0] if roles else None, _width_of(like))
+        return X if target is None else (X, y)
     schema = Schema() if like is None else schema_of(like)
     chosen = as_names(features) if features is not None else list(schema.types) or None
     if features is not None and (both := [name for name in roles if name in as_names(features)]):
@@ -129,6 +138,31 @@ def read_table(
     for name in roles:
         labels.append(without_missing_labels(table.pop(name), reading, str(path)))
     return table, labels[0] if dtypes.is_scalar(target) else pd.concat(labels, axis=1)
+
+
+def holds_sparse_rows(path: FilePath, reading: Reading) -> bool:
+    """Whether it is an svmlight file. A table without a header may have times such as 10:30."""
+    return not reading.names and is_svmlight(Path(path).expanduser())
+
+
+def check_sparse_request(
+    path: FilePath, targets: Sequence[str], keys: Sequence[str], reading: Reading
+) -> None:
+    """Refuse several targets, any ``keys`` and any settings for an svmlight file."""
+    if len(targets) > 1:
+        raise InputError(f"{path} is an svmlight file, which has one target.")
+    if given := [*keys, *(name for name in SETTINGS if getattr(reading, name))]:
+        raise InputError(f"{path} is an svmlight file, to which {given[0]} does not apply.")
+
+
+def _width_of(like: Any) -> int | None:
+    if like is None:
+        return None
+    if isinstance(like, pd.DataFrame) or hasattr(like, "feature_names_in_"):
+        raise InputError("The training columns have names, which those of an svmlight file lack.")
+    if not (hasattr(like, "n_features_in_") or len(getattr(like, "shape", ())) == 2):
+        raise InputTypeError("like must be a matrix, or a model that was fitted to one.")
+    return like.shape[1] if hasattr(like, "shape") else like.n_features_in_
 
 
 def read_sheet(path: FilePath, request: Request, reading: Reading) -> Sheet:

@@ -6,6 +6,7 @@ import io
 import lzma
 import zlib
 from pathlib import Path
+from typing import Any
 
 from charset_normalizer import from_bytes
 
@@ -13,6 +14,7 @@ from predlearn import limits
 from predlearn.errors import InputError
 
 _COMPRESSIONS = {b"\x1f\x8b": gzip, b"BZh91AY&SY": bz2, b"\xfd7zXZ\x00": lzma}
+_DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError)
 
 
 def read_bytes(path: Path, most: int = -1) -> bytes:
@@ -26,8 +28,7 @@ def read_bytes(path: Path, most: int = -1) -> bytes:
 
 def expanded(raw: bytes, source: str) -> bytes:
     """``raw``, decompressed if it is gzip, bzip2 or xz."""
-    module = next((m for magic, m in _COMPRESSIONS.items() if raw.startswith(magic)), None)
-    if module is None:
+    if (module := _compression(raw)) is None:
         return raw
     packed, content = io.BytesIO(raw), io.BytesIO()
     try:
@@ -35,9 +36,25 @@ def expanded(raw: bytes, source: str) -> bytes:
             while chunk := stream.read(2**22):
                 content.write(chunk)
                 limits.check_expansion(source, packed.tell(), content.tell())
-    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+    except _DAMAGE as error:
         raise InputError(f"{source} is compressed, but cut short or damaged: {error}") from error
     return content.getvalue()
+
+
+def expanded_start(path: Path, most: int) -> bytes:
+    """The first bytes of the file's content; none if it is damaged, which ``expanded`` reports."""
+    start = read_bytes(path, most)
+    if (module := _compression(start)) is None:
+        return start
+    try:
+        with module.open(path) as stream:
+            return stream.read(most)
+    except _DAMAGE:
+        return b""
+
+
+def _compression(raw: bytes) -> Any:
+    return next((m for magic, m in _COMPRESSIONS.items() if raw.startswith(magic)), None)
 
 
 def as_utf8(raw: bytes, source: str) -> bytes:

@@ -39,6 +39,8 @@ def wants_linear_part(outcome: Outcome) -> bool:
     job, objective = outcome.job, outcome.job.objective
     if not (job.recipe.linear and job.plan.validates) or objective.task.penalized:
         return False
+    if not isinstance(objective.features.x, Tensor):
+        return False
     size = objective.features.x.shape[1:].numel() * objective.loss.outputs
     return 0 < size <= _MOST_COEFFICIENTS and _solver(objective) is not None
 

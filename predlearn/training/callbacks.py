@@ -73,7 +73,7 @@ class Resumable(Callback):
     ) -> None:
         rows = module.rows
         state = [v for v in module.state_dict().values() if isinstance(v, torch.Tensor)]
-        data = [rows.x, rows.y, rows.weight, rows.held, rows.seeds]
+        data = [rows.x, rows.y, rows.weight, rows.held, rows.seeds, *jobs[0].further_data()]
         if rows.whole_batch is not None:
             data += [rows.whole_batch.y, rows.whole_batch.values, rows.whole_batch.levels]
         described, self.behaviour = _identity(jobs, settings)

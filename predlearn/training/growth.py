@@ -34,6 +34,8 @@ _USUAL_STEPS, _USUAL_POWER = 45, 0.4
 #: less than the least is never worth a further job.
 _USUAL_GAIN, _LEAST_GAIN = 0.02, 0.005
 _MOST_MEMBERS = 32
+#: Each member has weights for every column of sparse input, so more are added only up to this.
+_MOST_TABLE_ENTRIES = 2**25
 _SAMPLED_ROWS = 2_000
 
 
@@ -100,6 +102,8 @@ def grow(job: Job) -> Generator[Job, Outcome, Outcome]:
 
     ensemble, splits = cast(MLP, best.hypothesis), best.splits
     while not network.given_members and (count := len(splits)) < _MOST_MEMBERS:
+        if ensemble.sparse and 2 * ensemble.layers.tables()[0].numel() > _MOST_TABLE_ENTRIES:
+            break
         if not pays(_doubling_gain(ensemble, best), current.cost * count / len(members)):
             break
         trained.append(further := (yield current.job(job, range(count, 2 * count))))

@@ -5,10 +5,11 @@ import math
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from dataclasses import replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
+from scipy import sparse
 from torch import Tensor
 
 from predlearn.hypotheses import FeatureMap, Hypothesis, Supplied, Task
@@ -16,6 +17,7 @@ from predlearn.hypotheses.networks import Network
 from predlearn.hypotheses.recipe import Budget, Recipe
 from predlearn.hypotheses.stacks import Stack
 from predlearn.hypotheses.trained import Trained, default_budget
+from predlearn.linalg.sparse import Sparse
 from predlearn.linalg.threads import slices
 from predlearn.linear.model import LinearObjective
 from predlearn.losses.base import SuppliedLoss
@@ -53,6 +55,8 @@ class Job:
     stack: Stack
     #: How many of the inputs, the last ones, are rows of an embedding.
     embedded = 0
+    #: Whether every batch has the same shape, as a CUDA graph needs.
+    replayable = True
     #: Applied to the rows of each batch: always, and in training only.
     encode: Callable[[Tensor], Tensor] | None = None
     augment: Callable[[Tensor], Tensor] | None = None
@@ -102,6 +106,10 @@ class Job:
         """The rows from which batches are drawn: the training rows, then any of the user's own."""
         x, held = self.objective.features.x, self.objective.held_out
         return x if held is None else torch.cat([x, held.x])
+
+    def further_data(self) -> list[np.ndarray]:
+        """What identifies the rows, if ``inputs`` does not."""
+        return []
 
     def function_terms(self) -> FunctionTerms | None:
         """What measures ``terms`` on the weights that are being trained."""
@@ -181,6 +189,27 @@ class NetworkJob(Job):
         # What validation decides next must not see dropout.
         self.network.cpu().eval().finalize()
         return self.network
+
+
+class SparseNetworkJob(NetworkJob):
+    """A network on sparse input. Batches are drawn from the rows' numbers, and then looked up."""
+
+    replayable = False
+
+    def prepare(self) -> None:
+        super().prepare()
+        x, held = self.objective.features.x, self.objective.held_out
+        parts: list[Any] = [x] if held is None else [x, held.x]
+        rows = x if held is None else Sparse(sparse.vstack([part.csr for part in parts], "csr"))
+        self.encode, self._count = self.network.inputs(rows).take, len(rows)
+
+    def inputs(self, dtype: torch.dtype) -> Tensor:
+        return torch.arange(self._count).unsqueeze(1)
+
+    def further_data(self) -> list[np.ndarray]:
+        held = self.objective.held_out
+        parts: list[Any] = [self.objective.features.x, *([] if held is None else [held.x])]
+        return [array for part in parts for array in part.arrays()]
 
 
 class LinearJob(Job):
@@ -268,7 +297,10 @@ def make_job(objective: Objective, settings: Settings) -> Job:
     """The job that suits this objective's hypothesis."""
     if isinstance(objective.hypothesis, FeatureMap):
         return LinearJob(objective.dense("Training a linear model by gradient descent"), settings)
-    return (NetworkJob if isinstance(objective.hypothesis, Network) else Job)(objective, settings)
+    if isinstance(objective.hypothesis, Network):
+        kind = SparseNetworkJob if objective.hypothesis.sparse else NetworkJob
+        return kind(objective, settings)
+    return Job(objective, settings)
 
 
 def recipe_of(hypothesis: Hypothesis, as_named: bool) -> Recipe:

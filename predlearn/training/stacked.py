@@ -97,6 +97,7 @@ class StackedERM(LightningModule):
         self.loader = _Loader(range(0, self.plan.steps, 1 if watched else _STEPS_PER_HOOK))
         built_in = is_built_in(nn.ModuleList([self.loss, objective.penalty, self.hypothesis]))
         self.replayable = settings.cuda_graphs and built_in and not watched and not jobs[0].terms
+        self.replayable = self.replayable and jobs[0].replayable
         own_precision = "precision" in settings.trainer_arguments
         self.may_mix = self.plan.recipe.mixed_precision and not own_precision
 

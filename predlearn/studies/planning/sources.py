@@ -15,8 +15,11 @@ from predlearn.data.texts import trimmed
 from predlearn.errors import DataWarning, InputError, check_keys
 from predlearn.reading.cells import Sheet
 from predlearn.reading.settings import SETTINGS, Reading
+from predlearn.reading.svmlight import read_svmlight
 from predlearn.reading.tables import (
     Request,
+    check_sparse_request,
+    holds_sparse_rows,
     read_columns,
     read_sheet,
     schema_of,
@@ -91,6 +94,11 @@ def _tables(config: Config, paths: list[Path], classify: bool) -> list[tuple]:
     levels = [*_declared(config["models"]), *targets * classify]
     request = Request(list(filter(None, roles)), chosen, data.get("drop", []), levels)
     request = replace(request, targets=len(targets))
+    if holds_sparse_rows(paths[0], reading):
+        keys = filter((data | split).get, ["features", "drop", "weights", "groups", "time"])
+        check_sparse_request(paths[0], targets, list(keys), reading)
+        X, y = read_svmlight(paths[0], targets[0])
+        return [(X, y), *(read_svmlight(path, targets[0], X.shape[1]) for path in paths[1:])]
     sheets = [read_sheet(paths[0], request, reading)]
     train = read_columns(sheets[0], request, reading)
     features = [name for name in train if name in (chosen or ()) or name not in roles]
