@@ -50,6 +50,7 @@ nav:
       - components.md
       - solvers.md
       - networks.md
+      - sparse.md
       - extending.md
       - gpus.md
       - files.md

@@ -120,8 +120,8 @@ def learn_column(
     declared: dict[str, list | None],
     coding: str,
     date_order: str | None = None,
-) -> Column:
-    """What the training rows say about one column."""
+) -> tuple[Column, np.ndarray | None]:
+    """What the training rows say about one column, and each row's place among any levels."""
     dates = _holds_dates(values)
     if name not in declared and not dates and not _holds_numbers(values):
         dates, date_order = written_order(values, date_order)
@@ -129,7 +129,7 @@ def learn_column(
         numbers = _as_floats(name, as_dates(name, values, date_order) if dates else values)
         fill = float(present_means(numbers[:, None], weight)[0])
         flag = coding == "codes" and bool(np.isnan(numbers).any())
-        return Numeric(name, fill, flag, dates, date_order if dates else None)
+        return Numeric(name, fill, flag, dates, date_order if dates else None), None
     codes, distinct = _factorize(values)
     seen_levels = {spelling(value) for value in distinct}
     levels = in_order(seen_levels - {MISSING_LEVEL})
@@ -143,8 +143,9 @@ def learn_column(
     if coding == "marked" and declared.get(name) is None:
         coding = "full"
     levels += [MISSING_LEVEL] * (MISSING_LEVEL in seen_levels)
-    shares = np.bincount(positions(distinct, levels)[codes], weight, len(levels))
-    return Categorical(name, levels, shares.tolist(), coding)
+    level = positions(distinct, levels)[codes]
+    shares = np.bincount(level, weight, len(levels))
+    return Categorical(name, levels, shares.tolist(), coding), level
 
 
 def _declared_order(name: str, seen: list[str], listed: list) -> list[str]:

@@ -154,7 +154,9 @@ def written_order(values: pd.Series, order: str | None) -> tuple[bool, str | Non
     """Whether text holds dates, and the order that it proves, or else ``order``."""
     if isinstance(values.dtype, pd.CategoricalDtype) or values.dtype.kind == "b":
         return False, None
-    found = find_dates(_as_texts(values.dropna().iloc[:SAMPLE_SIZE]), order)
+    head = values.iloc[:SAMPLE_SIZE]
+    head = values.dropna().iloc[:SAMPLE_SIZE] if head.hasnans else head
+    found = find_dates(_as_texts(head), order)
     found = found and find_dates(_as_texts(values), order)
     return (True, found.proven() or order) if found else (False, None)
 

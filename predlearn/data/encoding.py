@@ -72,22 +72,25 @@ class Encoder:
         if x is None or mean is None or deviation is None or not mean.isfinite().all():
             frame, order = pd.DataFrame(table), encoder.conventions.get("date_order")
             places, block = _number_block(frame, [name not in declared for name in names])
-            fills = present_means(block, weight.numpy()).tolist()
+            fills = present_means(block, row_weight := weight.numpy()).tolist()
             flags = (np.isnan(block).any(0) & (coding == "codes")).tolist()
             plain = {
                 place: Numeric(names[place], fill, flag)
                 for place, fill, flag in zip(places, fills, flags, strict=True)
             }
-            encoder.columns = [
-                plain.get(index)
-                or learn_column(name, frame.iloc[:, index], weight.numpy(), declared, coding, order)
+            learned = [
+                (plain[index], None)
+                if index in plain
+                else learn_column(name, frame.iloc[:, index], row_weight, declared, coding, order)
                 for index, name in enumerate(names)
             ]
+            encoder.columns = [column for column, _ in learned]
             if coding != "codes" and takes_sparse:
                 encoder.sparse = encoder._is_mostly_zeros(frame)
             elif coding != "codes":
                 _refuse_many_levels(encoder.columns, declared)
-            x = encoder._by_column(frame)
+            levels = [level for _, level in learned]
+            x = encoder._sparsely(frame, levels) if encoder.sparse else encoder._by_column(frame)
             imputed = tuple(compress(names, frame.isna().any()))
             mean, deviation = column_moments(x, weight)
         unseen = torch.zeros_like(deviation, dtype=torch.bool)
@@ -272,15 +275,17 @@ class Encoder:
         small = width <= _SMALL_COLUMNS and len(frame) * width <= _SMALL_ENTRIES
         return not small and width - full > max(_FEWEST_SPARSE, _SPARSE_RATIO * full)
 
-    def _sparsely(self, frame: pd.DataFrame) -> Sparse:
+    def _sparsely(self, frame: pd.DataFrame, levels: list[np.ndarray | None]) -> Sparse:
+        """The matrix of ``frame``, of whose columns the places of some ``levels`` are known."""
         rows, starts = SparseRows(len(frame), int(self._starts[-1])), self._starts[:-1].tolist()
-        for column, start, (_, values) in zip(self.columns, starts, frame.items(), strict=True):
+        parts = zip(self.columns, starts, levels, frame.items(), strict=True)
+        for column, start, known, (_, values) in parts:
             if isinstance(column, Numeric):
                 numbers = np.empty((len(frame), 1))
                 column.encode(values, numbers)
                 rows.add(start, numbers[:, 0])
                 continue
-            level, notice = column.codes(values)
+            level, notice = column.codes(values) if known is None else (known, "")
             rows.add(start + level - column.first, level >= column.first)
             if level.min(initial=0) < 0:
                 rows.add_average(level < 0, start, column.shares[column.first :])
@@ -290,7 +295,7 @@ class Encoder:
 
     def _by_column(self, frame: pd.DataFrame) -> Matrix:
         if self.sparse:
-            return self._sparsely(frame)
+            return self._sparsely(frame, [None] * len(self.columns))
         starts, columns = self._starts, self.columns
         shape = len(frame), int(starts[-1])
         limits.check_entries("The columns and their dummies make a matrix", *shape)
