@@ -1,6 +1,7 @@
 """The objective of one fit, for any hypothesis."""
 
 import copy
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, Self
@@ -151,7 +152,9 @@ class Objective:
             task.as_named, task.batch, held,
         )  # fmt: skip
 
-    def rank_and_edf(self, solved: Hypothesis, device: str) -> tuple[int | None, float | None]:
+    def rank_and_edf(
+        self, solved: Hypothesis, device: str
+    ) -> tuple[int | None, float | Callable[[], float] | None]:
         """The design's rank or a smoother's effective degrees of freedom, where there is one."""
         return None, None
 

@@ -246,7 +246,10 @@ class ERM(InferenceMixin, BaseEstimator):
     terms_: list[str] = _learned(_terms, _LINEAR)
     aliased_: np.ndarray = _learned(_aliased, _LINEAR)
     rank_: int = _learned(lambda f: f.rank, _LINEAR)
-    edf_: float = _learned(lambda f: f.edf, "a spline or kernel with built-in penalties")
+    edf_: float = _learned(
+        lambda f: f.effective_df,
+        "a spline, or a kernel of at most 4,000 rows, with built-in penalties",
+    )
     path_: Path = _learned(lambda f: f.path, "a strength of 'cv'")
     strengths_: dict[str, float] = _learned(_strengths, "a strength of 'cv'")
     n_features_in_: int = _learned(lambda f: len(f.encoder.names))
@@ -362,7 +365,7 @@ class ERM(InferenceMixin, BaseEstimator):
 
         Parameters
         ----------
-        X : data frame, array or tensor of shape (n, d), or images
+        X : data frame, array, sparse matrix or tensor of shape (n, d), or images
             The features; a frame is pandas' or polars'. Named columns are later matched by name.
         y : array-like of shape (n,) or (n, t)
             Numbers, or any two or more class labels. Several columns are several targets, or

@@ -1,5 +1,6 @@
 """Everything that a fit learns."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, cast
@@ -47,7 +48,8 @@ class Fitted:
     row_hashes: RowHashes
     path: Path | None = None
     rank: int | None = None
-    edf: float | None = None
+    #: A function, if it costs more than the fit did.
+    edf: float | Callable[[], float] | None = None
     inference: InferenceCache | None = None
     calibration: Calibration | None = None
     #: Made-up inputs, on which a saved model records what the user's own modules give.
@@ -69,6 +71,11 @@ class Fitted:
     def linear_model(self) -> FeatureMap | None:
         """The hypothesis, if it has coefficients that can be read one by one."""
         return cast(FeatureMap, self.hypothesis) if self.hypothesis.has_coefficients else None
+
+    @cached_property
+    def effective_df(self) -> float | None:
+        """A smoother's effective degrees of freedom."""
+        return self.edf() if callable(self.edf) else self.edf
 
     @cached_property
     def coefficients(self) -> np.ndarray | None:

@@ -78,7 +78,7 @@ def save(
         "result": _plain(asdict(fitted.result)),
         "path": None if fitted.path is None else _path_to_json(fitted.path, tensors),
         "rank": fitted.rank,
-        "edf": fitted.edf,
+        "edf": fitted.effective_df,
         "evidence": inference,
         "calibration_weight": 1.0 if calibration is None else calibration.weight,
         "strengths": [term.strength for term in fitted.penalty.terms()],

@@ -125,6 +125,8 @@ class Hypothesis(Component, nn.Module):
     converts_input = False
     #: Whether ``features.x``, and the rows that ``scores`` gets, may be a ``Sparse``.
     takes_sparse: bool = False
+    #: Whether it is held as coefficients of training rows, so that ``theta`` is computed on demand.
+    in_dual_form: bool = False
     #: How the names of the tensors begin whose shapes the user chose, and no data can change.
     fixed_shapes: tuple[str, ...] = ()
     #: How the names of the tensors begin that a stored one may lack, and that then stay empty.

@@ -103,7 +103,8 @@ class InferenceCache:
 
     def to_json(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
         """Plain values and tensors that stand in for the training rows."""
-        x = None if self.training is None else self.training.features.x
+        data = None if self.hypothesis.in_dual_form else self.training
+        x = None if data is None else data.features.x
         if x is not None and (isinstance(x, Tensor) or x.shape.numel() <= _SAVE_DENSE):
             # A model must be saved even if its rows have changed, or a covariance is undefined.
             with suppress(InputError):
@@ -122,6 +123,8 @@ class InferenceCache:
     ) -> "InferenceCache":  # fmt: skip
         """The inverse of ``to_json``."""
         whole = cls(hypothesis, loss, penalty, None, stored["selected"])
+        if hypothesis.in_dual_form:
+            return whole
         several = {f"{place}.": facts for place, facts in enumerate(stored.get("parts", []))}
         own = several or {"": stored["facts"]}
         for part, (prefix, facts) in zip(whole.by_output(), own.items(), strict=False):
