@@ -1,21 +1,23 @@
 """Hypotheses that are linear in their parameters, and the plainest of them."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Self
 
 import torch
 from torch import Tensor, nn
 
 from predlearn.data.encoding import Coding
-from predlearn.data.features import Feature, Features
+from predlearn.data.features import Feature, Features, blocks_by_source, indicators
 from predlearn.errors import InputError, check_flag
 from predlearn.hypotheses.base import Hypothesis, Task
 from predlearn.limits import check_entries
 from predlearn.linalg import extended
-from predlearn.linalg.design import standardized
+from predlearn.linalg.design import Design
 from predlearn.linalg.extended import Pair
 from predlearn.linalg.moments import column_moments
+from predlearn.linalg.sparse import Matrix, Sparse
+from predlearn.linalg.standardized import standardized
 from predlearn.linalg.threads import map_blocks, row_blocks, slices
 from predlearn.penalties import Layout
 
@@ -127,7 +129,7 @@ class FeatureMap(Hypothesis):
     def build(self, features: Features, task: Task) -> None:
         self.expand_training_rows(features, task)
 
-    def expand_training_rows(self, features: Features, task: Task) -> Tensor:
+    def expand_training_rows(self, features: Features, task: Task) -> Matrix:
         """For solvers: ``build``, which also gives the expanded rows that it needed.
 
         Parameters
@@ -148,7 +150,7 @@ class FeatureMap(Hypothesis):
         self.center = mean.clone() if self.intercept else torch.zeros_like(mean)
         self.aliased = (deviation == 0) & (mean == self.center)
         self.scale = deviation.masked_fill(deviation == 0, 1.0)
-        indicator = torch.tensor([term.indicator for term in self.terms()], dtype=torch.bool)
+        indicator = indicators(self.terms())
         self.standard = self.scale.masked_fill(indicator, 1.0) / self.scale
         # A smoother's functions have a scale of their own, which penalties keep.
         raw = not self.has_coefficients or not features.standardize
@@ -192,10 +194,10 @@ class FeatureMap(Hypothesis):
         center, scale : Tensor
             The weights of ``(expand(x) - center) / scale`` are the penalized ones. Both are (m,).
         """
-        centred = [standardize and self.has_coefficients and not t.indicator for t in self.terms()]
-        return self.center * torch.tensor(centred), self.scale * self.unit
+        centred = ~indicators(self.terms()) & (standardize and self.has_coefficients)
+        return self.center * centred, self.scale * self.unit
 
-    def expand_rows(self, x: Tensor) -> Tensor:
+    def expand_rows(self, x: Tensor) -> Matrix:
         """For solvers: ``expand`` of many rows, block by block.
 
         Parameters
@@ -341,19 +343,13 @@ class FeatureMap(Hypothesis):
         intercept = extended.add((high[:1], low[:1]), offset)
         return torch.cat([intercept[0], exact[0]]), torch.cat([intercept[1], exact[1]])
 
-    def _expanded_with_moments(self, features: Features) -> tuple[Tensor, Tensor, Tensor]:
+    def _expanded_with_moments(self, features: Features) -> tuple[Matrix, Tensor, Tensor]:
         known, self._known_expansion = self._known_expansion, None
         expanded = self.expand_rows(features.x) if known is None else known
         mean, deviation = column_moments(expanded, features.weight)
         if not (mean.isfinite().all() and deviation.isfinite().all()):
             raise InputError(f"{self} gives features that are not finite on the training rows.")
         return expanded, mean, deviation
-
-
-def blocks_by_source(terms: Sequence[Feature]) -> tuple[list[str], Tensor]:
-    """The distinct sources of these terms, and each term's place among them."""
-    places = {source: place for place, source in enumerate({t.source: 0 for t in terms})}
-    return list(places), torch.tensor([places[term.source] for term in terms], dtype=torch.long)
 
 
 class Linear(FeatureMap):
@@ -376,11 +372,12 @@ class Linear(FeatureMap):
     def __init__(self, intercept: bool = True) -> None:
         super().__init__()
         self.intercept = check_flag("intercept", intercept)
+        self.takes_sparse = type(self).expand is Linear.expand
 
     def expand(self, x: Tensor) -> Tensor:
         return x
 
-    def expand_rows(self, x: Tensor) -> Tensor:
+    def expand_rows(self, x: Matrix) -> Matrix:
         return x.flatten(1).double()
 
     def terms(self) -> list[Feature]:
@@ -389,12 +386,20 @@ class Linear(FeatureMap):
     def layout(self) -> Layout:
         return Layout(*blocks_by_source(self.terms()), slopes=type(self).expand is Linear.expand)
 
-    def scores(self, x: Tensor) -> Tensor:
+    def scores(self, x: Matrix) -> Tensor:
+        if isinstance(x, Sparse):
+            return self.scores_at(self.theta.detach(), x).squeeze(1)
         if x.numel() < 2**16 or x.dtype != torch.float64:
             return super().scores(x)
-        everything = torch.arange(len(self.theta))
-        design = standardized(x.flatten(1), self.center, self.scale, everything)
-        return design.matvec(self.theta.detach()).squeeze(1)
+        return self._design(x.flatten(1)).matvec(self.theta.detach()).squeeze(1)
 
-    def _expanded_with_moments(self, features: Features) -> tuple[Tensor, Tensor, Tensor]:
+    def scores_at(self, theta: Tensor, x: Matrix) -> Tensor:
+        if not isinstance(x, Sparse):
+            return super().scores_at(theta, x)
+        return self._design(x).matvec(theta.detach())
+
+    def _design(self, x: Matrix) -> Design:
+        return standardized(x, self.center, self.scale, torch.arange(len(self.theta)))
+
+    def _expanded_with_moments(self, features: Features) -> tuple[Matrix, Tensor, Tensor]:
         return self.expand_rows(features.x), features.mean, features.deviation

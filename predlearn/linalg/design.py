@@ -13,6 +13,9 @@ from predlearn.linalg.threads import map_blocks, row_blocks, sum_blocks
 
 Index = Tensor | slice
 
+#: The columns of a sparse design up to which its Gram matrix is the quick way, and is a way at all.
+NARROW, MAX_GRAM = 1000, 5000
+
 
 class Design:
     """A design matrix ``Z`` of ``rows`` by ``width``, as a linear operator.
@@ -22,12 +25,14 @@ class Design:
     - products: ``matvec``, ``rmatvec``, and both in one pass, ``value_and_grad``;
     - Gram matrices: ``gram``, ``grams`` (with ``has_cheap_grams``) and ``normal_equations``;
     - norms: ``column_squares`` and ``row_squares``;
-    - parts, as designs: ``keep`` for columns, ``take`` and ``subsample`` for rows;
+    - parts, as designs: ``keep`` for columns, ``take``, ``subsample``, ``extended`` for rows;
     - entries: ``dense`` for chosen rows; ``row_blocks`` and ``map_rows`` for a block at a time.
 
     This class holds ``Z`` as a dense ``matrix``, and takes its products in blocks of rows.
     """
 
+    #: Whether it stores few of its entries, so that only small parts of it may be made dense.
+    is_sparse = False
     #: Whether ``_block`` makes a copy.
     _copies = False
 
@@ -35,9 +40,16 @@ class Design:
         self.matrix = matrix
         self.rows = matrix.shape[0]
         self.width = matrix.shape[1]
+        #: The entries that a product goes through.
+        self.entries = matrix.numel()
         self.blocks = row_blocks(matrix, copied=self._copies)
         #: Whether it is held whole, and the bookkeeping of blocks would outweigh the arithmetic.
         self._is_small = type(self) is Design and matrix.numel() <= 20_000
+
+    @property
+    def matrix_free(self) -> bool:
+        """Whether products cost so much less than a Gram matrix that solvers should avoid one."""
+        return self.is_sparse and self.width > NARROW
 
     def dense(self, rows: Index = slice(None)) -> Tensor:
         """These rows of ``Z``. The result may share memory with the design."""
@@ -54,6 +66,10 @@ class Design:
     def subsample(self, rows: Tensor | None, dtype: torch.dtype) -> "Design":
         """The design with these rows (or all) in ``dtype``, gathered anew in each pass."""
         return _Subsample(self, rows, dtype)
+
+    def extended(self, rows: Tensor) -> "Design":
+        """The design with these further rows below its own."""
+        return Design(torch.cat([self.dense(), rows]))
 
     def row_blocks(self, least: int = 64, copied: bool = True) -> list[slice]:
         """Consecutive blocks of about ``least`` rows or more, small enough to make dense."""
@@ -193,7 +209,7 @@ class StandardizedView(Design):
         self._copies = far
         super().__init__(matrix)
         self.center, self.scale, self.columns = center, scale, columns
-        self.width = len(columns)
+        self.width, self.entries = len(columns), self.rows * len(columns)
         self._shift = (torch.zeros_like(center) if far else center).unsqueeze(1)
         self._unit = (torch.ones_like(scale) if far else scale).unsqueeze(1)
 
@@ -272,12 +288,6 @@ class _Subsample(Design):
     def dense(self, rows: Index = slice(None)) -> Tensor:
         chosen = rows if self._chosen is None else self._chosen[rows]
         return self._whole.dense(chosen).to(self.matrix.dtype)
-
-
-def standardized(matrix: Tensor, center: Tensor, scale: Tensor, columns: Tensor) -> Design:
-    """The standardized design: a copy where that is small, otherwise a view."""
-    view = StandardizedView(matrix, center, scale, columns)
-    return Design(view.dense()) if matrix.numel() <= 2**18 else view
 
 
 def _stacked(parts: list[Tensor] | tuple[Tensor, ...]) -> Tensor:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from predlearn.linalg.design import Design
 from predlearn.linalg.products import cholesky, product, triangular_inverse
-from predlearn.linalg.threads import threads_for
+from predlearn.linalg.threads import slices, threads_for
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,9 @@ def is_well_conditioned(design: Design, weight: Tensor) -> bool:
 
     if design.rows < design.width:
         return False
-    return passes(_sampled_gram(design, weight)) or passes(design.gram(weight))
+    if not design.matrix_free and passes(_sampled_gram(design, weight)):
+        return True
+    return passes(design.gram(weight))
 
 
 def triangular_factor(design: Design, weight: Tensor) -> Tensor:
@@ -115,6 +117,8 @@ def independent_columns(design: Design, weight: Tensor, noise: Tensor) -> Tensor
     ``noise`` (p,) is the rounding error in each column's entries. What remains of a column
     after the earlier ones is nothing if their rounding can explain it.
     """
+    if design.matrix_free and (mask := _independent_by_gram(design, weight)) is not None:
+        return mask
     columns, noise = triangular_factor(design, weight).T.cpu(), noise.cpu()
     capacity = min(columns.shape)
     basis = columns.new_zeros(capacity, columns.shape[1])
@@ -139,6 +143,33 @@ def independent_columns(design: Design, weight: Tensor, noise: Tensor) -> Tensor
     mask = torch.zeros(design.width, dtype=torch.bool)
     mask[kept] = True
     return mask.to(weight.device)
+
+
+def _independent_by_gram(design: Design, weight: Tensor) -> Tensor | None:
+    """By a blocked Cholesky factorization that skips vanishing pivots, as QR would take minutes.
+
+    It sees only half of the digits, so the rows must confirm it. Otherwise the result is None.
+    """
+    gram = design.gram(weight)
+    unit = gram.diagonal().clamp_min(1e-300).rsqrt().unsqueeze(1)
+    lower, kept = gram.mul_(unit).mul_(unit.T), torch.ones(design.width, dtype=torch.bool)
+    for block in slices(design.width, 128):
+        rest, before = slice(block.start, None), slice(block.start)
+        panel = (lower[rest, block] - product(lower[rest, before], lower[block, before].T)).T
+        lines = panel.contiguous().numpy()
+        for at, line in enumerate(lines):
+            line -= lines[:at, at] @ lines[:at]
+            kept[block.start + at] = stays = bool(line[at] > 1e-9)
+            line *= line[at] ** -0.5 if stays else 0.0
+        lower[rest, block] = torch.from_numpy(lines).T
+    factor = Cholesky(lower[kept][:, kept].tril_(), unit[kept])
+    # Two mixes of the skipped columns must lie in the span of the others.
+    mix = torch.arange(1, 2 * design.width + 1).to(unit).square().sin().view(-1, 2) * unit
+    mix[kept] = 0.0
+    for _ in range(3):
+        mix[kept] -= factor.solve(design.rmatvec(design.matvec(mix) * weight[:, None])[kept])
+    left = (weight @ design.matvec(mix).square()).sqrt()
+    return kept if (left <= 1e-13 * (mix / unit).abs().sum(0)).all() else None
 
 
 def gram_rank(design: Design, weight: Tensor, gram: Tensor | None = None) -> int:

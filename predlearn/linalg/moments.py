@@ -50,8 +50,9 @@ def column_moments(matrix: Matrix, weight: Tensor) -> tuple[Tensor, Tensor]:
 def _sparse_moments(matrix: Sparse, weight: Tensor) -> tuple[Tensor, Tensor]:
     from predlearn.linalg import loops
 
-    csr, rows = matrix.csr, weight.contiguous().numpy()
-    mean, deviation = map(torch.from_numpy, loops.moments(*loops.arrays(csr), rows, csr.shape[1]))
+    sums = np.zeros((matrix.shape[1], 4))
+    loops.moments(*loops.arrays(matrix.csr), weight.contiguous().numpy(), sums)
+    mean, deviation = (torch.from_numpy(sums[:, place].copy()) for place in (0, 1))
     return mean, deviation.masked_fill(deviation <= 2 * EPSILON * mean.abs(), 0.0)
 
 

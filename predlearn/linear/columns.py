@@ -8,19 +8,26 @@ import torch
 from torch import Tensor
 
 from predlearn.data.features import Features
+from predlearn.errors import InputError
 from predlearn.hypotheses import FeatureMap, Task
+from predlearn.limits import check_entries
 from predlearn.linalg import factors
-from predlearn.linalg.design import Design, standardized
+from predlearn.linalg.design import MAX_GRAM, Design
 from predlearn.linalg.extended import Pair
 from predlearn.linalg.moments import EPSILON
 from predlearn.linalg.products import product
+from predlearn.linalg.sparse import Matrix, Sparse
+from predlearn.linalg.standardized import standardized
 from predlearn.linalg.threads import threads_for
 from predlearn.linear.problem import Coordinates, LinearProblem, shrinkage_of
 from predlearn.penalties import Form, Sum
 
+#: Entries up to which a sparse design may be treated as a dense one, for the sake of its digits.
+_AS_DENSE = 2**22
+
 
 def full_problem(
-    hypothesis: FeatureMap, expanded: Tensor, task: Task, penalty: Sum
+    hypothesis: FeatureMap, expanded: Matrix, task: Task, penalty: Sum
 ) -> LinearProblem:
     """The problem on the intercept and those columns of ``expanded`` (n, m) not yet aliased."""
     device = expanded.device
@@ -39,7 +46,7 @@ def _with_intercept(values: Tensor, first: float, device: torch.device) -> Tenso
 
 
 def reduced_problem(
-    hypothesis: FeatureMap, expanded: Tensor, features: Features, task: Task, penalty: Sum
+    hypothesis: FeatureMap, expanded: Matrix, features: Features, task: Task, penalty: Sum
 ) -> LinearProblem:
     """The problem on ``expanded`` (n, m), less the columns that depend on earlier ones."""
     whole, device = full_problem(hypothesis, expanded, task, penalty), expanded.device
@@ -51,7 +58,15 @@ def reduced_problem(
     plain = isinstance(form.quadratic, float) and not form.kinked
     features_per_row = (design.width - intercept) / design.rows
     conditioned = len(free) <= 1
-    if plain and features_per_row > (1.5 if task.penalized else 1.0):
+    too_large = design.is_sparse and design.rows * design.width > _AS_DENSE
+    if design.is_sparse and len(free) > (min(MAX_GRAM, design.rows) if too_large else _AS_DENSE):
+        raise InputError(
+            f"{len(free):,} sparse columns on {design.rows:,} rows are too many to fit without a "
+            f"penalty: at most {min(MAX_GRAM, design.rows):,} can be. Use penalty='ridge', with "
+            "a strength or with 'cv'."
+        )
+    by_rows = plain and not (design.matrix_free and task.penalized)
+    if by_rows and features_per_row > (1.5 if task.penalized else 1.0):
         norm = hypothesis.unit if task.penalized else hypothesis.standard
         norm = _with_intercept(norm, 0.0, device)[columns]
         design, basis = _row_space(design, weight, norm, None if task.penalized else noise)
@@ -64,10 +79,12 @@ def reduced_problem(
         columns = coordinates.columns
 
     def exact_rows(rows: slice) -> Pair:
-        high, low = hypothesis.exact_design(features.x[rows].flatten(1).double())
+        x = features.x[rows].flatten(1).double()
+        high, low = hypothesis.exact_design(x.dense() if isinstance(x, Sparse) else x)
         return high.to(device)[:, columns], low.to(device)[:, columns]
 
-    exact = exact_rows if coordinates.basis is None else None
+    affordable = coordinates.basis is None and not (too_large and design.matrix_free)
+    exact = exact_rows if affordable else None
     return replace(
         whole, design=design, coordinates=coordinates, exact_rows=exact, conditioned=conditioned
     )
@@ -90,6 +107,11 @@ def reconditioned(problem: LinearProblem) -> tuple[LinearProblem, Callable[[Tens
         return problem, lambda theta: theta
     kept = _identified(design, weight, free, torch.zeros_like(problem.coordinates.unit))
     columns, free = kept.nonzero()[:, 0], is_free[kept].nonzero()[:, 0]
+    if design.is_sparse and factors.is_well_conditioned(design.keep(columns[free]), weight):
+        return _without(problem, kept)
+    if design.is_sparse:
+        subject = "Sparse columns that are nearly dependent and have no penalty need a dense matrix"
+        check_entries(subject, design.rows, len(columns))
     dense = design.keep(columns).dense().clone()
     upper = factors.triangular_factor(Design(dense[:, free]), weight)
     upper = upper * upper.diagonal().sign().unsqueeze(1)
@@ -104,6 +126,16 @@ def reconditioned(problem: LinearProblem) -> tuple[LinearProblem, Callable[[Tens
     return replace(
         problem.reweighted(weight), design=Design(dense), coordinates=coordinates
     ), to_original
+
+
+def _without(
+    problem: LinearProblem, kept: Tensor
+) -> tuple[LinearProblem, Callable[[Tensor], Tensor]]:
+    def to_original(theta: Tensor) -> Tensor:
+        whole = theta.new_zeros(*theta.shape[:-2], len(kept), theta.shape[-1])
+        return whole.index_copy_(-2, kept.nonzero()[:, 0], theta)
+
+    return problem.keep(kept), to_original
 
 
 def _structure(penalty: Sum) -> Form:

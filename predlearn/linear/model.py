@@ -10,7 +10,8 @@ from torch import Tensor
 from predlearn.data.features import Features
 from predlearn.devices import choose_device
 from predlearn.hypotheses import FeatureMap, Hypothesis, Task
-from predlearn.linalg.threads import single_threaded
+from predlearn.linalg.sparse import Sparse
+from predlearn.linalg.threads import single_threaded, slices
 from predlearn.linear.columns import full_problem, reduced_problem
 from predlearn.linear.optimum import design_rank, effective_df
 from predlearn.linear.problem import LinearProblem
@@ -38,9 +39,11 @@ class LinearObjective(Objective):
     def problem(self, device: str) -> LinearProblem:
         """The problem on a design matrix without dependent columns, on the device that suits it."""
         if device not in self._problems:
-            worthwhile = self._expanded.numel() >= _GPU_WORTHWHILE
-            place = choose_device(device, worthwhile, _GPU_COPIES * self._expanded.nbytes)
-            expanded, features, task = self._expanded.to(place), self.features, self.task
+            expanded, features, task = self._expanded, self.features, self.task
+            worthwhile = not isinstance(expanded, Sparse) and expanded.numel() >= _GPU_WORTHWHILE
+            place = choose_device(device, worthwhile, _GPU_COPIES * expanded.nbytes)
+            # A sparse design stays on the host.
+            expanded = expanded if isinstance(expanded, Sparse) else expanded.to(place)
             problem = reduced_problem(self.hypothesis, expanded, features, task, self.penalty)
             self._problems[device] = problem
         return self._problems[device].at(self.penalty)
@@ -69,13 +72,21 @@ class LinearObjective(Objective):
         """The intercept and coefficients (k, 1 + terms) or (k, c, 1 + terms) of k solutions."""
         if not self.hypothesis.has_coefficients:
             return None
-        own = problem.coordinates.lift(thetas.transpose(0, 1).flatten(1)).cpu()
-        table = self.hypothesis.coefficients(own).unflatten(1, (len(thetas), -1)).mT
-        return self.loss.identified(table, penalized=True).permute(2, 1, 0).squeeze(1).numpy()
+        size, outputs = problem.coordinates.size, thetas.shape[2]
+        path = torch.empty(len(thetas), outputs, size, dtype=torch.float64)
+        # Several copies are made on the way, which must be small beside a wide path.
+        for part in slices(len(thetas), max(1, 2**18 // (size * outputs))):
+            own = problem.coordinates.lift(thetas[part].transpose(0, 1).flatten(1)).cpu()
+            table = self.hypothesis.coefficients(own).unflatten(1, (-1, outputs)).mT
+            path[part] = self.loss.identified(table, penalized=True).permute(2, 1, 0)
+        return path.squeeze(1).numpy()
 
     def rank_and_edf(self, solved: Hypothesis, device: str) -> tuple[int | None, float | None]:
         with single_threaded():
             problem = self.problem(device)
+            if problem.design.matrix_free and problem.penalty.terms():
+                # Either would cost far more than the fit.
+                return None, None
             if solved.has_coefficients:
                 return design_rank(problem), None
             if problem.penalty.form() is None:

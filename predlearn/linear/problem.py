@@ -234,6 +234,11 @@ class LinearProblem:
         design = self.design.take(rows) if copy else self.design.subsample(rows, torch.float64)
         return replace(self.reweighted(self.weight[rows]), design=design, y=self.y[rows])
 
+    def keep(self, mask: Tensor) -> "LinearProblem":
+        """The problem on these columns."""
+        design, coordinates = self.design.keep(mask.nonzero()[:, 0]), self.coordinates.keep(mask)
+        return replace(self.reweighted(self.weight), design=design, coordinates=coordinates)
+
     def reweighted(self, weight: Tensor) -> "LinearProblem":
         """The problem with other weights; a fold gives its test rows a weight of 0."""
         return replace(

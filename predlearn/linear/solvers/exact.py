@@ -37,6 +37,8 @@ class Solution:
     status: str
     iterations: int
     low: Tensor | None = None
+    #: The rows' dual variables (n,), where they certify it.
+    dual: Tensor | None = None
 
 
 def status_of(converged: bool, loss: Loss, objective: float) -> str:
@@ -107,7 +109,7 @@ class ExactSolver(Solver):
         with single_threaded():
             problem = objective.problem(device)
             parts = FoldProblems(problem, folds.splits)
-            if problem.loss.summand.quadratic:
+            if problem.loss.summand.quadratic and not problem.design.matrix_free:
                 path, chunk = self._inexact_paths(parts.problems(), penalties, None), 25
             else:
                 path, chunk = self.refits(problem, penalties, parts.stacked_weights()), 2
@@ -116,10 +118,16 @@ class ExactSolver(Solver):
 
     def trace(self, objective: LinearObjective, penalties: Sequence[Sum], device: str) -> Trials:  # type: ignore[override]
         problem = objective.problem(device)
-        solutions = list(self.path(problem, penalties))
-        thetas = torch.stack([solution.theta for solution in solutions])
+        solutions, table = [], None
+        with single_threaded():
+            # Of a wide path there is room for one copy, so each solution goes straight into it.
+            for place, solution in enumerate(self.path(problem, penalties)):
+                if (own := objective.coefficient_path(problem, solution.theta[None])) is not None:
+                    table = np.empty((len(penalties), *own.shape[1:])) if table is None else table
+                    table[place] = own[0]
+                solutions.append(replace(solution, theta=solution.theta.new_zeros(0), dual=None))
         return Trials(
-            coefficients=objective.coefficient_path(problem, thetas),
+            coefficients=table,
             objectives=np.array([solution.objective for solution in solutions]),
             certificates=np.array([solution.certificate for solution in solutions]),
             statuses=[solution.status for solution in solutions],
@@ -147,7 +155,8 @@ class ExactSolver(Solver):
         Solution
             The parameters (p, c), objective, certificate and status for each penalty.
         """
-        if problem.loss.output_losses() and not (self.shares_factor and problem.loss.quadratic):
+        together = self.shares_factor and problem.loss.quadratic and not problem.design.matrix_free
+        if problem.loss.output_losses() and not together:
             yield from self._by_outputs(problem, penalties, inexact)
         elif problem.design.width == 0:
             value = float(problem.risks(problem.zeros().unsqueeze(0)))

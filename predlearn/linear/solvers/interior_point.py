@@ -30,9 +30,11 @@ class InteriorPoint(ExactSolver):
     with ridge, roughness and lasso. With many rows, those clearly on one side of the kink are
     merged into one term, and checked at the end. With fewer rows and a ridge or roughness, the
     method of multipliers goes first, as its Newton steps involve only the rows near the kink.
+    Beyond 1,000 sparse columns, dual coordinate descent goes first under a ridge, and a lasso is
+    solved on a working set of up to 3,000 columns.
 
     The certificate, ``duality_gap``, comes from all rows and is in the objective's units. The
-    solver aims at 1e-10 of the objective.
+    solver aims at 1e-10 of the objective, or 1e-8 beyond a million sparse entries.
 
     Parameters
     ----------
@@ -61,13 +63,17 @@ class InteriorPoint(ExactSolver):
         self, problem: LinearProblem, penalties: Sequence[Sum], start: Tensor | None, inexact: bool
     ) -> Iterator[Solution]:
         goal = _INEXACT_GAP if inexact else _GAP
+        if problem.design.is_sparse:
+            from predlearn.linear.solvers.sparse_piecewise import sparse_path
+
+            return sparse_path(problem, penalties, start, goal, self.max_iterations)
         return _solve_path(problem, penalties, start, goal, self.max_iterations)
 
     def _minimize_stack(
         self, problem: LinearProblem, penalties: Sequence[Sum], weights: Tensor,
         start: Tensor | None,
     ) -> Iterator[Tensor] | None:  # fmt: skip
-        if problem.design.rows > 3 * working_set_size(problem):
+        if problem.design.is_sparse or problem.design.rows > 3 * working_set_size(problem):
             return None
         # On few columns, a stack's shared steps cost less than following the path.
         narrow = problem.design.width <= 32 and problem.design.has_cheap_grams()

@@ -13,6 +13,7 @@ from predlearn.linalg.moments import column_moments, largest
 from predlearn.linalg.threads import map_blocks, slices
 from predlearn.linear.problem import LinearProblem, Point
 from predlearn.linear.solvers.exact import ExactSolver, Solution, status_of
+from predlearn.linear.solvers.newton import INEXACT_TOLERANCE, LARGE, LARGE_TOLERANCE, newton_path
 from predlearn.losses import Loss
 from predlearn.penalties import Form, Sum
 
@@ -23,6 +24,8 @@ _SMALL = 20_000
 _NEEDS_QR, _NEEDS_DIGITS = 1e-9, 1e-5
 #: The decrement, as a share of a constant's risk, that is rounding error, and that still certifies.
 _ROUNDING, _TOLERANCE = 1e-26, 1e-12
+#: The decrement, as a share of the objective, at which conjugate gradients stop.
+_BY_PRODUCTS = 1e-16
 
 
 class LeastSquares(ExactSolver):
@@ -30,7 +33,8 @@ class LeastSquares(ExactSolver):
 
     It solves the normal equations ``(Z.T @ W @ Z + ridge) @ theta = Z.T @ W @ y`` by Cholesky, with
     iterative refinement against the rows. Where the Gram matrix has lost digits, a QR factorization
-    takes over, and the refinement runs in extended precision. Several targets share one factor. The
+    takes over, and the refinement runs in extended precision. Several targets share one factor.
+    Beyond 1,000 sparse columns, a penalized fit goes by preconditioned conjugate gradients. The
     certificate, ``gradient_norm``, is the gradient's largest entry in standardized coordinates.
 
     Parameters
@@ -60,6 +64,10 @@ class LeastSquares(ExactSolver):
     def _minimize_path(
         self, problem: LinearProblem, penalties: Sequence[Sum], start: Tensor | None, inexact: bool
     ) -> Iterator[Solution]:
+        if problem.design.matrix_free and (inexact or penalties[0].terms()):
+            large = problem.design.entries > LARGE
+            tolerance = INEXACT_TOLERANCE if inexact else LARGE_TOLERANCE if large else _BY_PRODUCTS
+            return newton_path(problem, penalties, start, tolerance, self.max_iterations)
         if inexact:
             return _without_refinement(problem, penalties)
         return (self._refined(problem.at(penalty)) for penalty in penalties)
@@ -67,15 +75,8 @@ class LeastSquares(ExactSolver):
     def _minimize_stack(
         self, problem: LinearProblem, penalties: Sequence[Sum], weights: Tensor,
         start: Tensor | None,
-    ) -> Iterator[Tensor]:  # fmt: skip
-        theta = problem.constant() if start is None else start
-        residual = problem.y - problem.design.matvec(theta)[:, 0]
-        grams = problem.design.grams(weights)
-        moments = problem.design.rmatvec((weights * residual).T)
-        for penalty in penalties:
-            ridge = problem.at(penalty).shrinkage.quadratic
-            factor = Cholesky.nearest(grams + ridge[:, 0].diag())
-            yield theta + factor.solve((moments - ridge * theta).T.unsqueeze(2))
+    ) -> Iterator[Tensor] | None:  # fmt: skip
+        return None if problem.design.matrix_free else _stacked(problem, penalties, weights, start)
 
     def _refined(self, problem: LinearProblem) -> Solution:
         """Iterative refinement: Newton steps with one factor, until they stop shrinking."""
@@ -117,6 +118,19 @@ class LeastSquares(ExactSolver):
         value = problem.value(point)
         status = status_of(converged, problem.loss, value)
         return Solution(point.theta, value, largest(gradient), status, iteration, low)
+
+
+def _stacked(
+    problem: LinearProblem, penalties: Sequence[Sum], weights: Tensor, start: Tensor | None
+) -> Iterator[Tensor]:
+    theta = problem.constant() if start is None else start
+    residual = problem.y - problem.design.matvec(theta)[:, 0]
+    grams = problem.design.grams(weights)
+    moments = problem.design.rmatvec((weights * residual).T)
+    for penalty in penalties:
+        ridge = problem.at(penalty).shrinkage.quadratic
+        factor = Cholesky.nearest(grams + ridge[:, 0].diag())
+        yield theta + factor.solve((moments - ridge * theta).T.unsqueeze(2))
 
 
 def _null_risks_and_sizes(problem: LinearProblem, origin: Point) -> tuple[Tensor, Tensor]:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from torch import Tensor
 
@@ -16,10 +17,13 @@ from predlearn.linear.solvers.quasi_newton import QuasiNewton
 from predlearn.losses import Loss
 from predlearn.penalties import Form, Sum
 
-#: Tolerances for the Newton decrement, relative to the objective. A design of more than ``_LARGE``
+if TYPE_CHECKING:
+    from predlearn.linear.solvers.conjugate_gradients import TruncatedNewton
+
+#: Tolerances for the Newton decrement, relative to the objective. A design of more than ``LARGE``
 #: entries stops a little earlier, because each step is a long pass over the rows. An inexact
 #: solution only has to rank penalties.
-_TOLERANCE, _LARGE_TOLERANCE, _INEXACT_TOLERANCE, _LARGE = 1e-13, 1e-11, 1e-6, 1e6
+_TOLERANCE, LARGE_TOLERANCE, INEXACT_TOLERANCE, LARGE = 1e-13, 1e-11, 1e-6, 1e6
 #: A step that gains less than ``_STALLED`` of the objective is lost in rounding. After several in
 #: a row the solver stops, and has converged if it meets the looser tolerance.
 _STALLED, _STALLED_TOLERANCE = 1e-15, 1e-9
@@ -32,7 +36,7 @@ class Newton(ExactSolver):
     Each step is ``theta -= length * solve(hessian, gradient)``, and the gradient always comes from
     every row. On large problems the Hessian comes from a sample of rows, with L-BFGS updates. With
     20 classes or more it is first taken class by class, and beyond 3,000 parameters it is never
-    formed.
+    formed. Beyond 1,000 sparse columns, each step comes from preconditioned conjugate gradients.
 
     The solver stops when the gradient is small and the predicted gain is below 1e-13 of the
     objective, or 1e-11 once the design has more than a million entries. The certificate,
@@ -63,8 +67,8 @@ class Newton(ExactSolver):
     def _minimize_path(
         self, problem: LinearProblem, penalties: Sequence[Sum], start: Tensor | None, inexact: bool
     ) -> Iterator[Solution]:
-        large = problem.design.rows * problem.design.width * problem.loss.outputs > _LARGE
-        tolerance = _INEXACT_TOLERANCE if inexact else _LARGE_TOLERANCE if large else _TOLERANCE
+        large = problem.design.entries * problem.loss.outputs > LARGE
+        tolerance = INEXACT_TOLERANCE if inexact else LARGE_TOLERANCE if large else _TOLERANCE
         # A likelihood with a free variance may fall forever under the weak penalties of a grid.
         unbounded = inexact and problem.loss.outputs > 1 and not problem.loss.convex
         limit = min(self.max_iterations, _UNBOUNDED_STEPS) if unbounded else self.max_iterations
@@ -74,13 +78,14 @@ class Newton(ExactSolver):
         self, problem: LinearProblem, penalties: Sequence[Sum], weights: Tensor,
         start: Tensor | None,
     ) -> Iterator[Tensor] | None:  # fmt: skip
-        if problem.design.width * problem.loss.outputs > MAX_ORDER or not problem.loss.smooth:
+        order = problem.design.width * problem.loss.outputs
+        if order > MAX_ORDER or problem.design.matrix_free or not problem.loss.smooth:
             return None
         if start is None:
             start = next(self._minimize_path(problem, penalties[:1], None, inexact=True)).theta
         # The tolerance may be looser, as one more step follows. It must stay well below the
         # differences between the weightings, which are of the order of parameters / rows.
-        tolerance = min(10 * _INEXACT_TOLERANCE, 0.003 * start.numel() / problem.design.rows)
+        tolerance = min(10 * INEXACT_TOLERANCE, 0.003 * start.numel() / problem.design.rows)
         return minimize_together(problem, penalties, weights, start, tolerance)
 
 
@@ -92,13 +97,18 @@ def newton_path(
     hessian = HessianEstimate(problem)
     first = problem.at(penalties[0])
     point = _warm_start(first, hessian) if start is None else problem.evaluate(start)
+    truncated = None
+    if problem.design.matrix_free:
+        from predlearn.linear.solvers.conjugate_gradients import TruncatedNewton
+
+        truncated = TruncatedNewton(problem, point, hessian)
     for penalty in penalties:
         current = problem.at(penalty)
         stopping = _StoppingRule(current, point, tolerance)
-        point, solution = _minimize(current, point, hessian, stopping, max_iterations)
+        point, solution = _minimize(current, point, hessian, truncated, stopping, max_iterations)
         while stopping.needs_restart(solution):
             stopping = _StoppingRule(current, point, tolerance)
-            point, again = _minimize(current, point, hessian, stopping, max_iterations)
+            point, again = _minimize(current, point, hessian, truncated, stopping, max_iterations)
             total = solution.iterations + again.iterations
             # Short of the step limit, only the rounding error of a perfect fit stops a restart.
             if again.status == "not_converged" and again.iterations < max_iterations:
@@ -109,14 +119,18 @@ def newton_path(
 
 
 def _minimize(
-    problem: LinearProblem, point: Point, hessian: HessianEstimate, stopping: "_StoppingRule",
-    max_iterations: int,
+    problem: LinearProblem, point: Point, hessian: HessianEstimate,
+    truncated: "TruncatedNewton | None", stopping: "_StoppingRule", max_iterations: int,
 ) -> tuple[Point, Solution]:  # fmt: skip
     """Newton's iteration from ``point``: direction, stopping test, line search, update."""
-    quasi_newton = QuasiNewton(problem, point, hessian, stopping.tolerance)
+    quasi_newton = (
+        QuasiNewton(problem, point, hessian, stopping.tolerance)
+        if truncated is None
+        else truncated.begin(problem, stopping.tolerance, stopping.scale(stopping.first_value))
+    )
     value, gradient = stopping.first_value, problem.subgradient(point)
     iterations, stalls, converged = 0, 0, False
-    polishes = hessian.is_small and stopping.tolerance <= max(_TOLERANCE, _LARGE_TOLERANCE)
+    polishes = hessian.is_small and stopping.tolerance <= max(_TOLERANCE, LARGE_TOLERANCE)
     while iterations < max_iterations and math.isfinite(gradient.sum()):
         # Direction. The Newton decrement is twice the gain that the quadratic model predicts.
         direction = quasi_newton.direction(gradient)

@@ -48,7 +48,7 @@ class Piecewise:
         """The sums with further terms."""
         if len(y) == 0:
             return self
-        design = Design(torch.cat([self.design.dense(), matrix]))
+        design = self.design.extended(matrix)
         pairs = ((self.y, y), (self.low, low), (self.high, high))
         y, low, high = (torch.cat(pair, dim=-1) for pair in pairs)
         return Piecewise(design, y, low, high, self.ridge)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -21,6 +22,9 @@ from predlearn.linear.solvers.line_search import RESOLUTION, backtrack
 from predlearn.losses import Loss
 from predlearn.penalties import Form, Sum
 
+if TYPE_CHECKING:
+    from predlearn.linear.solvers.conjugate_gradients import RowHessian
+
 #: KKT violations to aim at, as shares of a typical slope of the loss and of the risk's gradient.
 _TOLERANCES, _INEXACT_TOLERANCES = (1e-9, 1e-6), (1e-5, 3e-2)
 #: A gain below this share of the objective is rounding error, and so many in a row end the solve.
@@ -29,6 +33,9 @@ _STALLED, _MAX_STALLS = 1e-14, 5
 _CHEAP_PASSES, _LONG_PATH = 1.5, 5
 #: Less curvature along a step, as a share of what was predicted, is taken for rounding error.
 _LEAST_CURVATURE = 0.1
+#: On a wide sparse design, the parameters up to which a working set has a Hessian: under a squared
+#: loss, which needs it once, and otherwise. And the least columns by which that set grows.
+_ONE_HESSIAN, _MANY_HESSIANS, _SPARSE_GROWTH = 2048, 512, 128
 
 
 @dataclass(frozen=True)
@@ -63,7 +70,8 @@ class Proximal(ExactSolver):
     Each step minimizes ``gradient @ d + d @ hessian @ d / 2 + penalty(theta + d)`` on a working set
     of columns, and a line search follows. Zeros are exact. The certificate, ``kkt_residual``, is
     the largest violation of the optimality conditions over all columns. The solver aims at 1e-9
-    of the loss's typical slope and 1e-6 of the penalty's.
+    of the loss's typical slope and 1e-6 of the penalty's. Where a sparse design's working set
+    grows large, coordinate descent or accelerated gradient steps minimize the model.
 
     Parameters
     ----------
@@ -101,6 +109,7 @@ def proximal_path(
     design, alone = problem.design, len(penalties) == 1
     # The Gram matrix of all columns pays if it is small, or if a whole path shares it.
     affordable = design.width <= min(design.rows, 500 if alone else 2000)
+    affordable = affordable and not design.matrix_free
     by_gram = problem.loss.quadratic and (affordable or problem.gram_cache.value is not None)
     origin = problem.origin() if by_gram else problem.evaluate(problem.constant())
     shrinkage, slope_size = problem.at(penalties[0]).shrinkage, problem.slope_size(origin)
@@ -179,6 +188,11 @@ class _Model:
         self.columns = torch.arange(design.width if by_gram else 0, device=weight.device)
         #: The working set's columns as rows, unless it has held all columns from the start.
         self.block = weight.new_zeros(0, design.rows)
+        #: The design of those columns.
+        self.part: Design | None = None
+        #: Whether the working set has outgrown its Hessian, and what then stands in for that.
+        self.outgrown = False
+        self.operator: RowHessian | None = None
         self.hessian = 2 * problem.gram() if by_gram else weight.new_zeros(0, 0)
         self.stale, self.slow_steps, self.age = True, 0, 0
         self.tall = not self.estimator.is_small and self.estimator.cost() <= _CHEAP_PASSES
@@ -201,24 +215,28 @@ class _Model:
     ) -> tuple[Point, bool]:
         """The next point, and whether it lowered the objective by more than rounding."""
         shrinkage = problem.shrinkage
-        grown = self._grow_working_set(shrinkage, point, residual)
-        if problem.loss.quadratic:
-            # The model is the objective itself, so its minimizer needs no line search.
-            moved = problem.evaluate(self._minimize(shrinkage, point, allowed))
+        grown = not self.outgrown and self._grow_working_set(shrinkage, point, residual)
+        # Inexact Newton: far from the solution, the subproblem needs only three digits.
+        loosely = max(allowed, 1e-3 * largest(residual))
+        if self.outgrown:
+            target = self._minimize_by_products(shrinkage, point, residual, loosely)
+        elif problem.loss.quadratic:
+            target = self._minimize(shrinkage, point, allowed)
         else:
             if self.stale or grown:
-                whole = len(self.columns) == problem.design.width and len(self.block) == 0
-                design = problem.design if whole else Design(self.block.T)
-                self.hessian = self.estimator.estimate(point, design)
+                self.hessian = self.estimator.estimate(point, self.part)
                 self.lasso, self.stale, self.age = None, True, 0
-            # Inexact Newton: far from the solution, the subproblem needs only three digits.
-            target = self._minimize(shrinkage, point, max(allowed, 1e-3 * largest(residual)))
+            target = self._minimize(shrinkage, point, loosely)
+        if problem.loss.quadratic:
+            # The model is the objective itself, so its minimizer needs no line search.
+            moved = problem.evaluate(target)
+        else:
             step = target - point.theta
             decrease = shrinkage.value(point.theta) - shrinkage.value(target)
             decrease -= float((point.gradient * step).sum())
             moved, length = backtrack(problem, point, step, max(decrease, 0.0), scale)
             self.estimator.adapt_damping(length)
-            if self.tall:
+            if self.tall and not self.outgrown:
                 self._update(moved.theta - point.theta, moved.gradient - point.gradient)
         return moved, grown or problem.value(point) - problem.value(moved) > _STALLED * scale
 
@@ -243,27 +261,51 @@ class _Model:
             return False
         # A Hessian that costs no more than a pass is not worth the copies that a working set takes.
         cheap = self.estimator.order <= 100 or self.tall
-        if cheap and size == 0 and not self.problem.loss.quadratic:
+        if cheap and size == 0 and not (self.problem.loss.quadratic or design.matrix_free):
             self.columns = outside.nonzero()[:, 0]
             return True
         if shrinkage.group is None:
             priority = point.gradient.abs().amax(1) / shrinkage.absolute[:, 0]
-            wanted = outside & (priority > 0.9)
+            # A sparse design's Hessian is made anew each time, so its working set grows in leaps.
+            wanted = outside & (priority > (0.0 if design.is_sparse else 0.9))
         else:
             priority = shrinkage.group_norms(residual).amax(1)[shrinkage.group]
             wanted = outside & (priority > 0)
-        room = max(32, size // 2)
+        room = max(_SPARSE_GROWTH, size) if design.is_sparse else max(32, size // 2)
         if int(wanted.sum()) > room:
             wanted &= priority >= priority[wanted].topk(room).values[-1]
         chosen = wanted | needed
         if shrinkage.group is not None:
             chosen = outside & torch.isin(shrinkage.group, shrinkage.group[chosen])
-        self._extend(chosen.nonzero()[:, 0])
+        once, outputs = self.problem.loss.quadratic and shrinkage.group is None, residual.shape[1]
+        most = 1.1 * (_ONE_HESSIAN if once else _MANY_HESSIANS)
+        if design.matrix_free and (size + int(chosen.sum())) * outputs > most:
+            self.outgrown, self.hessian, self.lasso = True, self.hessian.new_zeros(0, 0), None
+        else:
+            self._extend(chosen.nonzero()[:, 0])
         return True
 
+    def _minimize_by_products(
+        self, shrinkage: Shrinkage, point: Point, residual: Tensor, allowed: float
+    ) -> Tensor:
+        from predlearn.linear.solvers.conjugate_gradients import RowHessian
+        from predlearn.linear.solvers.coordinate_descent import minimize_model
+
+        if self.operator is None or not self.problem.loss.quadratic:
+            self.operator = RowHessian.at(self.problem, point, self.estimator.damping)
+        return minimize_model(self.operator, shrinkage, point, residual, allowed)
+
     def _extend(self, new: Tensor) -> None:
-        rows, size = self.problem.design.keep(new).dense().T, len(self.columns)
-        self.columns, self.block = torch.cat([self.columns, new]), torch.cat([self.block, rows])
+        design, size = self.problem.design, len(self.columns)
+        self.columns = torch.cat([self.columns, new])
+        if design.is_sparse:
+            self.part = design.keep(self.columns)
+            if self.problem.loss.quadratic:
+                self.hessian = self.part.gram(2 * self.problem.weight)
+            return
+        rows = design.keep(new).dense().T
+        self.block = torch.cat([self.block, rows])
+        self.part = Design(self.block.T)
         if self.problem.loss.quadratic:
             edge = product(rows * (2 * self.problem.weight), self.block.T)
             self.hessian = torch.cat([torch.cat([self.hessian, edge[:, :size].T], dim=1), edge])
@@ -271,7 +313,7 @@ class _Model:
     def _minimize(self, shrinkage: Shrinkage, point: Point, allowed: float) -> Tensor:
         """The minimizer (p, c) of the model plus the penalty, over the working set."""
         own, theta, gradient = shrinkage, point.theta, point.gradient
-        if len(self.block):
+        if self.part is not None:
             own = own.keep(self.columns)
             theta, gradient = theta[self.columns], gradient[self.columns]
         if theta.is_cuda:

@@ -214,7 +214,7 @@ class ScreenedProblem:
             if converged := gap <= 1000 * self.goal * value + self.negligible:
                 break
         status = status_of(converged, self.problem.loss, value)
-        return Solution(candidate, value, gap, status, 0), residual
+        return Solution(candidate, value, gap, status, 0, dual=dual), residual
 
 
 def _low_quantile(values: Tensor, share: float) -> float:
