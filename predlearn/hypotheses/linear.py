@@ -396,7 +396,7 @@ class Linear(FeatureMap):
     def scores_at(self, theta: Tensor, x: Matrix) -> Tensor:
         if not isinstance(x, Sparse):
             return super().scores_at(theta, x)
-        return self._design(x).matvec(theta.detach())
+        return x.affine(lambda rows: self._design(rows).matvec(theta.detach()))
 
     def _design(self, x: Matrix) -> Design:
         return standardized(x, self.center, self.scale, torch.arange(len(self.theta)))
