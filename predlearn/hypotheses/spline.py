@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from numbers import Real
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -13,12 +14,16 @@ from predlearn.hypotheses.base import Task
 from predlearn.hypotheses.far_values import Bulk
 from predlearn.hypotheses.linear import FeatureMap, blocks_by_source
 from predlearn.limits import check_entries
+from predlearn.linalg.banded import BAND, Banded
+from predlearn.linalg.threads import map_blocks, slices
 from predlearn.penalties import Layout
 
 #: A lone feature has a knot at each of its values, if they are at most this many.
 EVERY_VALUE = 500
 #: The most knots at a feature's far values, on each side.
 _FAR_KNOTS = 8
+#: Beyond so many entries, a fit keeps its basis as bands.
+_MOST_DENSE = 2**24
 
 
 class Spline(FeatureMap):
@@ -88,6 +93,27 @@ class Spline(FeatureMap):
         parts = [bases[j](x[:, j]) if j in bases else x[:, j : j + 1] for j in range(x.shape[1])]
         return torch.cat(parts, dim=1)
 
+    def _expanded_with_moments(self, features: Features) -> tuple[Any, Tensor, Tensor]:
+        x, width = features.x.flatten(1), sum(map(len, self._roughness()))
+        # Dummies and few knots gain nothing from bands.
+        if len(x) * width <= _MOST_DENSE or width < 2 * BAND * x.shape[1]:
+            return super()._expanded_with_moments(features)
+        first = torch.zeros(x.shape, dtype=torch.int16 if width < 2**13 else torch.int32)
+        shares = torch.zeros(BAND - 1, *x.shape, dtype=torch.float64)
+
+        def fill(rows: slice) -> None:
+            shares[1, rows] = x[rows]
+            for j, basis in self._bases.items():
+                first[rows, j], own = basis.locate(x[rows, j].double())
+                shares[:, rows, j] = own[:, 1:].T
+
+        map_blocks(fill, slices(len(x), 2**14), x)
+        # A dummy is a line from 0 at one knot to 1 at the next.
+        own, line = self._bases, shares.new_tensor([[0.0], [0.0], [1.0], [0.0]])
+        tables = [own[j].table if j in own else line for j in range(x.shape[1])]
+        banded = Banded(first, shares, tables)
+        return banded, *banded.moments(features.weight)
+
     def _rows_at_a_time(self) -> int:
         return 8192
 
@@ -122,7 +148,8 @@ class Spline(FeatureMap):
     def _knots_for(self, values: Tensor) -> Tensor:
         if isinstance(self.knots, list):
             return values.new_tensor(self.knots)
-        distinct, count = values.unique(), self.knots
+        # NumPy sorts several times as fast, and makes fewer copies.
+        distinct, count = torch.from_numpy(np.unique(values.numpy())), self.knots
         if count is None and len(self.curves) == 1:
             count = EVERY_VALUE if len(distinct) <= EVERY_VALUE else 128
         count = count or min(32, max(8, 512 // len(self.curves)))
@@ -226,7 +253,13 @@ class _Basis(nn.Module):
             self.bends = nn.functional.pad(self.bends, (0, count, 0, len(added)))[order]
             self.roughness = nn.functional.pad(self.roughness, (0, count), value=roughness)
 
-    def forward(self, x: Tensor, mix: Tensor | None = None) -> Tensor:
+    @property
+    def table(self) -> Tensor:
+        """The functions' values and bends (2 * knots, functions), knot after knot."""
+        return torch.stack([self.values, self.bends], dim=1).flatten(0, 1)
+
+    def locate(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """For each value, the first of four rows of ``table`` that it mixes, and their shares."""
         inside = x.clamp(self.knots[0], self.knots[-1]).contiguous()
         left = (torch.searchsorted(self.knots, inside) - 1).clamp_min(0)
         gap = self.knots[left + 1] - self.knots[left]
@@ -235,12 +268,15 @@ class _Basis(nn.Module):
         beyond = (x - inside) / gap * (self.derivative - 1)
         shares = [
             before - beyond,
-            after + beyond,
             (before**3 - before + beyond * (1 - 3 * before**2)) * gap**2 / 6,
+            after + beyond,
             (after**3 - after + beyond * (3 * after**2 - 1)) * gap**2 / 6,
         ]
-        rows = torch.stack([left, left + 1, left + len(self.knots), left + len(self.knots) + 1], 1)
-        table, weights = torch.cat([self.values, self.bends]), torch.stack(shares, dim=1)
+        return 2 * left, torch.stack(shares, dim=1)
+
+    def forward(self, x: Tensor, mix: Tensor | None = None) -> Tensor:
+        first, weights = self.locate(x)
+        rows, table = first.unsqueeze(1) + torch.arange(BAND, device=x.device), self.table
         table = table if mix is None else table @ mix
         if weights.requires_grad:
             # embedding_bag cannot be differentiated twice, as a penalty on slopes needs.

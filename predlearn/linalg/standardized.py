@@ -2,6 +2,7 @@
 
 from torch import Tensor
 
+from predlearn.linalg.banded import Banded, BandedDesign
 from predlearn.linalg.design import Design, StandardizedView
 from predlearn.linalg.sparse import Matrix, Sparse
 
@@ -9,8 +10,12 @@ from predlearn.linalg.sparse import Matrix, Sparse
 COPIED = 2**18
 
 
-def standardized(matrix: Matrix, center: Tensor, scale: Tensor, columns: Tensor) -> Design:
+def standardized(
+    matrix: Matrix | Banded, center: Tensor, scale: Tensor, columns: Tensor
+) -> Design:
     """Chosen ``columns`` of ``[1, (matrix - center) / scale]``: a copy if small, or else a view."""
+    if isinstance(matrix, Banded):
+        return BandedDesign(matrix, center, scale, columns)
     small = matrix.shape.numel() <= COPIED
     if isinstance(matrix, Sparse) and not small:
         from predlearn.linalg.sparse_design import SparseDesign

@@ -1,9 +1,11 @@
 """The ways in which large problems save memory and time give the results of small ones."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import predlearn as pr
+from predlearn.hypotheses import spline
 from predlearn.linear import problem
 from predlearn.linear.solvers import folds
 
@@ -31,3 +33,27 @@ def test_a_wide_lasso_stops_its_path_early_at_the_same_strength(monkeypatch):
     short = pr.ERM(penalty={"lasso": "cv"}).fit(X, y)
     assert short.strengths_ == whole.strengths_
     assert len(short.path_.validation) < len(whole.path_.validation)
+
+
+@pytest.mark.parametrize(
+    ("loss", "penalty"),
+    [
+        ("squared", {"roughness": "cv"}),
+        ("squared", {"group_lasso": 0.02}),
+        ("logistic", {"roughness": 1e-3}),
+        ("absolute", {"roughness": 1e-3}),
+    ],
+)
+def test_a_spline_on_bands_equals_one_on_the_whole_basis(loss, penalty, monkeypatch):
+    random = np.random.default_rng(0)
+    X = pd.DataFrame({"a": random.lognormal(size=900), "b": random.normal(2000, 3, 900)})
+    X["kind"], X.loc[5, "b"] = random.choice(["u", "v"], 900), 99999.0
+    y = np.sin(2 * X["a"]) + (X["kind"] == "u") + random.normal(size=900) / 2
+    y, weight = y > 1 if loss == "logistic" else y, random.uniform(0.5, 2, 900)
+    whole = pr.ERM("spline", loss, penalty).fit(X, y, weight)
+    monkeypatch.setattr(spline, "_MOST_DENSE", 0)
+    monkeypatch.setattr(spline.Spline, "expand_rows", None)
+    banded = pr.ERM("spline", loss, penalty).fit(X, y, weight)
+    assert banded.result_.status == "optimal"
+    assert banded.objective_ == pytest.approx(whole.objective_, rel=1e-7)
+    assert banded.risk(X, y) == pytest.approx(whole.risk(X, y), rel=1e-4)
