@@ -31,6 +31,8 @@ _TIME = (
     r"(?:(?:t|:|,? +| at )(?P<hour>\d\d?)(?::(?P<minute>\d\d)(?::(?P<second>\d\d(?:[.,]\d+)?))?)?"
     r" ?(?P<half>[ap]\.?m\.?)? ?(?:z|utc|gmt)?(?:(?P<zone>[-+]\d\d):?(?P<shift>\d\d)?)?)?"
 )
+#: Every form has three digits or more, and no letter right before the first, as codes have.
+_ANY_FORM = r"^(?:\D*[-/ ])?\d\D*\d\D*\d"
 _FORMS = [
     r"(?P<year>\d{4})[-/.年] ?(?P<month>\d\d?)[-/.月] ?(?P<day>\d\d?)[.日]?",
     r"(?P<first>\d\d?)(?P<mark>[-/])(?P<middle>\d\d?)[-/]" + _YEAR,
@@ -55,8 +57,8 @@ def read_dates(texts: pa.Array, order: str | None = None) -> dict[str, np.ndarra
     """
     texts = compute.utf8_lower(plain_forms(texts))
     readings = {name: np.full(len(texts), np.nan) for name in ("dmy", "mdy", "ymd")}
-    # Every form has three digits or more, and compiling them all would be wasted on categories.
-    left = np.flatnonzero(as_array(compute.extract_regex(texts, r"\d\D*\d\D*\d").is_valid()))
+    # Compiling every form would be wasted on categories.
+    left = np.flatnonzero(as_array(compute.extract_regex(texts, _ANY_FORM).is_valid()))
     marks: set[str] = set()
     for form in _FORMS:
         if not len(left):
