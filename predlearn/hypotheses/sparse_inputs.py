@@ -15,6 +15,8 @@ from predlearn.linalg.sparse import Matrix, Sparse
 
 #: A column with entries in more than this share of the rows is a number like any in a table.
 _FULL_SHARE = 0.5
+#: The length of a typical row. Much shorter ones leave the first layer linear until it overfits.
+_ROW_LENGTH = 4.0
 
 
 class SparseInputs(TableInputs):
@@ -27,7 +29,7 @@ class SparseInputs(TableInputs):
     #: The columns that have a row in the table, and the root mean square of each one's entries.
     rare: Tensor
     size: Tensor
-    #: What gives the entries of a typical row a sum of squares of 1.
+    #: What gives the entries of a typical row the length ``_ROW_LENGTH``.
     gain: Tensor
 
     def __init__(self, recipe: Recipe) -> None:
@@ -57,7 +59,7 @@ class SparseInputs(TableInputs):
         self.full, self.rare = torch.from_numpy(full), torch.from_numpy(rare)
         root_mean_square = features.mean.hypot(features.deviation)[self.rare]
         self.size = root_mean_square / torch.from_numpy(share[rare]).sqrt()
-        self.gain = torch.tensor(max(1.0, share[rare].sum()) ** -0.5, dtype=torch.float64)
+        self.gain = self.size.new_tensor(_ROW_LENGTH / max(1.0, share[rare].sum()) ** 0.5)
         return replace(
             features, x=features.x.columns(full).dense(), mean=features.mean[self.full],
             deviation=features.deviation[self.full], columns=[features.columns[j] for j in full],

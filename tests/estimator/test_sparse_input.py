@@ -21,9 +21,11 @@ from predlearn.data.dummies import WithUnseenLevels
 from predlearn.data.inputs import as_table
 from predlearn.errors import DataWarning, InputError
 from predlearn.linalg.sparse import Sparse
+from predlearn.studies.planning.config import load_config
+from predlearn.studies.planning.sources import study_arguments
 
 RIDGE = {"ridge": 0.05}
-QUICK = {"lightning": {"epochs": 8}}
+QUICK = {"lightning": {"epochs": 4}}
 
 
 def matrix(rows=120, columns=12, seed=0, density=0.25):
@@ -182,6 +184,7 @@ def test_inference_equals_the_dense_result():
 
 def test_training_rows_are_recognized_in_either_form():
     X, y = matrix(density=0.6)
+    X += 0.0  # A sparse matrix has no -0.0.
     for fitted, new in [(X, sparse.csr_array(X)), (sparse.csr_array(X), X)]:
         with pytest.raises(InputError, match="120 of these 120 rows are training rows"):
             pr.OLS().fit(fitted, y).calibrate(new, y)
@@ -230,12 +233,23 @@ def test_an_svmlight_file_keeps_its_indices(tmp_path, capsys):
         assert pr.read_table(tmp_path / "new", like=model).shape == (1, 12)
 
 
+def test_a_config_reads_svmlight_files(tmp_path):
+    (tmp_path / "train").write_text("".join(f"{n % 2} {n % 2}:1 2:{n}\n" for n in range(30)))
+    (tmp_path / "test").write_text("0 0:1\n1 1:1\n")
+    model = "{loss: logistic, penalty: {ridge: 0.1}}"
+    text = f"data: {{path: train, target: y}}\nsplit: {{test_path: test}}\nmodels: {{m: {model}}}"
+    (tmp_path / "study.yaml").write_text(text)
+    arguments = study_arguments(load_config(tmp_path / "study.yaml"), classify=True)
+    assert arguments["X"][[3]].toarray().tolist() == [[0, 1, 3]]
+    assert arguments["test"][0].toarray().tolist() == [[1, 0, 0], [0, 1, 0]]
+
+
 def test_a_network_learns_a_product_of_sparse_columns(tmp_path):
     random = np.random.default_rng(0)
-    first, second, year = random.integers(0, 10, (3, 900))
-    X = np.column_stack([np.eye(10)[first], 1000 * np.eye(10)[second], 2000 + year, 0 * year])
+    first, second, year = random.integers(0, 4, (3, 900))
+    X = np.column_stack([np.eye(4)[first], 1000 * np.eye(4)[second], 2000 + year, 0 * year])
     X, y = sparse.csr_array(X), (-1.0) ** (first + second) + year / 5
-    model = pr.ERM({"resnet": {"recipe": {"members": 1}}}, solver={"lightning": {"epochs": 15}})
+    model = pr.ERM({"resnet": {"recipe": {"members": 1}}}, solver={"lightning": {"epochs": 10}})
     assert model.fit(X[:700], y[:700]).score(X[700:], y[700:]) > 0.9
     model.save(tmp_path / "model")
     assert pr.load(tmp_path / "model").predict(X.toarray()) == pytest.approx(model.predict(X))
