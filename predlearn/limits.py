@@ -81,8 +81,9 @@ def check_entries(subject: str, rows: int, columns: int) -> None:
     check("MAX_ENTRIES", rows * columns, f"{subject} of {size}")
 
 
-def check_dense(purpose: str, rows: int, columns: int, cause: str) -> None:
+def check_dense(purpose: str, shape: tuple[int, ...], cause: str) -> None:
     """Refuse to make a large sparse matrix dense; ``cause`` says whose columns they are."""
+    rows, columns = shape
     subject = (
         f"{purpose} needs a dense matrix of {rows:,} x {columns:,} entries for the columns of "
         f"{cause}. Use fewer columns or levels"

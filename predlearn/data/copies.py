@@ -210,7 +210,8 @@ def _stored_hashes(x: Matrix, y: Tensor) -> Tensor:
     of_targets = _stored_terms(y, width + torch.arange(y.shape[1])).sum(1)
     if isinstance(x, WithUnseenLevels):
         # No training row has an unseen level, so a mark serves as well as its average.
-        x, of_targets = Sparse(x.known), of_targets + torch.from_numpy(np.diff(x.unseen.indptr))
+        of_targets += torch.from_numpy(np.diff(x.unseen.indptr))
+        x = Sparse(x.known)
     if isinstance(x, Sparse):
         sums = _row_sums(x, lambda *entries: _stored_terms(*map(torch.tensor, entries)).numpy())
         return (torch.from_numpy(sums) + of_targets).int()

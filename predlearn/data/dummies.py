@@ -29,7 +29,7 @@ class WithUnseenLevels(Sparse):
         self.shape = torch.Size(known.shape)
 
     @cached_property
-    def csr(self) -> sparse.csr_array:  # type: ignore[override]
+    def csr(self) -> sparse.csr_array:
         """The rows filled in, which ``affine`` does without."""
         limits.check_entries("Unseen levels make a matrix", self.unseen.nnz, self.shares.nnz)
         return (self.known + self.unseen @ self.shares).sorted_indices()
@@ -87,7 +87,7 @@ def dense_rows(x: Matrix, columns: Sequence[Feature], purpose: str) -> Tensor:
     if not isinstance(columns, SparseColumns):
         [(name, count)] = Counter(column.source for column in columns).most_common(1)
         cause = f"X, where the column {name!r} alone has {count:,}" if count > 1 else "X"
-    limits.check_dense(purpose, *x.shape, cause)
+    limits.check_dense(purpose, x.shape, cause)
     return x.dense()
 
 

@@ -63,7 +63,8 @@ class Encoder:
         encoder = cls(named=bool(given))
         encoder.conventions = checked_conventions(getattr(table, "attrs", {}).get(CONVENTIONS))
         dtypes = {table.dtype} if isinstance(table, np.ndarray) else set(table.dtypes)
-        x = mean = deviation = None
+        x: Any = None
+        mean = deviation = None
         imputed: tuple[str, ...] = ()
         if not declared and all(_is_plain_number(dtype) for dtype in dtypes):
             x = view_as_tensor(np.asarray(table, dtype=np.float64))
@@ -109,8 +110,8 @@ class Encoder:
             x, weight, encoder.features(), mean, deviation, standardize, precision, imputed
         )
 
-    def transform(self, table: Table) -> Matrix:
-        """The rows of ``table`` as a matrix (n, d). Named columns are matched by name."""
+    def transform(self, table: Table) -> Any:
+        """The rows of ``table`` as a ``Matrix`` (n, d). Named columns are matched by name."""
         table = self.aligned(table)
         if isinstance(table, SparseTable):
             limits.check_entries("For a model of dense rows, X makes a matrix", *table.shape)
@@ -129,7 +130,7 @@ class Encoder:
             replace(c, coding="codes") if isinstance(c, Categorical) else replace(c, flag=False)
             for c in self.columns
         ]
-        return cast(Tensor, Encoder(columns, self.named).transform(table))
+        return Encoder(columns, self.named).transform(table)
 
     def offsets(self, table: Table) -> Tensor | None:
         """Each row's offset (n,), if there is one. A gap is refused, as no value could stand in."""
@@ -217,7 +218,7 @@ class Encoder:
         """The names of the input columns."""
         return [column.name for column in self.columns]
 
-    def features(self) -> Sequence[Feature]:
+    def features(self) -> list[Feature]:
         """The encoded columns."""
         encoded = [feature for column in self.columns for feature in column.features()]
         dropped = set(self.dropped)

@@ -59,7 +59,7 @@ class Numbered(Sequence[str]):
     def __contains__(self, name: object) -> bool:
         return name in self._spelled
 
-    def index(self, name: Any, *within: Any) -> int:  # type: ignore[override]
+    def index(self, name: Any, *within: Any) -> int:
         return self._spelled.index(name, *within)
 
 
@@ -99,7 +99,8 @@ class Features:
     Attributes
     ----------
     x : Tensor of shape (n, d)
-        The features, in the user's units.
+        The features, in the user's units. For a hypothesis that ``takes_sparse`` they may be a
+        ``Sparse``, whose ``csr`` is a SciPy array.
     weight : Tensor of shape (n,)
         The rows' weights, which sum to 1.
     columns : list of Feature

@@ -46,10 +46,10 @@ def telltale_counters(table: Table, target: np.ndarray, classify: bool) -> list[
     if isinstance(table, SparseTable):
         # Only a column that is nearly full can number the rows.
         filled = np.bincount(table.csr.indices, minlength=table.shape[1])
-        places = np.flatnonzero(filled >= _DISTINCT_IN_FIT * len(table) - 1)
+        places = np.flatnonzero(filled >= _DISTINCT_IN_FIT * len(table) - 1).tolist()
         names = column_names(table)
         named = [names[place] for place in places]
-        frame = take_columns(table, places.tolist()).set_axis(named, axis=1)
+        frame = take_columns(table, places).set_axis(named, axis=1)
         return _sorted_counters(frame, target, classify)
     found = _sorted_counters(pd.DataFrame(table, copy=False), target, classify)
     return [f"x{name}" for name in found] if isinstance(table, np.ndarray) else found

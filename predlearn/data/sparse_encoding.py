@@ -60,7 +60,7 @@ class SparseEncoder(Encoder):
     def names(self) -> Sequence[str]:
         return self.labels or Numbered(range(self.width))
 
-    def features(self) -> SparseColumns:
+    def features(self) -> Any:
         if not self.dropped:
             return SparseColumns(self.names)
         kept = np.delete(np.arange(self.width), self.dropped)

@@ -40,7 +40,7 @@ class SparseTable(Sparse):
 
     def frame(self, purpose: str) -> pd.DataFrame:
         """All entries, for a ``purpose`` that needs them, unless they are too many."""
-        limits.check_dense(purpose, *self.shape, "the sparse matrix X")
+        limits.check_dense(purpose, self.shape, "the sparse matrix X")
         return pd.DataFrame(self.csr.toarray(), self.index, self.names, copy=False)
 
 

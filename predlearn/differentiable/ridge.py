@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -164,7 +164,7 @@ class _HeldOut:
         assert fitted.inference is not None and fitted.inference.training is not None
         hypothesis, data = fitted.inference.hypothesis, fitted.inference.training
         x = dense_rows(data.features.x, data.features.columns, "Tuning a ridge for each column")
-        expanded, layout = hypothesis.expand_rows(x), hypothesis.layout()
+        expanded, layout = cast(Tensor, hypothesis.expand_rows(x)), hypothesis.layout()
         # In these columns the coefficients are the weights that penalties act on.
         self.x = (expanded - hypothesis.center) / (hypothesis.scale * hypothesis.unit)
         self.y, self.weight = data.task.y, data.task.weight

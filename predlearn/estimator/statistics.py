@@ -23,7 +23,6 @@ from predlearn.inference.posterior import Posterior, posterior_objection, poster
 from predlearn.inference.summary import Summary, summarize
 from predlearn.inference.tables import around, precisions
 from predlearn.inference.uncertainty import Uncertainty
-from predlearn.linalg.sparse import Matrix
 from predlearn.losses import ClassLoss
 
 _CALIBRATE = "first call calibrate(X, y) on rows that the fit did not see"
@@ -53,7 +52,7 @@ class InferenceMixin:
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet: call fit first.")
         return self._fitted
 
-    def _encoded(self, X: Any) -> Matrix:
+    def _encoded(self, X: Any) -> Any:
         return self.fitted_state().encoder.transform(as_table(X))
 
     def summary(
@@ -302,7 +301,7 @@ class InferenceMixin:
 
 
 def _student_interval(
-    cache: InferenceCache | None, x: Matrix, score: Tensor, level: float, kind: str,
+    cache: InferenceCache | None, x: Tensor, score: Tensor, level: float, kind: str,
     sample_weight: Any, cov: str | None,
 ) -> np.ndarray:  # fmt: skip
     """The bounds (n, 2) for one target that follow from the covariance of the coefficients."""

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -13,7 +14,6 @@ from predlearn.data.encoding import Coding
 from predlearn.data.features import Feature, Features
 from predlearn.errors import InputError, is_shortage
 from predlearn.hypotheses.parameters import mark_normalizations, weights_in
-from predlearn.linalg.sparse import Matrix
 from predlearn.losses import Loss
 from predlearn.penalties import Batch, Layout, Penalty
 from predlearn.penalties.functions import Predictor
@@ -96,6 +96,8 @@ class Hypothesis(Component, nn.Module):
     converts_input : bool, default=False
         Whether ``forward`` converts its input itself. Otherwise the input gets the parameters'
         dtype.
+    takes_sparse : bool, default=False
+        Whether ``features.x``, and the rows that ``forward`` gets, may be a ``Sparse``.
 
     Examples
     --------
@@ -154,7 +156,7 @@ class Hypothesis(Component, nn.Module):
         """
         return "full"
 
-    def allocate(self, columns: Sequence[Feature], outputs: int) -> None:
+    def allocate(self, columns: list[Feature], outputs: int) -> None:
         """Create the layers from the arguments alone. Loading then replaces their tensors.
 
         Parameters
@@ -278,7 +280,7 @@ class Hypothesis(Component, nn.Module):
     def _note(self, text: str) -> None:
         self._notes = [*self._notes, text]
 
-    def scores(self, x: Matrix) -> Tensor:
+    def scores(self, x: Any) -> Tensor:
         """``forward`` without gradients, in blocks of bounded memory.
 
         Parameters

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -216,7 +216,7 @@ class Candidates:
         self.objective, self.solver = objective, solver
         # A search is many small solves, so it goes to a GPU only if one is named.
         self.device = str(choose_device(settings.device, worthwhile=False))
-        expanded = hypothesis.expand_rows(objective.features.x).to(self.device)
+        expanded = cast(Tensor, hypothesis.expand_rows(objective.features.x)).to(self.device)
         self.problem = full_problem(hypothesis, expanded, objective.task, objective.penalty)
         place = {name: index for index, name in enumerate(self.names)}
         blocks = torch.tensor([-1, *(place[term.source] for term in hypothesis.terms())])

@@ -20,12 +20,18 @@ from predlearn.data.dependence import Dependence
 from predlearn.data.dummies import WithUnseenLevels
 from predlearn.data.inputs import as_table
 from predlearn.errors import DataWarning, InputError
+from predlearn.linalg import standardized
 from predlearn.linalg.sparse import Sparse
 from predlearn.studies.planning.config import load_config
 from predlearn.studies.planning.sources import study_arguments
 
 RIDGE = {"ridge": 0.05}
 QUICK = {"lightning": {"epochs": 4}}
+
+
+@pytest.fixture(autouse=True)
+def small_matrices_stay_sparse(monkeypatch):
+    monkeypatch.setattr(standardized, "COPIED", 0)
 
 
 def matrix(rows=120, columns=12, seed=0, density=0.25):
