@@ -26,7 +26,7 @@ jobs = [
     (pr.ERM({"resnet": {"width": 10**6}}), wide),
     (pr.ERM({"mlp": {"depth": 10**7}}), wide),
     (pr.ERM({"conv_resnet": {"width": 10**5}}), wide.reshape(2000, 10, 10)),
-    (pr.OLS(categorical=[0]), tall),
+    (pr.ERM("polynomial", categorical=[0]), tall),
     (pr.ERM(loss="hinge", multiclass="ovo"), wide),
 ]
 pr.OLS().fit(wide, wide[:, 0])

@@ -469,7 +469,7 @@ class ERM(InferenceMixin, BaseEstimator):
         """
         x = self._encoded(X)
         if isinstance(x, Tensor):
-            return x.clone()
+            return x.clone(memory_format=torch.contiguous_format)
         return dense_rows(x, self.fitted_state().encoder.features(), "transform_features")
 
     def predict(self, X: Any) -> np.ndarray:

@@ -23,9 +23,10 @@ def expected_failures(model):
     if is_classifier(model):
         reasons["check_supervised_y_2d"] = "A target of shape (n, 1) is taken without a warning."
     if getattr(model, "solver", None) == NETWORK.solver:
-        reasons["check_sample_weight_equivalence_on_dense_data"] = (
-            "Repeated rows make other random batches than weighted ones."
-        )
+        for form in ("dense", "sparse"):
+            reasons[f"check_sample_weight_equivalence_on_{form}_data"] = (
+                "Repeated rows make other random batches than weighted ones."
+            )
     return reasons
 
 
@@ -35,6 +36,10 @@ def expected_failures(model):
     expected_failed_checks=expected_failures,
 )
 def test_scikit_learns_checks(estimator, check):
+    if "sparse" in check.func.__name__ and estimator.solver == NETWORK.solver:
+        # These only try the formats, with a fit for each.
+        small = {"mlp": {"width": 8, "recipe": {"members": 1}}}
+        estimator = pr.ERM(small, solver={"lightning": {"epochs": 1}})
     check(estimator)
 
 
