@@ -1,4 +1,8 @@
-"""Linear models on text-like sparse matrices, and on columns of many levels."""
+"""Linear models on text-like sparse matrices, and on columns of many levels.
+
+glum runs on the levels alone. Its solvers form the Hessian, but for lbfgs, which fails with this
+SciPy.
+"""
 
 import os
 import subprocess
@@ -22,7 +26,6 @@ import predlearn as pr
 
 SHARED = Path(os.environ.get("PREDLEARN_SHARED", Path(__file__).parents[3] / "shared")).resolve()
 SIZES = {"half": (50_000, 100_000), "stated": (100_000, 200_000), "twice": (200_000, 400_000)}
-#: A peer that is slower than the others by far would only make a case long.
 RULES = {"goal": 2, "one_thread": False}
 
 
@@ -47,15 +50,6 @@ def ours(X, y, loss, strength, intercept=True):
     return partial(fit, make, X, y)
 
 
-def glum(**settings):
-    from glum import GeneralizedLinearRegressor
-
-    # Its default solver would form the Hessian of all columns.
-    return GeneralizedLinearRegressor(
-        l1_ratio=0, **{"solver": "lbfgs", "max_iter": 5000} | settings
-    )
-
-
 def liblinear(X, y, options, intercept):
     """Its -R leaves the intercept unpenalized, which only its primal solvers can."""
     from liblinear.liblinearutil import train
@@ -73,7 +67,6 @@ def ridge(random, n, d):
     y, strength = signal + random.normal(size=n), 1 / n
     make = partial(linear_model.Ridge, alpha=1.0)
     peers = {name: ladder(partial(make, solver=name), X, y) for name in ("sparse_cg", "lsqr")}
-    peers["glum"] = ladder(partial(glum, alpha=strength), X, y, "gradient_tol")
 
     def objective(w, b):
         return np.mean((y - X @ w - b) ** 2) + strength * w @ w
@@ -87,8 +80,6 @@ def logistic(random, n, d):
     make = partial(linear_model.LogisticRegression, max_iter=5000)
     peers = {"liblinear": liblinear(X, y, "-s 0 -c 1", True)}
     peers |= {name: ladder(partial(make, solver=name), X, y) for name in ("newton-cg", "lbfgs")}
-    binomial = partial(glum, family="binomial", alpha=2 * strength)
-    peers["glum"] = ladder(binomial, X, (y + 1) / 2, "gradient_tol")
 
     def objective(w, b):
         return np.logaddexp(0, -y * (X @ w + b)).mean() + strength * w @ w
@@ -185,13 +176,14 @@ def lectures(loss, random, n):
         model = make_pipeline(encoder(), make(tol=tolerance)).fit(X, y)[-1]
         return partial(value, np.ravel(model.coef_), model.intercept_)
 
-    def by_glum(solver, tolerance):
+    def by_glum(tolerance):
+        from glum import GeneralizedLinearRegressor
+
         frame = X[levels].astype("category")
         frame[numbers], frame["service"] = StandardScaler().fit_transform(X[numbers]), X["service"]
         family, alpha = ("binomial", 2 * strength) if classify else ("normal", strength)
-        model = glum(family=family, alpha=alpha, solver=solver, gradient_tol=tolerance).fit(
-            frame, y
-        )
+        model = GeneralizedLinearRegressor(family=family, alpha=alpha, gradient_tol=tolerance)
+        model.fit(frame, y)
         return partial(value, model.coef_, model.intercept_)
 
     Z = encoder().fit_transform(X)
@@ -210,7 +202,7 @@ def lectures(loss, random, n):
     )
     solvers = ("newton-cg", "lbfgs") if classify else ("sparse_cg", "lsqr")
     works = {name: partial(pipeline, partial(make, solver=name)) for name in solvers}
-    works["glum"] = partial(by_glum, "lbfgs")
+    works["glum"] = by_glum
     peers = {
         name: {f"tol={t:g}": partial(work, t) for t in TOLERANCES} for name, work in works.items()
     }

@@ -81,16 +81,27 @@ def times(
 
 @compiled(**FAST)
 def transposed_times(
-    starts: Array, ends: Array, places: Array, entries: Array, vector: Array, squared: bool,
-    out: Array,
-) -> None:  # fmt: skip
-    """``out += X.T @ vector``, or the same with the entries ``squared``."""
+    starts: Array, ends: Array, places: Array, entries: Array, vector: Array, out: Array
+) -> None:
+    """``out += X.T @ vector``."""
     for row in range(len(starts)):
         value = vector[row]
         if value != 0:
             for at in range(starts[row], ends[row]):
-                entry = entries[at] * entries[at] if squared else entries[at]
-                out[places[at]] += entry * value
+                out[places[at]] += entries[at] * value
+
+
+@compiled(**FAST)
+def sums_and_squares(
+    starts: Array, ends: Array, places: Array, entries: Array, weight: Array, out: Array
+) -> None:
+    """Add each column's weighted sum, and that of its squares, to ``out`` (d, 2)."""
+    for row in range(len(starts)):
+        share = weight[row]
+        for at in range(starts[row], ends[row]):
+            column, entry = places[at], entries[at]
+            out[column, 0] += share * entry
+            out[column, 1] += share * entry * entry
 
 
 @compiled(**FAST)
@@ -149,6 +160,34 @@ def half_gram(
                 for second in range(first):
                     out[line, columns[second]] += value * values[second]
                 out[line, line] += value * values[first] / 2
+
+
+@compiled(**FAST)
+def sparse_gram(
+    starts: Array, ends: Array, places: Array, entries: Array, by_columns: tuple[Array, ...],
+    weight: Array, slots: Array, out: tuple[Array, Array, Array],
+) -> bool:  # fmt: skip
+    """Write ``by_columns @ diag(weight) @ X`` as compressed rows; gives whether ``out`` had room.
+
+    ``slots`` starts at -1, and remembers where each column was last written.
+    """
+    firsts, lasts, rows, values = by_columns
+    bounds, columns, sums = out
+    count = 0
+    for line in range(len(firsts)):
+        begin = count
+        for own in range(firsts[line], lasts[line]):
+            row = rows[own]
+            value = weight[row] * values[own]
+            for at in range(starts[row], ends[row]):
+                column = places[at]
+                if slots[column] < begin:
+                    if count == len(sums):
+                        return False
+                    slots[column], columns[count], count = count, column, count + 1
+                sums[np.uint64(slots[column])] += value * entries[at]
+        bounds[line + 1] = count
+    return True
 
 
 @compiled

@@ -50,8 +50,15 @@ def column_moments(matrix: Matrix, weight: Tensor) -> tuple[Tensor, Tensor]:
 def _sparse_moments(matrix: Sparse, weight: Tensor) -> tuple[Tensor, Tensor]:
     from predlearn.linalg import loops
 
+    stored, shares = loops.arrays(matrix.csr), weight.contiguous().numpy()
+    sums = np.zeros((matrix.shape[1], 2))
+    loops.sums_and_squares(*stored, shares, sums)
+    mean, square = torch.from_numpy(sums).T
+    variance, empty = square - mean.square(), (mean == 0) & (square == 0)
+    if (empty | (variance > 1e-2 * square) & (variance > 1e-200) & (variance < 1e200)).all():
+        return mean.clone(), variance.sqrt()
     sums = np.zeros((matrix.shape[1], 4))
-    loops.moments(*loops.arrays(matrix.csr), weight.contiguous().numpy(), sums)
+    loops.moments(*stored, shares, sums)
     mean, deviation = (torch.from_numpy(sums[:, place].copy()) for place in (0, 1))
     return mean, deviation.masked_fill(deviation <= 2 * EPSILON * mean.abs(), 0.0)
 

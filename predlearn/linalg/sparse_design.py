@@ -15,6 +15,8 @@ from predlearn.linalg.threads import map_blocks, slices, sum_blocks
 
 #: The stored entries in a block of rows.
 _BLOCK = 2**19
+#: The entries of a mean row up to which a sparse Gram matrix costs only a few products.
+_SHORT_ROW = 12
 
 type Compressed = tuple[Array, Array, Array, Array]
 
@@ -115,6 +117,31 @@ class SparseDesign(Design):
         sums = sum_blocks(visit, self.blocks, self.matrix)
         return self._standardize(sums, sums[-1:])
 
+    def gram_operator(self, weight: Tensor) -> Callable[[Tensor], Tensor] | None:
+        """``gram_times`` by a sparse Gram matrix, or None if that would not be quicker.
+
+        It is where rows are short and share their pairs of columns, as with columns of levels.
+        """
+        if self.entries > _SHORT_ROW * self.rows:
+            return None
+        bounds, slots = np.zeros(self.width + 1, np.uint64), np.full(self.span, -1)
+        out = bounds, np.empty(self.entries, np.uint32), np.zeros(self.entries)
+        if not loops.sparse_gram(*self.stored, self.by_columns, _array(weight), slots, out):
+            return None
+        out[1].flags.writeable = out[2].flags.writeable = False
+        edge, mass = self._scaled(self._raw_sums(weight.unsqueeze(1))), float(weight.sum())
+        factor, offset, source = self.factor.numpy(), self.offset.numpy(), self.source.numpy()
+        half = edge.numpy()[:, 0] + mass / 2 * offset
+
+        def times(theta: Tensor) -> Tensor:
+            own, raw, sums = theta.numpy()[:, 0], np.zeros(self.span), np.empty(self.width)
+            raw[source] = own * factor
+            loops.times(bounds[:-1], bounds[1:], out[1], out[2], raw, False, sums)
+            sums = sums * factor + (offset @ own) * half + (half @ own) * offset
+            return torch.from_numpy(sums[:, None])
+
+        return times
+
     def has_cheap_grams(self) -> bool:
         return False
 
@@ -139,9 +166,15 @@ class SparseDesign(Design):
 
     def column_moments(self, weight: Tensor) -> tuple[Tensor, Tensor]:
         """Each column's weighted mean, and its weighted sum of squares about that."""
-        column, total = weight.unsqueeze(1), float(weight.sum()) or 1.0
-        sums = self._scaled(self._raw_sums(column))[:, 0]
-        squares = self._scaled(self._raw_sums(column, True))[:, 0].mul_(self.factor)
+        shares, total = _array(weight), float(weight.sum()) or 1.0
+
+        def visit(rows: slice) -> Tensor:
+            both = np.zeros((self.span, 2))
+            loops.sums_and_squares(*self._rows(rows), shares[rows], both)
+            return torch.from_numpy(both)
+
+        sums, squares = self._scaled(sum_blocks(visit, self.blocks, self.matrix)).T
+        squares = squares * self.factor
         spread = squares - sums.square() / total
         return self.offset + sums / total, spread.masked_fill_(spread < 1e-13 * squares, 0.0)
 
@@ -189,7 +222,7 @@ class SparseDesign(Design):
 
     def _blocks(self, least: int) -> list[slice]:
         """Blocks with so many entries that adding up their results costs little beside them."""
-        count = max(1 + (self.entries > _BLOCK), self.entries // max(_BLOCK, least) // 2 * 2)
+        count = max(1 + (self.entries > _BLOCK // 2), self.entries // max(_BLOCK, least) // 2 * 2)
         return slices(max(self.rows, 1), max(1, -(-self.rows // count)))
 
     def _rows(self, rows: Index) -> Compressed:
@@ -207,17 +240,17 @@ class SparseDesign(Design):
             loops.times_several(*stored, table, False, out)
         return torch.from_numpy(out)
 
-    def _transposed_times(self, rows: slice, values: Tensor, squared: bool = False) -> Tensor:
+    def _transposed_times(self, rows: slice, values: Tensor) -> Tensor:
         table, out = _array(values), np.zeros((self.span, values.shape[1]))
         if table.shape[1] == 1:
-            loops.transposed_times(*self._rows(rows), table[:, 0], squared, out[:, 0])
+            loops.transposed_times(*self._rows(rows), table[:, 0], out[:, 0])
         else:
             loops.times_several(*self._rows(rows), table, True, out)
         return torch.from_numpy(out)
 
-    def _raw_sums(self, values: Tensor, squared: bool = False) -> Tensor:
+    def _raw_sums(self, values: Tensor) -> Tensor:
         def visit(rows: slice) -> Tensor:
-            return self._transposed_times(rows, values[rows], squared)
+            return self._transposed_times(rows, values[rows])
 
         return sum_blocks(visit, self.blocks, self.matrix)
 

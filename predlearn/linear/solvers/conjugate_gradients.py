@@ -15,12 +15,14 @@ from predlearn.linear.problem import LinearProblem, Point
 from predlearn.linear.solvers.hessian_estimate import HessianEstimate
 from predlearn.losses.curvature import Curvature
 
-#: Steps after which the preconditioner takes more columns whole, and after which a solve ends.
-_SLOW, _MAX_STEPS = 250, 2000
+#: The least steps after which the preconditioner takes more columns whole, and the most of a solve.
+_SLOW, _MAX_STEPS = 100, 3000
 #: The most nearly full columns that a first preconditioner takes whole.
 _FULL_COLUMNS = 256
 #: The ridge bounds what a solve leaves undone. That bound is loose, and may exceed the goal so far.
 _LOOSENESS = 1000
+#: The products with one Hessian after which as many more are to be expected.
+_PATIENCE = 20
 
 type Operator = Callable[[Tensor], Tensor]
 
@@ -36,6 +38,9 @@ class RowHessian:
         #: Each row's weight (c, n) in each output's own block.
         self.shares = (curvature.diagonal().T * weight).contiguous()
         self._grams: dict[tuple[int, int], Tensor] = {}
+        #: The products that are still to be taken by the rows, before a Gram matrix is tried.
+        self.patience = _PATIENCE
+        self._by_gram: Operator | None = None
 
     @classmethod
     def at(cls, problem: LinearProblem, point: Point, damping: float) -> "RowHessian":
@@ -44,11 +49,19 @@ class RowHessian:
         assert isinstance(design, SparseDesign)
         score = design.matvec(point.theta) if score is None else score
         curvature = problem.loss.damped_curvature(score, problem.y, damping)
-        return cls(design, problem.weight, curvature, problem.coordinates.intercept)
+        hessian = cls(design, problem.weight, curvature, problem.coordinates.intercept)
+        # A squared loss keeps its Hessian to the end.
+        hessian.patience *= not problem.loss.quadratic
+        return hessian
 
     def times(self, theta: Tensor) -> Tensor:
         """The product (p, c)."""
         if len(self.shares) == 1:
+            if self.patience == 0:
+                self._by_gram = self.design.gram_operator(self.shares[0])
+            self.patience -= 1
+            if self._by_gram is not None:
+                return self._by_gram(theta)
             return self.design.gram_times(self.shares[0], theta)
 
         def visit(score: Tensor, rows: slice) -> tuple[Tensor, Tensor]:
@@ -119,7 +132,11 @@ class ConjugateGradients:
     """Solves with one design's Hessians. The preconditioner grows once it has proved too weak."""
 
     def __init__(self, design: SparseDesign, outputs: int) -> None:
-        self.counts, self.outputs = design.column_entries, outputs
+        self.counts = design.column_entries
+        #: The columns of a stronger preconditioner, and the steps that cost as much as its factor.
+        self.most = design.width if design.width * outputs <= MAX_GRAM else NARROW // outputs
+        cost = self.most**2 * (self.most / 200 + 10) / (design.entries + 100_000)
+        self.slow = int(min(_SLOW + cost, _MAX_STEPS / 2))
         full = min(int((4 * self.counts > design.rows).sum()), _FULL_COLUMNS)
         self.head = self._fullest(design.width if design.width <= NARROW else full)
 
@@ -141,7 +158,8 @@ class ConjugateGradients:
                 break
             if size <= allowed / 10 and _left(residual, diagonal) <= _LOOSENESS * allowed:
                 break
-            if count == _SLOW and self._grow():
+            if count == self.slow and len(self.head) < self.most - 1:
+                self.head = self._fullest(self.most)
                 inverse = hessian.preconditioner(ridge, self.head)
                 direction = inverse(residual)
                 size = _dot(residual, direction)
@@ -155,12 +173,6 @@ class ConjugateGradients:
             size = _dot(residual, ahead := inverse(residual))
             direction = ahead.add_(direction, alpha=size / before)
         return step if decrement else direction
-
-    def _grow(self) -> bool:
-        width, before = len(self.counts), len(self.head)
-        count = width if width * self.outputs <= MAX_GRAM else int(NARROW / self.outputs**0.5)
-        self.head = self._fullest(max(count, before))
-        return len(self.head) > before
 
     def _fullest(self, count: int) -> Tensor:
         """The intercept stores no entries, and so is never among them."""

@@ -7,13 +7,15 @@ and is updated after each sweep, as in the method of multipliers.
 import numpy as np
 import torch
 
-from predlearn.linalg.compiled import compiled
+from predlearn.linalg.compiled import compiled, prefetch
 from predlearn.linalg.loops import FAST, Array
 from predlearn.linalg.sparse_design import SparseDesign
 from predlearn.linear.solvers.piecewise import Piecewise, Scales
 
 #: The sweeps between two looks at all rows, as passes over them.
 _ROUND = 4
+#: Over-relaxation: a step goes this much further than to the minimum along its coordinate.
+_RELAXATION = 1.3
 
 
 def dual_descent(
@@ -89,13 +91,21 @@ def _sweeps(
             active[place], active[other] = active[other], active[place]
         kept, squares = 0, 0.0
         for place in range(count):
-            row = active[place]
+            # Rows in random order come from memory, which takes longer than the work on them.
+            row, soon = active[place], active[min(place + 2, count - 1)]
+            later = active[min(place + 6, count - 1)]
+            prefetch(starts, later)
+            prefetch(table, 6 * later)
+            prefetch(table, 6 * later + 5)
+            for at in range(np.int64(starts[soon]), np.int64(ends[soon]) + 7, 8):
+                prefetch(entries, at)
+                prefetch(places, at)
             overlap, old = table[row, 3], table[row, 5]
             score = total * (overlap + constant + rho) + shared + bias
             for at in range(starts[row], ends[row]):
                 score += entries[at] * raw[places[at], 0]
             residual = table[row, 0] - score
-            new = old + residual / (table[row, 4] + rho + 1e-300)
+            new = old + _RELAXATION * residual / (table[row, 4] + rho + 1e-300)
             new = min(max(new, table[row, 1]), table[row, 2])
             if new != old:
                 step, table[row, 5] = new - old, new

@@ -25,7 +25,7 @@ _NEEDS_QR, _NEEDS_DIGITS = 1e-9, 1e-5
 #: The decrement, as a share of a constant's risk, that is rounding error, and that still certifies.
 _ROUNDING, _TOLERANCE = 1e-26, 1e-12
 #: The decrement, as a share of the objective, at which conjugate gradients stop.
-_BY_PRODUCTS = 1e-16
+_BY_PRODUCTS = 1e-15
 
 
 class LeastSquares(ExactSolver):

@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 
 #: KKT violations to aim at, as shares of a typical slope of the loss and of the risk's gradient.
 _TOLERANCES, _INEXACT_TOLERANCES = (1e-9, 1e-6), (1e-5, 3e-2)
+#: The inexact ones where each further digit takes many sweeps of coordinate descent.
+_WIDE_TOLERANCES = (1e-3, 3e-2)
 #: A gain below this share of the objective is rounding error, and so many in a row end the solve.
 _STALLED, _MAX_STALLS = 1e-14, 5
 #: The passes that a cheap Hessian costs, and the strengths of a long path.
@@ -97,7 +99,8 @@ class Proximal(ExactSolver):
     def _minimize_path(
         self, problem: LinearProblem, penalties: Sequence[Sum], start: Tensor | None, inexact: bool
     ) -> Iterator[Solution]:
-        tolerances = _INEXACT_TOLERANCES if inexact else _TOLERANCES
+        loose = _WIDE_TOLERANCES if problem.design.matrix_free else _INEXACT_TOLERANCES
+        tolerances = loose if inexact else _TOLERANCES
         return proximal_path(problem, penalties, start, tolerances, self.max_iterations)
 
 
