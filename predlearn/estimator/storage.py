@@ -52,7 +52,9 @@ def save(
     binary = loss.summand if isinstance(loss, BinaryReduction) else parts[0]
     binary = losses.Logistic() if isinstance(loss, Softmax) else binary
     arguments["categorical"] = _by_name(arguments["categorical"], fitted.encoder.names)
-    tensors = {f"module.{name}": t for name, t in fitted.hypothesis.state_dict().items()}
+    # A kernel leaves out its factor.
+    state = getattr(fitted.hypothesis, "saved_tensors", fitted.hypothesis.state_dict)()
+    tensors = {f"module.{name}": tensor for name, tensor in state.items()}
     inference, roots = (None, {}) if fitted.inference is None else fitted.inference.to_json()
     given = probes.outputs(fitted.probes, fitted.hypothesis, fitted.loss, fitted.penalty)
     for prefix, part in {"root": roots, "probe": fitted.probes, "output": given}.items():

@@ -1,20 +1,36 @@
 """Functions in a reproducing kernel Hilbert space."""
 
-from collections.abc import Callable
+import copy
+from collections.abc import Callable, Sequence
+from typing import Any, Self
 
 import numpy as np
 import torch
 from scipy.linalg.lapack import dpstrf
-from torch import Tensor
+from torch import Tensor, nn
 
+from predlearn import limits
 from predlearn.data.encoding import Coding
 from predlearn.data.features import Feature, Features
 from predlearn.errors import InputError, check_choice, check_flag, check_integer, check_number
 from predlearn.hypotheses.base import Task
 from predlearn.hypotheses.far_values import Bulk
 from predlearn.hypotheses.linear import FeatureMap
-from predlearn.limits import check_entries
+from predlearn.linalg.moments import column_moments
 from predlearn.penalties import Layout
+
+#: The default number of landmarks, and the rows past which it grows as their cube root.
+LANDMARKS, _GROWING_ROWS = 2000, 20_000
+#: The rows up to which a fit in dual form is factorized, if inference asks for its features.
+FACTORED_ROWS = 4000
+#: Rows that are sampled to see whether the kernel's rank is low, and the rank that counts as low.
+_PROBE, _LOW_RANK = 300, 600
+#: Past this ``gamma * |z| ** 2``, distances by inner products lose too many digits.
+FAR = 1e4
+#: Pivots below this share of the largest are rounding error.
+_PIVOT = 1e-13
+#: What a kernel in dual form computes only when it is asked for.
+_OF_FEATURES = {"theta", "theta_low", "center", "scale", "unit", "standard", "aliased", "factor"}
 
 
 class Kernel(FeatureMap):
@@ -22,6 +38,10 @@ class Kernel(FeatureMap):
 
     Its name is ``"kernel"``. Its default penalty is a tuned ``ridge``, which here is the squared
     RKHS norm. Other penalties act on the weights of the kernel's principal components.
+
+    Under a ridge, the hinge, absolute, quantile, squared and logistic losses are solved exactly up
+    to 40,000 rows, or 20,000 with ``"cv"``. Other problems are exact up to 2,000 rows. Beyond, the
+    ``x_j`` are a random sample (the Nystrom approximation), and ``result_.notes`` says so.
 
     Parameters
     ----------
@@ -34,9 +54,10 @@ class Kernel(FeatureMap):
         Whether to fit an intercept.
     degree : int, default=2
         The degree of the polynomial kernel.
-    landmarks : int, default=2000
-        With more rows than this, the ``x_j`` are a random sample of that many (the Nystrom
-        approximation), and ``result_.notes`` says so.
+    landmarks : int, optional
+        With more rows than this, the ``x_j`` are a random sample of that many. By default a sample
+        is drawn only past the limits above. It has 2,000 rows up to 20,000, and then grows as the
+        cube root of the rows, as far as ``limits.MAX_ENTRIES`` allows.
 
     Examples
     --------
@@ -49,11 +70,18 @@ class Kernel(FeatureMap):
 
     default_penalty = "ridge"
     has_coefficients = False
+    optional_tensors = ("dual", "pivots", "factor")
 
     origin: Tensor
     spread: Tensor
     points: Tensor
-    #: The Cholesky factor of the kernel matrix of ``points``.
+    #: The intercept and the coefficients of ``points`` (1 + m, outputs), or empty.
+    dual: Tensor
+    #: The ``points`` that the features are made of, or empty if all are.
+    pivots: Tensor
+    #: From a solver in dual form to its objective: the scores (n, outputs) of the training rows.
+    training_scores: Tensor
+    #: The Cholesky factor of the kernel matrix of those points.
     factor: Tensor
     #: The rotation to principal components, or empty.
     turn: Tensor
@@ -64,24 +92,32 @@ class Kernel(FeatureMap):
         gamma: float | None = None,
         intercept: bool = True,
         degree: int = 2,
-        landmarks: int = 2000,
+        landmarks: int | None = None,
     ) -> None:
         super().__init__()
         self.kernel = check_choice("kernel", kernel, ["rbf", "polynomial", "linear"])
         self.gamma = None if gamma is None else check_number("gamma", gamma)
         self.intercept = check_flag("intercept", intercept)
         self.degree = check_integer("degree", degree)
-        self.landmarks = check_integer("landmarks", landmarks)
+        self.landmarks = None if landmarks is None else check_integer("landmarks", landmarks)
 
     def coding(self, penalized: bool) -> Coding:
         return "full"
 
-    def allocate(self, columns: list[Feature], outputs: int) -> None:
+    def allocate(self, columns: Sequence[Feature], outputs: int) -> None:
         super().allocate(columns, outputs)
-        for name in ("origin", "spread", "points", "factor", "turn"):
+        for name in ("origin", "spread", "points", "dual", "factor", "turn"):
             self.register_buffer(name, torch.zeros(0, dtype=torch.float64))
+        self.register_buffer("pivots", torch.zeros(0, dtype=torch.long))
 
-    def learn(self, features: Features, task: Task) -> None:
+    def place(self, features: Features) -> None:
+        """For solvers: learn the columns' scales, and take all training rows as ``points``.
+
+        Parameters
+        ----------
+        features : Features
+            The encoded training rows.
+        """
         x, mean, scale = features.x.flatten(1).double(), features.mean, features.scale
         self._notes = ()
         # The other kernels are unbounded, so a far row would swamp them on any smaller scale.
@@ -97,50 +133,200 @@ class Kernel(FeatureMap):
         centred = features.standardize or self.kernel == "rbf"
         self.origin = mean.clone() if centred else torch.zeros_like(mean)
         self.spread = scale.clone() if features.standardize else torch.ones_like(mean)
-        rows = len(x)
-        check_entries("The kernel needs a matrix", rows, min(rows, self.landmarks))
-        if rows > self.landmarks:
-            drawn = np.random.default_rng(task.seed).choice(rows, self.landmarks, replace=False)
-            x = x[torch.from_numpy(drawn)]
+        self.points = (x - self.origin) / self.spread
+        if not (self.diagonal().isfinite().all() and self.points.square().sum().isfinite()):
+            raise InputError(f"{self} overflows on these features.")
+
+    def diagonal(self) -> Tensor:
+        """For solvers: the kernel of each of ``points`` with itself.
+
+        Returns
+        -------
+        Tensor
+            (m,).
+        """
+        squares = self.points.square().sum(1)
+        return torch.ones_like(squares) if self.kernel == "rbf" else self._of_products(squares)
+
+    def spanning_rows(self) -> Tensor | None:
+        """For solvers: a few of ``points`` whose kernel functions span those of all, to rounding.
+
+        Returns
+        -------
+        Tensor or None
+            Their positions, by pivoted Cholesky; None unless the kernel's rank is low.
+        """
+        points, left = self.points, self.diagonal()
+        if len(points) <= _PROBE:
+            return torch.arange(len(points))
+        sample = points[np.random.default_rng(0).choice(len(points), _PROBE, replace=False)]
+        if len(self._pivoted(sample)[1]) > 0.9 * len(sample.unique(dim=0)) > _PROBE / 2:
+            return None
+        columns, least = points.new_empty(_LOW_RANK, len(points)), _PIVOT * left.max()
+        rows: list[int] = []
+        for rank in range(_LOW_RANK):
+            if left[row := int(left.argmax())] <= least and rows:
+                return torch.tensor(rows)
+            column = self._between(points[row : row + 1], points)[0]
+            column -= columns[:rank, row] @ columns[:rank]
+            columns[rank] = column / left[row].clamp_min(1e-300).sqrt()
+            left -= columns[rank].square()
+            left[row] = 0.0
+            rows.append(row)
+        return None
+
+    def learn(self, features: Features, task: Task) -> None:
+        self.place(features)
+        rows = len(self.points)
+        grown = round(LANDMARKS * (rows / _GROWING_ROWS) ** (1 / 3))
+        count = self.landmarks or max(LANDMARKS, min(grown, limits.MAX_ENTRIES // rows))
+        seeks_span = self.landmarks is None and task.isotropic and rows > count
+        if seeks_span and (spanning := self.spanning_rows()) is not None:
+            self.points = self.points[spanning]
+        else:
+            limits.check_entries("The kernel needs a matrix", rows, min(rows, count))
+        if len(self.points) > count:
+            drawn = np.random.default_rng(task.seed).choice(rows, count, replace=False)
+            self.points = self.points[torch.from_numpy(drawn)]
             self._note(
-                f"The kernel is a low-rank approximation on {self.landmarks:,} of {rows:,} rows; "
+                f"The kernel is a low-rank approximation on {count:,} of {rows:,} rows; "
                 "the certificate is for that approximation."
             )
-        self.points = (x - self.origin) / self.spread
-        matrix = self._against_points(x).numpy()
-        if not np.isfinite(matrix).all():
-            raise InputError(f"{self} overflows on these features.")
-        # Pivoting stops at the numerical rank, which for a smooth kernel is far below n.
-        factor, order, rank, _ = dpstrf(matrix.T, tol=1e-13 * matrix.diagonal().max(), lower=1)
-        self.points = self.points[order[: max(rank, 1)] - 1]
-        columns = torch.from_numpy(np.tril(factor[:, :rank]))
-        self.factor = columns[:rank].clone() if rank else columns.new_ones(1, 1)
-        if rank and not task.isotropic:
+        columns, pivots = self._pivoted(self.points)
+        self.points, self.factor = self.points[pivots], columns[pivots]
+        if not self.factor.any():
+            self.factor = columns.new_ones(1, 1)
+        elif not task.isotropic:
             # The pivoted basis follows the order of the rows, and a lasso would follow it too.
             self.turn = torch.linalg.eigh(columns.T @ columns)[1].flip(1).contiguous()
-        elif rank and rows <= self.landmarks:
+        elif len(columns) == rows:
             # Where every row is a landmark, the factorization has already expanded them.
-            self._known_expansion = columns[np.argsort(order)]
+            self._known_expansion = columns
+
+    def _pivoted(self, points: Tensor) -> tuple[Tensor, Tensor]:
+        """The features (m, r) of these points, and the r points that they are made of."""
+        matrix = self._between(points, points).numpy()
+        # Pivoting stops at the numerical rank, which for a smooth kernel is far below n.
+        factor, order, rank, _ = dpstrf(matrix.T, tol=_PIVOT * matrix.diagonal().max(), lower=1)
+        columns = np.tril(factor[:, : max(rank, 1)])[np.argsort(order)]
+        return torch.from_numpy(columns), torch.from_numpy(order[: max(rank, 1)] - 1).long()
+
+    def with_dual(self, dual: Tensor, scores: Tensor) -> Self:
+        """For solvers: this hypothesis in dual form, on its support rows alone.
+
+        Parameters
+        ----------
+        dual : Tensor
+            The intercept and the coefficients of all ``points`` (1 + n, outputs).
+        scores : Tensor
+            The scores (n, outputs) of those points.
+
+        Returns
+        -------
+        Kernel
+            A copy that shares all else with this one.
+        """
+        used, other = dual.any(1), copy.copy(self)
+        used[: 1 if used[1:].any() else 2] = True
+        other._parameters = self._parameters.copy()
+        other._buffers = self._buffers | {"dual": dual[used], "points": self.points[used[1:]]}
+        other.training_scores = scores
+        return other
+
+    def with_parameters(self, theta: Tensor, low: Tensor, aliased: Tensor) -> Self:
+        other = super().with_parameters(theta, low, aliased)
+        if len(self.dual):
+            other.factor, other.points = self.factor, self._pivot_points()
+            other.dual, other.pivots = self.dual[:0], self.pivots[:0]
+        return other
+
+    @property
+    def in_dual_form(self) -> bool:  # type: ignore[override]
+        """Whether it has only its rows' coefficients, as nothing has asked for its features."""
+        return self._holds("dual") and not self._holds("aliased")
+
+    def _holds(self, name: str) -> bool:
+        return (buffer := self._buffers.get(name)) is not None and len(buffer) > 0
+
+    def __getattr__(self, name: str) -> Any:
+        if name in _OF_FEATURES and self.in_dual_form:
+            self._factorize()
+        elif name == "factor" and self._holds("dual") and not self._holds("factor"):
+            self._restore_factor()
+        return super().__getattr__(name)
+
+    def _factorize(self) -> None:
+        """Write a function in dual form in features too, which inference needs."""
+        if len(self.points) > FACTORED_ROWS:
+            raise InputError(
+                f"This needs the kernel's features, which are computed for up to "
+                f"{FACTORED_ROWS:,} rows, and the fit has {len(self.points):,}. Fit an "
+                f"approximation, as with hypothesis={{'kernel': {{'landmarks': {LANDMARKS}}}}}."
+            )
+        columns, self.pivots = self._pivoted(self.points)
+        mean, deviation = column_moments(columns, columns.new_ones(len(columns)) / len(columns))
+        center, scale = mean * self.intercept, deviation.masked_fill(deviation == 0, 1.0)
+        slopes = columns.T @ self.dual[1:]
+        theta = torch.cat([self.dual[:1] + center @ slopes, slopes * scale.unsqueeze(1)])
+        self._parameters["theta"] = nn.Parameter(theta)
+        self._buffers.update(
+            factor=columns[self.pivots], center=center, scale=scale, unit=1 / scale,
+            standard=torch.ones_like(scale), theta_low=torch.zeros_like(theta),
+            aliased=torch.zeros_like(scale, dtype=torch.bool),
+        )  # fmt: skip
+
+    def _restore_factor(self) -> None:
+        """Compute what a model file leaves out. The last pivots may need a trace of jitter."""
+        matrix = self._between(self._pivot_points(), self._pivot_points())
+        for jitter in (0.0, *np.geomspace(_PIVOT / 100, 1.0, 16)):
+            matrix.diagonal().add_(jitter * (float(matrix[0, 0]) or 1.0))
+            factor, failed = torch.linalg.cholesky_ex(matrix)
+            if not failed:
+                break
+        self._buffers["factor"] = factor
+
+    def saved_tensors(self) -> dict[str, Tensor]:
+        """What a model file holds: the rows' coefficients, in place of the factor.
+
+        Returns
+        -------
+        dict of str to Tensor
+            As ``state_dict`` gives them.
+        """
+        with torch.no_grad():
+            tensors = self.state_dict() | {"dual": self._coefficients()}
+        del tensors["factor"]
+        return tensors
 
     def expand(self, x: Tensor) -> Tensor:
-        values = self._against_points(x)
-        basis = torch.linalg.solve_triangular(self.factor.T, values, upper=True, left=False)
+        upper, values = self.factor.T, self._against(x, self._pivot_points())
+        basis = torch.linalg.solve_triangular(upper, values, upper=True, left=False)
         return basis @ self.turn if len(self.turn) else basis
 
     def forward(self, x: Tensor) -> Tensor:
-        return self._scorer()(x)
+        return self._scorer(by_theta=torch.is_grad_enabled() and not self.in_dual_form)(x)
 
-    def _scorer(self) -> Callable[[Tensor], Tensor]:
+    def _scorer(self, by_theta: bool = False) -> Callable[[Tensor], Tensor]:
+        dual = self._coefficients(by_theta)
+        points = self._pivot_points() if by_theta else self.points
+
+        def score(x: Tensor) -> Tensor:
+            values = self._against(x.flatten(1).to(dual.dtype), points)
+            return torch.addmm(dual[0], values, dual[1:]).squeeze(1)
+
+        return score
+
+    def _coefficients(self, by_theta: bool = False) -> Tensor:
+        """``dual``; if there is none or gradients must reach ``theta``, that of the pivots."""
+        if len(self.dual) and not by_theta:
+            return self.dual
         slopes = self.theta[1:] / self.scale.unsqueeze(1)
         pivoted = self.turn @ slopes if len(self.turn) else slopes
         dual = torch.linalg.solve_triangular(self.factor.T, pivoted, upper=True)
-        offset = self.theta[0] - self.center @ slopes
+        return torch.cat([self.theta[:1] - self.center @ slopes, dual])
 
-        def score(x: Tensor) -> Tensor:
-            values = self._against_points(x.flatten(1).to(self.theta.dtype))
-            return torch.addmm(offset, values, dual).squeeze(1)
-
-        return score
+    def _rows_at_a_time(self) -> int:
+        return max(64, 2**17 // len(self.points))
 
     def rounding(self, features: Features) -> Tensor:
         return 1e-15 * self.factor[0, 0] ** 2 / (self.factor.diagonal() * self.scale)
@@ -148,11 +334,31 @@ class Kernel(FeatureMap):
     def layout(self) -> Layout:
         return Layout()
 
-    def _against_points(self, x: Tensor) -> Tensor:
+    def _pivot_points(self) -> Tensor:
+        return self.points[self.pivots] if len(self.pivots) else self.points
+
+    def _against(self, x: Tensor, points: Tensor) -> Tensor:
+        return self._between((x - self.origin) / self.spread, points)
+
+    def _between(self, z: Tensor, points: Tensor) -> Tensor:
         assert self.gamma is not None
-        z = (x - self.origin) / self.spread
         if self.kernel == "rbf":
-            squares = z.square().sum(1, keepdim=True) + self.points.square().sum(1)
-            return squares.addmm_(z, self.points.T, alpha=-2).clamp_min_(0).mul_(-self.gamma).exp_()
-        products = z @ self.points.T
+            squares = z.square().sum(1, keepdim=True) + points.square().sum(1)
+            squares = squares.addmm_(z, points.T, alpha=-2)
+            if self.in_dual_form or self._holds("pivots"):
+                squares = self._exact_where_far(squares, z, points)
+            return squares.clamp_min_(0).mul_(-self.gamma).exp_()
+        return self._of_products(z @ points.T)
+
+    def _exact_where_far(self, squares: Tensor, z: Tensor, points: Tensor) -> Tensor:
+        """Squared distances to far points by differences, as the solver in dual form took them."""
+        assert self.gamma is not None
+        if len(far := (self.gamma * points.square().sum(1) > FAR).nonzero()[:, 0]) == 0:
+            return squares
+        exact = torch.cdist(z.detach(), points[far], compute_mode="donot_use_mm_for_euclid_dist")
+        rounded = squares[:, far]
+        return squares.index_copy(1, far, exact.square() + (rounded - rounded.detach()))
+
+    def _of_products(self, products: Tensor) -> Tensor:
+        assert self.gamma is not None
         return products if self.kernel == "linear" else (1 + self.gamma * products) ** self.degree

@@ -1,6 +1,7 @@
 """The linear model: from a ``FeatureMap`` to a ``LinearProblem``, and from a solution back."""
 
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from predlearn.hypotheses import FeatureMap, Hypothesis, Task
 from predlearn.linalg.sparse import Sparse
 from predlearn.linalg.threads import single_threaded, slices
 from predlearn.linear.columns import full_problem, reduced_problem
+from predlearn.linear.kernels.objective import KernelObjective
 from predlearn.linear.optimum import design_rank, effective_df
 from predlearn.linear.problem import LinearProblem
 from predlearn.objective import Objective, penalty_at, risk
@@ -100,6 +102,9 @@ class LinearObjective(Objective):
 
 def make_objective(template: Hypothesis, *arguments: Any) -> Objective:
     """The ``Objective`` for these arguments, of the kind that suits the hypothesis."""
+    if (kernel := KernelObjective.if_suited(template, *arguments)) is not None:
+        kernel.in_features = cache(partial(LinearObjective, template, *arguments))
+        return kernel
     return (LinearObjective if template.linear_in_parameters else Objective)(template, *arguments)
 
 

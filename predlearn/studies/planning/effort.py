@@ -9,6 +9,7 @@ from sklearn.base import clone
 
 from predlearn.estimator import ERM
 from predlearn.hypotheses.trained import mixed_seed
+from predlearn.linear.kernels.objective import exact_rows
 from predlearn.studies.planning import grids
 from predlearn.studies.planning.contenders import Contender
 
@@ -78,5 +79,6 @@ def _is_random(model: Any, rows: int) -> bool:
     if not isinstance(model, ERM):
         return bool(_seeds(model))
     settings = model.settings()
+    auto = settings.solver.name == "auto"
     trained = settings.solver.stacks or not settings.hypothesis.linear_in_parameters
-    return trained or rows > getattr(settings.hypothesis, "landmarks", rows)
+    return trained or rows > exact_rows(settings.hypothesis, settings.loss, settings.penalty, auto)
