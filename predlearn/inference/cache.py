@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from predlearn.data.dummies import dense_features
+from predlearn.data.features import Features, SparseColumns
 from predlearn.errors import InputError, check_choice
 from predlearn.hypotheses import FeatureMap, Hypothesis
 from predlearn.inference import fit_info
@@ -27,7 +28,7 @@ from predlearn.penalties import Sum
 DRAWS = 1000
 #: Parameters up to which a saved model holds its default covariance, and every other closed form.
 _SAVE_DEFAULT, _SAVE_ALL = 2000, 200
-#: The entries up to which saving a model makes its sparse rows dense, for those covariances.
+#: The entries up to which saving a model makes sparse input dense, for those covariances.
 _SAVE_DENSE = 2**22
 
 
@@ -103,9 +104,7 @@ class InferenceCache:
 
     def to_json(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
         """Plain values and tensors that stand in for the training rows."""
-        data = None if self.hypothesis.in_dual_form else self.training
-        x = None if data is None else data.features.x
-        if x is not None and (isinstance(x, Tensor) or x.shape.numel() <= _SAVE_DENSE):
+        if self.training is not None and self._saves_covariances(self.training.features):
             # A model must be saved even if its rows have changed, or a covariance is undefined.
             with suppress(InputError):
                 for part in self.by_output():
@@ -115,6 +114,14 @@ class InferenceCache:
         for place, part in enumerate(self.parts):
             roots |= {f"{place}.{name}": root for name, root in part.roots.items()}
         return {"facts": facts[0], "parts": facts[1:], "selected": self.selected}, roots
+
+    def _saves_covariances(self, features: Features) -> bool:
+        """Saving must not factorize a kernel, nor make a large sparse matrix dense in vain."""
+        if self.hypothesis.in_dual_form or isinstance(features.x, Tensor):
+            return not self.hypothesis.in_dual_form
+        if isinstance(features.columns, SparseColumns):
+            return features.x.shape.numel() <= _SAVE_DENSE
+        return features.x.shape[1] < _SAVE_DEFAULT
 
     @classmethod
     def from_json(

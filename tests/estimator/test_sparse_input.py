@@ -153,6 +153,7 @@ def test_an_unseen_level_gets_the_average_effect_without_filling_its_row(monkeyp
     dense, coded = pr.OLS().fit(X, y), with_sparse_dummies(pr.OLS(), X, y)
     new = X[:6].assign(town=["new", "t1", "new", "t0", "t2", "t3"], kind=list("azzabc"))
     coded.save(tmp_path / "model")
+    assert pr.load(tmp_path / "model").summary().f_stat == pytest.approx(dense.summary().f_stat)
     with pytest.warns(DataWarning, match="did not see"):
         assert coded.predict_interval(new) == pytest.approx(dense.predict_interval(new))
         monkeypatch.setattr(WithUnseenLevels, "csr", None)
