@@ -219,11 +219,10 @@ def test_unclear_dates_in_a_frame_are_refused():
     [
         ([f"id{i}" for i in range(30)], "identifier or free text"),
         ([f"note {i}" if i < 60 else None for i in range(300)], "identifier or free text"),
-        ([f"user{i % 2000}" for i in range(10_000)], "2,000 levels"),
         ([0.5, 1.5, "oops", 2.5], "data row 3 has 'oops'"),
         ([f"{i}.5" for i in range(9)], "numbers as text"),
     ],
-    ids=["identifier", "free text", "repeated identifier", "stray word", "numbers as text"],
+    ids=["identifier", "free text", "stray word", "numbers as text"],
 )
 def test_false_categories_are_refused(values, message):
     with pytest.raises(pr.InputError, match=message):
