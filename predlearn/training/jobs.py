@@ -141,7 +141,7 @@ class Job:
         # Padding would move the weights that a penalty sees.
         size = self.stack.penalized().shape[1:] if objective.task.penalized else None
         # An offset shows in no description.
-        targets = type(objective.loss), objective.y.shape[1:], self.balance is None
+        targets: Any = type(objective.loss), objective.y.shape[1:], self.balance is None
         # Dropout's masks follow the seed of a stack's first job.
         masks = getattr(objective.hypothesis, "dropout", 0) and objective.task.seed
         return self.stack.kind(), self.plan, size, targets, masks, tuple(names)

@@ -64,10 +64,12 @@ def test_an_ordered_categorical_sets_the_order_of_the_classes(tmp_path):
 
 def test_the_studys_seed_reaches_only_a_model_whose_seed_was_left_alone():
     X, solver = np.random.default_rng(2).normal(size=(200, 2)), {"lightning": {"epochs": 1}}
+    # On noise the default network falls back on its linear model, which has no randomness.
+    network = {"mlp": {"recipe": "plain"}}
     models = {
-        "alone": pr.ERM("mlp", solver=solver),
-        "written": {"hypothesis": "mlp", "solver": solver},
-        "fixed": pr.ERM("mlp", solver=solver, random_state=0),
+        "alone": pr.ERM(network, solver=solver),
+        "written": {"hypothesis": network, "solver": solver},
+        "fixed": pr.ERM(network, solver=solver, random_state=0),
     }
     first, second = (
         pr.compare(models, X[:100], NOISE[:100], test=(X[100:], NOISE[100:]), seed=seed).table[
