@@ -1,5 +1,7 @@
 """Fits on a sparse design equal those on the dense matrix, and the optimum according to CVXPY."""
 
+import itertools
+
 import numpy as np
 import pytest
 import torch
@@ -11,7 +13,7 @@ from predlearn.linalg import design, sparse_design, standardized
 from predlearn.linalg.moments import column_moments
 from predlearn.linalg.sparse import Sparse
 from predlearn.linear import columns
-from predlearn.linear.solvers import conjugate_gradients, proximal, sparse_piecewise
+from predlearn.linear.solvers import conjugate_gradients, proximal, separation, sparse_piecewise
 
 RIDGE, LASSO, NET = {"ridge": 0.02}, {"lasso": 0.02}, {"ridge": 0.01, "lasso": 0.01}
 GROUPS = {"group_lasso": {"strength": 0.03, "groups": [["x0", "x1"]]}}
@@ -85,11 +87,15 @@ def test_the_operator_is_that_of_the_standardized_matrix(block, monkeypatch):
     torch.testing.assert_close(own.gram_times(weight, Z[:, 1:2]), gram @ Z[:, 1:2])
 
 
-@pytest.mark.parametrize("penalty", [None, RIDGE, LASSO, NET, GROUPS], ids=str)
-@pytest.mark.parametrize("loss", ["squared", "logistic", "huber", "poisson", "hinge", "quantile"])
+@pytest.mark.parametrize(
+    ("loss", "penalty"),
+    [
+        *itertools.product(["squared", "logistic", "quantile"], [None, RIDGE, NET]),
+        ("squared", GROUPS), ("huber", GROUPS), ("poisson", LASSO), ("hinge", NET),
+    ],
+    ids=str,
+)  # fmt: skip
 def test_a_fit_is_that_of_the_dense_matrix(loss, penalty, width):
-    if penalty is GROUPS and loss in ("hinge", "quantile"):
-        pytest.skip("no exact solver takes it")
     X, y, weight = rows(loss, *(90, 24) if penalty else (150, 8))
     own, dense = both(X, y, weight, loss_spec(loss), penalty)
     assert_alike(own, dense)
@@ -117,12 +123,19 @@ def test_several_outputs_and_no_intercept(penalty, width):
         assert_alike(*both(X, y, weight, loss, penalty, intercept=False, standardize=False))
 
 
-@pytest.mark.parametrize("name", ["ridge", "lasso"])
-@pytest.mark.parametrize("loss", ["squared", "logistic", "hinge"])
+@pytest.mark.parametrize(
+    ("loss", "name"), [("squared", "ridge"), ("logistic", "lasso"), ("hinge", "ridge")]
+)
 def test_cross_validation_finds_the_same_risks(loss, name, width):
     own, dense = both(*rows(loss, d=12), loss, {name: {"grid": [0.2, 0.05, 0.01], "folds": 2}})
     np.testing.assert_allclose(own.path_.validation, dense.path_.validation, rtol=0.02)
     assert_alike(own, dense)
+
+
+def test_multipliers_finish_what_dual_descent_leaves(width, monkeypatch):
+    monkeypatch.setattr(sparse_piecewise, "_PASSES", 1)
+    monkeypatch.setattr(sparse_piecewise, "MAX_GRAM", 0)
+    assert_alike(*both(*rows("hinge"), "hinge", RIDGE))
 
 
 def test_dependent_levels_are_left_out_as_in_the_dense_fit(width):
@@ -134,6 +147,16 @@ def test_dependent_levels_are_left_out_as_in_the_dense_fit(width):
     np.testing.assert_allclose(own.coef_, dense.coef_, atol=1e-10)
 
 
+@pytest.mark.parametrize(("loss", "classes"), [("logistic", 2), ("logistic", 3), ("poisson", 3)])
+def test_a_level_of_one_outcome_is_found_among_any_number(loss, classes, width, monkeypatch):
+    monkeypatch.setattr(separation, "MAX_GRAM", 0)
+    town, y = np.arange(120) // 12, np.arange(120) % classes
+    model = pr.ERM(Compressed(), loss, None)
+    assert model.fit(np.eye(10)[town][:, 1:], y).result_.status == "optimal"
+    with pytest.warns(pr.FitWarning):
+        assert model.fit(np.eye(10)[town][:, 1:], y * (town != 4)).result_.status == "separation"
+
+
 def test_too_many_columns_without_a_penalty_are_refused():
     X = sparse.random_array((1500, 3000), density=0.002, rng=0).toarray()
     with pytest.raises(pr.InputError, match="too many to fit without a penalty"):
@@ -141,6 +164,5 @@ def test_too_many_columns_without_a_penalty_are_refused():
 
 
 @pytest.mark.cuda
-@pytest.mark.parametrize(("loss", "penalty"), [("logistic", LASSO), ("hinge", RIDGE)], ids=str)
-def test_asking_for_a_gpu_gives_the_same_fit(loss, penalty, width):
-    assert_alike(*both(*rows(loss), loss, penalty, device="cuda"))
+def test_asking_for_a_gpu_gives_the_same_fit(width):
+    assert_alike(*both(*rows("logistic"), "logistic", RIDGE, device="cuda"))

@@ -36,7 +36,7 @@ class RowHessian:
         self.design, self.weight, self.curvature = design, weight, curvature
         self.intercept = intercept
         #: Each row's weight (c, n) in each output's own block.
-        self.shares = (curvature.diagonal().T * weight).contiguous()
+        self.shares = (curvature.diagonal().T.abs() * weight).contiguous()
         self._grams: dict[tuple[int, int], Tensor] = {}
         #: The products that are still to be taken by the rows, before a Gram matrix is tried.
         self.patience = _PATIENCE

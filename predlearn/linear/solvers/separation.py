@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from predlearn.linalg.design import Design
+from predlearn.linalg.design import MAX_GRAM, Design
 from predlearn.linear.problem import LinearProblem
 from predlearn.linear.solvers.hessian_estimate import MAX_ORDER
 from predlearn.losses import Loss
@@ -43,7 +43,11 @@ def is_separated(problem: LinearProblem, theta: Tensor) -> bool:
     design = problem.design.keep(free)
     if (margins(design.matvec(theta[free]).squeeze(1), y)[present] > 0).all():
         return True
-    if len(free) * theta.shape[1] > MAX_ORDER:
+    if design.is_sparse:
+        signs = [2.0 * (y == k) - 1 for k in range(theta.shape[1])] if is_softmax else [y]
+        if any(_one_sided(design, sign, present) for sign in signs):
+            return True
+    if len(free) * theta.shape[1] > (MAX_GRAM if design.is_sparse else MAX_ORDER):
         return False
     if is_softmax:
         active = active.scatter(1, y.unsqueeze(1), True)
@@ -65,6 +69,22 @@ def is_separated(problem: LinearProblem, theta: Tensor) -> bool:
     if len(run) and run.max() > 1 and run.min() >= -1e-9 * run.max():
         return True
     return _can_raise_all(torch.stack([gains(d) for d in null_space], dim=1))
+
+
+def _one_sided(design: Design, sign: Tensor, present: Tensor) -> bool:
+    """Whether one sparse column alone separates, as a level of one class does.
+
+    Each row wants its score to move by its ``sign``, or to stay if that is 0.
+    """
+    starts, ends, rows, values = design.by_columns  # type: ignore[attr-defined]
+    counted, gain = present.numpy()[rows] & (values != 0), sign.numpy()[rows] * values
+
+    def count(mask: np.ndarray) -> np.ndarray:
+        running = np.concatenate([[0], (mask & counted).cumsum()])
+        return running[ends] - running[starts]
+
+    entries = count(counted)
+    return bool(((entries > 0) & (np.maximum(count(gain > 0), count(gain < 0)) == entries)).any())
 
 
 def _all_unattainable(problem: LinearProblem) -> bool:

@@ -21,7 +21,7 @@ from predlearn.penalties import Sum
 _LARGE_GAP = 1e-8
 #: The passes that dual coordinate descent may take, and the steps of the method of multipliers
 #: where an interior point method can take over.
-_PASSES, _MULTIPLIER_STEPS = 1500, 150
+_PASSES, _MULTIPLIER_STEPS = 1500, 300
 #: The columns that a lasso's working set gains at the least, and holds at the most.
 _GROWTH, _MAX_WORKING = 100, 3000
 
