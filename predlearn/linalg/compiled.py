@@ -28,8 +28,7 @@ def compiled(function: Any = None, /, **options: Any) -> Any:
         return cast(Any, numba.njit(nogil=True, **options))(function)
 
 
-@intrinsic
-def prefetch(context: Any, array: Any, index: Any) -> Any:
+def _prefetch(context: Any, array: Any, index: Any) -> Any:
     """In a compiled loop, start to load the entry at a flat ``index``, even out of range."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
@@ -43,3 +42,6 @@ def prefetch(context: Any, array: Any, index: Any) -> Any:
         builder.call(function, [address, number(0), number(3), number(1)])
 
     return numba.void(array, index), generate
+
+
+prefetch = cast(Callable[[Any, Any], None], intrinsic(_prefetch))

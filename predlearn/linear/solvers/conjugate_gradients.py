@@ -224,10 +224,6 @@ class SparseBandSystem:
         self.design, self.intercept = design, intercept
         self.solver = ConjugateGradients(design, 1)
 
-    def serves(self, diagonal: np.ndarray) -> bool:
-        """It serves any."""
-        return True
-
     def solve(
         self, diagonal: np.ndarray, band: np.ndarray, rho: np.ndarray, right: np.ndarray,
         damping: float,

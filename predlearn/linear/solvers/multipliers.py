@@ -5,6 +5,7 @@ An interior point method does neither. The steps are many and short, so this run
 """
 
 from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -20,6 +21,20 @@ _COLD, _WARM, _NARROWEST = 1.0, 0.3, 1e-6
 _NARROWING = 0.1
 #: Entries up to which a design is copied, so that its products need no corrections.
 _COPIED = 2**23
+
+
+class System(Protocol):
+    """What gives the Newton steps: a ``BandSystem``, or its like for another kind of design."""
+
+    @property
+    def design(self) -> Design:
+        """The design whose products are used."""
+
+    def solve(
+        self, diagonal: np.ndarray, band: np.ndarray, rho: np.ndarray, right: np.ndarray,
+        damping: float,
+    ) -> np.ndarray:  # fmt: skip
+        """As ``BandSystem.solve``."""
 
 
 class BandSystem:
@@ -81,7 +96,7 @@ def _solved(matrix: np.ndarray, diagonal: np.ndarray | float, right: np.ndarray)
 
 @np.errstate(all="ignore")
 def multipliers(
-    problem: Piecewise, system: BandSystem, theta: np.ndarray, dual: np.ndarray | None,
+    problem: Piecewise, system: System, theta: np.ndarray, dual: np.ndarray | None,
     scales: Scales, goal: float, max_iterations: int,
 ) -> tuple[np.ndarray, np.ndarray, int]:  # fmt: skip
     """Parameters (p,), duals (n,) and the number of steps, for one sum; the caller certifies them.

@@ -219,8 +219,9 @@ class _Model:
         """The next point, and whether it lowered the objective by more than rounding."""
         shrinkage = problem.shrinkage
         grown = not self.outgrown and self._grow_working_set(shrinkage, point, residual)
-        # Inexact Newton: far from the solution, the subproblem needs only three digits.
-        loosely = max(allowed, 1e-3 * largest(residual))
+        # Inexact Newton: far from the solution, the subproblem needs only three digits. Where each
+        # takes many sweeps, a new working set pays sooner.
+        loosely = max(allowed, (0.05 if self.outgrown else 1e-3) * largest(residual))
         if self.outgrown:
             target = self._minimize_by_products(shrinkage, point, residual, loosely)
         elif problem.loss.quadratic:
