@@ -134,18 +134,23 @@ class Kernel(FeatureMap):
         self.origin = mean.clone() if centred else torch.zeros_like(mean)
         self.spread = scale.clone() if features.standardize else torch.ones_like(mean)
         self.points = (x - self.origin) / self.spread
-        if not (self.diagonal().isfinite().all() and self.points.square().sum().isfinite()):
+        if not (self.diagonal(self.points).sum() + self.points.square().sum()).isfinite():
             raise InputError(f"{self} overflows on these features.")
 
-    def diagonal(self) -> Tensor:
-        """For solvers: the kernel of each of ``points`` with itself.
+    def diagonal(self, points: Tensor) -> Tensor:
+        """For solvers: the kernel of each point with itself.
+
+        Parameters
+        ----------
+        points : Tensor
+            Standardized rows (m, d).
 
         Returns
         -------
         Tensor
             (m,).
         """
-        squares = self.points.square().sum(1)
+        squares = points.square().sum(1)
         return torch.ones_like(squares) if self.kernel == "rbf" else self._of_products(squares)
 
     def spanning_rows(self) -> Tensor | None:
@@ -156,7 +161,7 @@ class Kernel(FeatureMap):
         Tensor or None
             Their positions, by pivoted Cholesky; None unless the kernel's rank is low.
         """
-        points, left = self.points, self.diagonal()
+        points, left = self.points, self.diagonal(self.points)
         if len(points) <= _PROBE:
             return torch.arange(len(points))
         sample = points[np.random.default_rng(0).choice(len(points), _PROBE, replace=False)]

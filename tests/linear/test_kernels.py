@@ -12,7 +12,7 @@ from sklearn.svm import SVC, SVR
 
 import predlearn as pr
 from predlearn.hypotheses import kernel
-from predlearn.linear.kernels import kinked, matrix, objective
+from predlearn.linear.kernels import kinked, matrix, objective, solver
 from predlearn.solvers import auto
 
 GAMMA = 0.3
@@ -127,7 +127,8 @@ def test_several_outputs_are_those_on_features(loss, ridge, targets, arguments):
 
 
 @pytest.mark.parametrize("loss", ["hinge", "absolute", "squared", "logistic"])
-def test_cross_validation_is_that_on_features(loss):
+def test_cross_validation_is_that_on_features(loss, monkeypatch):
+    monkeypatch.setattr(solver, "_IN_STEP_ROWS", 0)
     X, y, weight = rows(150, loss)
     model = machine(loss, {"grid": [1e-1, 1e-2, 1e-3, 1e-4]}).fit(X, y, weight)
     other = on_features(model).fit(X, y, weight)

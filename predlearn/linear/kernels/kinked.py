@@ -152,8 +152,7 @@ def _warm(matrix: KernelMatrix, terms: Kinked, start: Expansion) -> Expansion:
 
 def _stiffest(matrix: KernelMatrix) -> float:
     """The penalty parameter up to which Newton's systems keep a few digits."""
-    ends = np.arange(0, matrix.size, 1 + matrix.size // 16)
-    return 1e12 / (matrix.size * matrix.block(ends, ends).diagonal().max())
+    return 1e12 / (matrix.size * np.median(matrix.diagonal[matrix.diagonal > 0]))
 
 
 def _moved(matrix: KernelMatrix, point: Expansion, u: np.ndarray, exact: bool = False) -> Expansion:
@@ -290,7 +289,7 @@ def _multipliers(
         band = outside <= max(0.0, outside.min())
         root = Root(curvature, band * stiffness)
         tolerance = 1e-3 * float(np.linalg.norm(root.solve(point.coef + slope_at(point.score))))
-        step = system.step(point, slope_at(point.score), root, tolerance)
+        [step] = matrix.run([system.step(point, slope_at(point.score), root, tolerance)])
         # If no row changes sides, the quadratic model was exact.
         solved = np.array_equal(sides(point.score + step.score), sides(point.score))
         size = 1.0 if solved else line_search(point, step, slope_at)

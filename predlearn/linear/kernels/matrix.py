@@ -2,7 +2,8 @@
 
 import math
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Generator, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,6 +18,8 @@ from predlearn.linalg.threads import map_blocks, slices
 CACHE_BYTES = 2**29
 #: The rows and columns of a block that stays in the processor's cache.
 _ROWS, _COLUMNS = 128, 1024
+#: The rows of a band of the upper triangle, and the shares in which bands go to the cores.
+_BAND, _SHARES = 256, 16
 #: Entries from which work is shared among the cores.
 _SHARED = 2**20
 #: With fewer rows, float32 saves less than its refinement costs.
@@ -26,6 +29,9 @@ _SINGLE_CONDITION = 3e4
 #: Squared norms past which distances by inner products lose too many digits.
 _FAR = {np.float32: 1e2, np.float64: FAR}
 _CPU = torch.zeros(0)
+
+#: A computation that yields each ``coef`` for which it needs ``K @ coef``, and is sent that.
+type Task[T] = Generator[np.ndarray, np.ndarray, T]
 
 
 class KernelMatrix:
@@ -45,8 +51,9 @@ class KernelMatrix:
             sides = np.hstack([kernel.gamma * points, ones]), np.hstack([points, ones])
         else:
             sides = points, points
+        self.diagonal = kernel.diagonal(torch.from_numpy(points)).numpy()
         self._sides = {np.float64: sides}
-        self._nystrom: dict[int, np.ndarray] = {}
+        self._nystrom: dict[int, tuple[np.ndarray, np.ndarray]] = {}
         self._lock = threading.Lock()
         self._use(dtype)
 
@@ -75,7 +82,7 @@ class KernelMatrix:
     def entry_cost(self) -> float:
         """About the nanoseconds of a product for each entry, to weigh methods without a clock."""
         held = len(self._cache) / self.size
-        return (0.2 * held + 1.2 * (1 - held)) * np.dtype(self.dtype).itemsize / 4
+        return min(0.2 * held + 1.2 * (1 - held), 0.8) * np.dtype(self.dtype).itemsize / 4
 
     def block(
         self, rows: np.ndarray | slice, columns: np.ndarray | slice, dtype: type = np.float64,
@@ -113,15 +120,34 @@ class KernelMatrix:
         rows = np.flatnonzero(coef.any(1))
         return self.combine(rows, coef[rows], exact)
 
+    def run[T](self, tasks: Sequence[Task[T]]) -> list[T]:
+        """What the tasks return. They advance together, so one pass serves a product of each."""
+        results: dict[int, T] = {}
+        answers: dict[int, Any] = dict.fromkeys(range(len(tasks)))
+        while True:
+            asked = {}
+            for place, answer in answers.items():
+                try:
+                    asked[place] = tasks[place].send(answer)
+                except StopIteration as end:
+                    results[place] = end.value
+            if not asked:
+                return [results[place] for place in range(len(tasks))]
+            ends = np.cumsum([coef.shape[1] for coef in asked.values()])[:-1]
+            products = np.hsplit(self.times(np.hstack(list(asked.values()))), ends)
+            answers = dict(zip(asked, products, strict=True))
+
     def combine(self, rows: np.ndarray, coef: np.ndarray, exact: bool = False) -> np.ndarray:
         """``K[:, rows] @ coef`` (n, c)."""
         result = np.zeros((coef.shape[1], self.size))
         dtype = np.float64 if exact else self.dtype
         # Targets may have units that float32 cannot hold.
-        unit = np.abs(coef).max(initial=0.0) or 1.0
+        unit = np.abs(coef).max(0, initial=1e-300)
         coef = (coef / unit).astype(dtype)
         if dtype is self.dtype:
             self.hold(rows)
+        # Half of all entries may be fewer than those of the rows that are not held.
+        if dtype is self.dtype and np.count_nonzero(self._slot[rows] < 0) <= 0.6 * self.size:
             held = self._slot[rows] >= 0
             self._add_held(self._slot[rows[held]], coef[held], result)
             rows, coef = rows[~held], coef[~held]
@@ -130,9 +156,30 @@ class KernelMatrix:
             for part in slices(len(rows), _ROWS):
                 result[:, columns] += coef[part].T @ self.block(rows[part], columns, dtype)
 
-        if len(rows):
+        if len(rows) > 0.6 * self.size:
+            result += self._by_symmetry(rows, coef)
+        elif len(rows):
             _each(add, slices(self.size, _COLUMNS), len(rows) * self.size)
         return result.T * unit
+
+    def _by_symmetry(self, rows: np.ndarray, coef: np.ndarray) -> np.ndarray:
+        """The product (c, n) from the upper triangle, each block of which serves twice."""
+        dense, bands = np.zeros((coef.shape[1], self.size), coef.dtype), slices(self.size, _BAND)
+        dense[:, rows] = coef.T
+
+        def add(share: slice) -> np.ndarray:
+            result = np.zeros(dense.shape)
+            for band in bands[share]:
+                result[:, band] += dense[:, band] @ self.block(band, band, coef.dtype.type)
+                for first in range(band.stop, self.size, 2 * _BAND):
+                    columns = slice(first, first + 2 * _BAND)
+                    values = self.block(band, columns, coef.dtype.type)
+                    result[:, columns] += dense[:, band] @ values
+                    result[:, band] += (values @ dense[:, columns].T).T
+            return result
+
+        shares = [slice(first, None, _SHARES) for first in range(min(_SHARES, len(bands)))]
+        return np.sum(_each(add, shares, self.size**2), axis=0)
 
     def _add_held(self, slots: np.ndarray, coef: np.ndarray, result: np.ndarray) -> None:
         cache, entries = self._cache[: self._filled], len(slots) * self.size
@@ -150,8 +197,8 @@ class KernelMatrix:
             parts = slices(len(cache), 1024)
             result += sum(_each(lambda part: np.dot(dense[:, part], cache[part]), parts, entries))
 
-    def nystrom(self, rank: int) -> np.ndarray:
-        """A column of ones, and then ``L`` (n, at most ``rank``) with ``L @ L.T`` near ``K``."""
+    def nystrom(self, rank: int) -> tuple[np.ndarray, np.ndarray]:
+        """Ones beside ``L`` (n, at most ``rank``), and the small diagonal of ``K - L @ L.T``."""
         with self._lock:
             if rank not in self._nystrom:
                 # A preconditioner changes no answer, so its rows need not follow the fit's seed.
@@ -166,7 +213,8 @@ class KernelMatrix:
                     basis[part, 1:] = solve_triangular(lower, values, 0, True, check_finite=False).T
 
                 _each(fill, slices(self.size, _COLUMNS), basis.size)
-                self._nystrom[rank] = basis
+                missed = self.diagonal - np.vecdot(basis[:, 1:], basis[:, 1:])
+                self._nystrom[rank] = basis, missed.clip(0.0)
             return self._nystrom[rank]
 
 

@@ -62,7 +62,7 @@ class KernelObjective(Objective):
         slope = loss.value_and_slope(constant, self.y)[1].reshape(len(self.y), -1)
         null = float(risk(loss, constant, self.y, self.weight))
         curvature = (null and float(slope.square().sum(1) @ self.weight) / (4 * null)) or 1.0
-        top = 10 * curvature * (float(kernel.diagonal() @ self.weight) or 1.0)
+        top = 10 * curvature * (float(kernel.diagonal(kernel.points) @ self.weight) or 1.0)
         decades = _KINKED_DECADES if loss.summand.smooth is False else _SMOOTH_DECADES
         return np.geomspace(top, top / 10**decades, 1 + _PER_DECADE * decades).tolist()
 

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from predlearn.linear.kernels.matrix import Task
 from predlearn.linear.kernels.steps import Expansion, Found, NewtonSystem, Root, line_search
 from predlearn.losses import Loss
 
@@ -44,7 +45,9 @@ class Smooth:
         return Root(replace(curvature, values=curvature.values.clamp_min(_FLAT)), self.cost)
 
 
-def solve_smooth(system: NewtonSystem, terms: Smooth, point: Expansion, inexact: bool) -> Found:
+def solve_smooth(
+    system: NewtonSystem, terms: Smooth, point: Expansion, inexact: bool
+) -> Task[Found]:
     """The minimizer from ``point`` on. Unless it is ``inexact``, its gap is taken in float64."""
     null = terms.value_and_slope(np.zeros_like(point.values))[0]
     single, matrix, steps, before = system.matrix.dtype is np.float32, system.matrix, 0, np.inf
@@ -52,7 +55,7 @@ def solve_smooth(system: NewtonSystem, terms: Smooth, point: Expansion, inexact:
     for _ in range(_ROUNDS):
         reachable = _SINGLE_ROUND * min(1.0, estimate / (value or 1.0)) * single
         goal = _INEXACT_GAP if inexact else max(_GAP / 10, reachable)
-        point, taken = _newton(system, terms, point, goal, _NEGLIGIBLE * null)
+        point, taken = yield from _newton(system, terms, point, goal, _NEGLIGIBLE * null)
         steps += taken
         if not inexact:
             point = replace(point, values=matrix.times(point.coef, exact=True))
@@ -75,7 +78,7 @@ def _measure(terms: Smooth, point: Expansion) -> tuple[float, float, np.ndarray,
 
 def _newton(
     system: NewtonSystem, terms: Smooth, point: Expansion, goal: float, floor: float
-) -> tuple[Expansion, int]:
+) -> Task[tuple[Expansion, int]]:
     forcing, before = 1e-2, np.inf
     for taken in range(_STEPS):
         value, estimate, slope, root = _measure(terms, point)
@@ -84,10 +87,11 @@ def _newton(
             return point, taken
         if terms.loss.quadratic:
             # The objective may fall far below its start, so the goal is checked again.
-            point = point.plus(system.step(point, slope, root, (enough / 4) ** 0.5))
+            point = point.plus((yield from system.step(point, slope, root, (enough / 4) ** 0.5)))
             before = estimate / 4
             continue
-        step = system.step(point, slope, root, max(enough, forcing * min(estimate, value)) ** 0.5)
+        tolerance = max(enough / 4, forcing * min(estimate, value)) ** 0.5
+        step = yield from system.step(point, slope, root, tolerance)
         if np.abs(step.score).max() <= _SHORT:
             point, forcing = point.plus(step), min(forcing, 1e-4)
             before = estimate if estimate < _CERTIFIED * value else np.inf

@@ -11,6 +11,7 @@ from torch import Tensor
 from predlearn.devices import choose_device
 from predlearn.linalg.threads import map_blocks, single_threaded, slices
 from predlearn.linear.kernels.kinked import Kinked, solve_kinked
+from predlearn.linear.kernels.matrix import Task
 from predlearn.linear.kernels.objective import KernelObjective, ridge_of
 from predlearn.linear.kernels.smooth import Smooth, solve_smooth
 from predlearn.linear.kernels.steps import Expansion, Found, NewtonSystem
@@ -24,6 +25,8 @@ from predlearn.validation import CrossValidation
 _PAST_BEST, _WORSE = 9.0, 0.01
 #: It also ends where halving the strength moves the coefficients by less than this share.
 _SETTLED = 0.005
+#: The outputs that share a pass over the matrix, and the rows from which folds do.
+_TOGETHER, _IN_STEP_ROWS = 8, 3000
 
 
 class _Output:
@@ -40,18 +43,18 @@ class _Output:
         self.y = y - self.center if self.center else y
         zeros = np.zeros((len(y), loss.outputs))
         self.function = Expansion(zeros, zeros, np.zeros(loss.outputs))
-        self.system = NewtonSystem(self.matrix, self.intercept)
+        self.system = NewtonSystem(self.matrix, self.intercept, min(128, 1 + 512 // loss.outputs))
 
     def curvature(self, ridge: float) -> float:
         """About the largest curvature of a row's term."""
         return self.weight.max() / ridge / (1.0 if self.slopes is None else 2 * self.spread)
 
-    def solve(self, ridge: float, inexact: bool) -> Found:
+    def solve(self, ridge: float, inexact: bool) -> Task[Found]:
         cost = self.weight / (2 * ridge)
         if not cost.any():
             return Found(self.function, 0.0, 0.0, True, 0)
         if self.slopes is None:
-            found = solve_smooth(
+            found = yield from solve_smooth(
                 self.system, Smooth(self.loss, self.y, cost), self.function, inexact
             )
         else:
@@ -84,14 +87,18 @@ class _Fit:
             output.function = replace(output.function, coef=own, values=self.matrix.times(own))
 
     def solve(self, ridge: float, inexact: bool = False) -> Found:
+        groups = (self.outputs[part] for part in slices(len(self.outputs), _TOGETHER))
+        runs = (self.matrix.run([own.solve(ridge, inexact) for own in group]) for group in groups)
+        return self.joined([found for run in runs for found in run], ridge)
+
+    def joined(self, parts: Sequence[Found], ridge: float) -> Found:
         """The outputs side by side, with the objective and its gap in their own units."""
-        parts = [output.solve(ridge, inexact) for output in self.outputs]
         function = Expansion(
             np.hstack([part.function.coef for part in parts]),
             np.hstack([part.function.values for part in parts]),
             np.hstack([output.function.intercept + output.center for output in self.outputs]),
         )
-        value, gap = (2 * ridge * sum(own) for own in zip(*((p.value, p.gap) for p in parts)))  # noqa: B905
+        value, gap = (2 * ridge * np.sum([(part.value, part.gap) for part in parts], 0)).tolist()
         converged = all(part.converged for part in parts)
         return Found(function, value, gap, converged, max(part.iterations for part in parts))
 
@@ -146,7 +153,7 @@ class Dual(Solver):
         device: str,
     ) -> Trials:  # fmt: skip
         choose_device(device, worthwhile=False)
-        weight, matrix = objective.weight, objective.matrix()
+        weight = objective.weight
         splits = [[torch.from_numpy(rows) for rows in split] for split in folds]
         # A fold gives its test rows a weight of 0, and so gets their scores along the way.
         weights = [torch.zeros_like(weight).index_copy_(0, r, weight[r]) for r, _ in splits]
@@ -154,22 +161,33 @@ class Dual(Solver):
         risks: list[Tensor] = []
         starts: list[Tensor] = []
 
-        def held_out(place: slice) -> tuple[Tensor, np.ndarray]:
-            [fit], [(_, test)] = fits[place], splits[place]
-            function = fit.solve(ridges[len(risks)], inexact=True).function
-            score = torch.from_numpy(function.score)[test].squeeze(1)
-            return risk(objective.loss, score, objective.y[test], weight[test]), function.coef
-
         with single_threaded():
             for ridge in ridges:
-                matrix.suit(max(fit.curvature(ridge) for fit in fits))
-                matrix.hold(np.arange(matrix.size))
-                own, coefs = zip(*map_blocks(held_out, slices(len(fits), 1), weight), strict=True)
-                risks.append(torch.stack(own))
-                starts.append(torch.from_numpy(np.mean(coefs, axis=0)))
+                functions = [found.function for found in _solve_folds(fits, ridge)]
+                scores = (torch.from_numpy(own.score).squeeze(1) for own in functions)
+                risks.append(torch.stack([
+                    risk(objective.loss, score[test], objective.y[test], weight[test])
+                    for score, (_, test) in zip(scores, splits, strict=True)
+                ]))  # fmt: skip
+                starts.append(torch.from_numpy(np.mean([own.coef for own in functions], axis=0)))
                 if _has_ended(torch.stack(risks, dim=1), starts, ridges):
                     break
         return Trials(torch.stack(risks, dim=1), torch.stack(starts))
+
+
+def _solve_folds(fits: Sequence[_Fit], ridge: float) -> list[Found]:
+    """Inexact solutions: a fold to a core, or in step where products are the bulk of the work."""
+    matrix, outputs = fits[0].matrix, fits[0].outputs
+    matrix.suit(max(fit.curvature(ridge) for fit in fits))
+    matrix.hold(np.arange(matrix.size))
+    if outputs[0].slopes is not None or matrix.size < _IN_STEP_ROWS:
+        parts, cpu = slices(len(fits), 1), torch.zeros(0)
+        return map_blocks(lambda part: fits[part.start].solve(ridge, inexact=True), parts, cpu)
+    by_output = [
+        matrix.run([fit.outputs[place].solve(ridge, True) for fit in fits])
+        for place in range(len(outputs))
+    ]
+    return [fit.joined(parts, ridge) for fit, *parts in zip(fits, *by_output, strict=True)]
 
 
 def _has_ended(risks: Tensor, coefs: list[Tensor], ridges: list[float]) -> bool:

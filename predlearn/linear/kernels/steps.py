@@ -12,7 +12,7 @@ import torch
 from scipy.linalg.lapack import dpotrf, dpotrs
 
 from predlearn.linalg.design import Design
-from predlearn.linear.kernels.matrix import KernelMatrix
+from predlearn.linear.kernels.matrix import KernelMatrix, Task
 from predlearn.losses.curvature import Curvature
 
 #: The order up to which a system may be factorized.
@@ -107,10 +107,12 @@ class NewtonSystem:
     The preconditioner's ``rank`` doubles whenever that would have cost less than the iterations.
     """
 
-    def __init__(self, matrix: KernelMatrix, intercept: bool, rank: int = 128) -> None:
+    def __init__(self, matrix: KernelMatrix, intercept: bool, rank: int) -> None:
         self.matrix, self.intercept, self.rank = matrix, intercept, rank
 
-    def step(self, point: Expansion, slope: np.ndarray, root: Root, tolerance: float) -> Expansion:
+    def step(
+        self, point: Expansion, slope: np.ndarray, root: Root, tolerance: float
+    ) -> Task[Expansion]:
         """The step from ``point``, where the terms have this ``slope``; ``tolerance`` bounds z."""
         wanted, curved = -(point.coef + slope), root.scale.any(1)
         flat = np.where(curved[:, None], 0.0, wanted)
@@ -129,7 +131,7 @@ class NewtonSystem:
                 0.1 * (2 * self.rank * outputs) ** 2 / (self.matrix.size * self.matrix.entry_cost)
             )
             most = _MAX_ITERATIONS if last else _PATIENCE + int(cost)
-            further, done = self._iterated(root, left, total, tolerance, most)
+            further, done = yield from self._iterated(root, left, total, tolerance, most)
             step = step.plus(further)
             if done or last:
                 return step
@@ -149,10 +151,14 @@ class NewtonSystem:
 
     def _iterated(
         self, root: Root, z: np.ndarray, total: np.ndarray, tolerance: float, most: int
-    ) -> tuple[Expansion, bool]:
+    ) -> Task[tuple[Expansion, bool]]:
         """Projected conjugate gradients (Gould, Hribar and Nocedal, 2001), and whether they end."""
-        basis, outputs = self.matrix.nystrom(self.rank)[:, 1 - self.intercept :], z.shape[1]
-        gram = root.curvature.hessian(Design(torch.from_numpy(basis)), root.weight).numpy()
+        (basis, missed), outputs = self.matrix.nystrom(self.rank), z.shape[1]
+        # The preconditioner's diagonal has what the low rank misses, and Woodbury inverts the sum.
+        diagonal = 1 + root.weight * root.curvature.trace() * torch.from_numpy(missed)
+        basis, inverse = basis[:, 1 - self.intercept :], 1 / diagonal.numpy()[:, None]
+        design = Design(torch.from_numpy(basis))
+        gram = root.curvature.hessian(design, root.weight / diagonal).numpy()
         ridge = np.ones(len(gram))
         step = Expansion(np.zeros_like(z), np.zeros_like(z), np.zeros(outputs))
         if self.intercept:
@@ -160,12 +166,12 @@ class NewtonSystem:
             ridge[:outputs] = 0.0
             gram[:outputs, :outputs] += root.curvature.shift_invariant * gram[0, 0]
             v = root.transposed(root.intercept_step(total))
-            step = replace(step, coef=root.times(v), values=self.matrix.times(root.times(v)))
+            step = replace(step, coef=root.times(v), values=(yield root.times(v)))
             z = z - v - root.transposed(step.values)
         solve, direction, previous = cholesky_solver(gram, ridge), np.zeros_like(z), np.inf
         for _ in range(most):
-            weights = solve((basis.T @ root.times(z)).ravel()).reshape(-1, outputs)
-            preconditioned = z - root.transposed(basis @ weights)
+            weights = solve((basis.T @ root.times(inverse * z)).ravel()).reshape(-1, outputs)
+            preconditioned = inverse * (z - root.transposed(basis @ weights))
             if self.intercept:
                 z = z - root.transposed(weights[0])
                 step = replace(step, intercept=step.intercept + weights[0])
@@ -174,7 +180,7 @@ class NewtonSystem:
                 return step, True
             direction, previous = preconditioned + size / previous * direction, size
             coef = root.times(direction)
-            along = Expansion(coef, self.matrix.times(coef), np.zeros(outputs))
+            along = Expansion(coef, (yield coef), np.zeros(outputs))
             image = direction + root.transposed(along.values)
             length = size / float(np.vdot(direction, image))
             step, z = step.plus(along, length), z - length * image
