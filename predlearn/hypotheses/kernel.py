@@ -185,7 +185,9 @@ class Kernel(FeatureMap):
         rows = len(self.points)
         grown = round(LANDMARKS * (rows / _GROWING_ROWS) ** (1 / 3))
         count = self.landmarks or max(LANDMARKS, min(grown, limits.MAX_ENTRIES // rows))
-        seeks_span = self.landmarks is None and task.isotropic and rows > count
+        # Landmarks that were asked for are sampled, or refused, as they are.
+        whole = self.landmarks is None or rows <= min(count, limits.MAX_ENTRIES // rows)
+        seeks_span = whole and task.isotropic and rows > LANDMARKS
         if seeks_span and (spanning := self.spanning_rows()) is not None:
             self.points = self.points[spanning]
         else:

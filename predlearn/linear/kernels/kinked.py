@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from predlearn.linear.kernels.matrix import KernelMatrix
+from predlearn.linear.kernels.matrix import CACHE_BYTES, KernelMatrix
 from predlearn.linear.kernels.steps import (
     MAX_ORDER,
     Expansion,
@@ -171,7 +171,7 @@ def _measure(terms: Kinked, point: Expansion) -> tuple[Expansion, float, float]:
 
 def _active_set_cost(terms: Kinked, u: np.ndarray) -> float:
     bound, size = np.count_nonzero((u == terms.low) | (u == terms.high)), len(u)
-    if size > MAX_ORDER or bound > size / 4:
+    if 8 * size**2 > CACHE_BYTES or bound > size / 4:
         return np.inf
     return size**3 / 90 + size**2 * (5 + bound / 5) + 1e6
 
