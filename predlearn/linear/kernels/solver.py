@@ -21,8 +21,9 @@ from predlearn.penalties import Sum
 from predlearn.solving import Result, Solved, Solver, Trials
 from predlearn.validation import CrossValidation
 
-#: A path ends this far below its best strength, if every fold's risk is then higher by this share.
-_PAST_BEST, _WORSE = 9.0, 0.01
+#: A path ends this far below its best strength, if every fold's risk is then higher by the first
+#: share, or their mean by the second.
+_PAST_BEST, _WORSE, _MUCH_WORSE = 9.0, 0.01, 0.1
 #: It also ends where halving the strength moves the coefficients by less than this share.
 _SETTLED = 0.005
 #: The outputs that share a pass over the matrix, and the rows from which folds do.
@@ -197,6 +198,7 @@ def _has_ended(risks: Tensor, coefs: list[Tensor], ridges: list[float]) -> bool:
     if last == 0 or ridges != sorted(ridges, reverse=True):
         return False
     worse = (risks[:, last] > risks[:, best] + _WORSE * mean[best].abs()).all()
+    worse |= mean[last] > mean[best] + _MUCH_WORSE * mean[best].abs()
     if ridges[last] < ridges[best] / _PAST_BEST and worse and mean[last] > mean[last - 1]:
         return True
     change = (coefs[last] - coefs[last - 1]).norm()
