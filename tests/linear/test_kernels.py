@@ -146,7 +146,7 @@ def test_inference_is_that_on_features_and_survives_a_file(tmp_path):
     np.testing.assert_allclose(ours.scores, theirs.scores, atol=1e-6)
     test = (X + 0.1, y)
     ours, theirs = (pr.differentiable.influence(own, X, y, test=test) for own in (model, other))
-    np.testing.assert_allclose(ours.test_risk, theirs.test_risk, atol=1e-8)
+    np.testing.assert_allclose(ours.table, theirs.table, atol=1e-8)
     expected = other.posterior().predict_interval(X + 0.1)
     np.testing.assert_allclose(model.posterior().predict_interval(X + 0.1), expected, atol=1e-6)
     for own in (model, other):
