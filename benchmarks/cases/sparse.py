@@ -123,8 +123,8 @@ def lasso(random, n, d):
     peers = {
         name: {f"tol={t:g}": partial(warm_started, make, t) for t in tolerances}
         for name, make, tolerances in (
+            ("skglm", skglm.Lasso, (1e-4, 1e-5, 1e-6, 1e-7)),
             ("Lasso", partial(linear_model.Lasso, copy_X=False), (1e-3, 1e-4, 1e-5, 1e-6)),
-            ("skglm", skglm.Lasso, (1e-5, 1e-6, 1e-7, 1e-8)),
         )
     }
 
@@ -202,10 +202,10 @@ def lectures(loss, random, n):
     )
     solvers = ("newton-cg", "lbfgs") if classify else ("sparse_cg", "lsqr")
     works = {name: partial(pipeline, partial(make, solver=name)) for name in solvers}
-    works["glum"] = by_glum
     peers = {
         name: {f"tol={t:g}": partial(work, t) for t in TOLERANCES} for name, work in works.items()
     }
+    peers["glum"] = partial(by_glum, 1e-4)
     return Race(own, peers, by(lambda objective: objective()), **RULES)
 
 

@@ -37,7 +37,7 @@ _CHEAP_PASSES, _LONG_PATH = 1.5, 5
 _LEAST_CURVATURE = 0.1
 #: On a wide sparse design, the parameters up to which a working set has a Hessian: under a squared
 #: loss, which needs it once, and otherwise. And the least columns by which that set grows.
-_ONE_HESSIAN, _MANY_HESSIANS, _SPARSE_GROWTH = 2048, 512, 128
+_ONE_HESSIAN, _MANY_HESSIANS, _SPARSE_GROWTH = 1024, 512, 128
 
 
 @dataclass(frozen=True)
