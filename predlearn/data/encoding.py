@@ -23,6 +23,7 @@ from predlearn.data.sparse_tables import SparseTable
 from predlearn.data.spellings import find_name, match_names
 from predlearn.data.terms import Node, parse
 from predlearn.errors import DataWarning, InputError, unknown
+from predlearn.linalg.design import MAX_GRAM
 from predlearn.linalg.moments import EPSILON, column_moments, present_means
 from predlearn.linalg.sparse import Matrix, Sparse
 
@@ -52,7 +53,7 @@ class Encoder:
     @classmethod
     def learn(
         cls, table: Table, weight: Tensor, *, categorical: Any, coding: Coding, standardize: bool,
-        offset: str | int | None = None, takes_sparse: bool = False,
+        offset: str | int | None = None, takes_sparse: bool = False, penalized: bool = True,
     ) -> tuple["Encoder", Features]:  # fmt: skip
         """The encoder for these training rows, and the rows encoded for a hypothesis."""
         assert not isinstance(table, SparseTable)
@@ -87,7 +88,8 @@ class Encoder:
             ]
             encoder.columns = [column for column, _ in learned]
             if coding != "codes" and takes_sparse:
-                encoder.sparse = encoder._is_mostly_zeros(frame)
+                needs_dense = not penalized and encoder._is_wide_but_fits(len(frame), declared)
+                encoder.sparse = not needs_dense and encoder._is_mostly_zeros(frame)
             elif coding != "codes":
                 _refuse_many_levels(encoder.columns, declared)
             levels = [level for _, level in learned]
@@ -276,6 +278,12 @@ class Encoder:
         small = width <= _SMALL_COLUMNS and len(frame) * width <= _SMALL_ENTRIES
         return not small and width - full > max(_FEWEST_SPARSE, _SPARSE_RATIO * full)
 
+    def _is_wide_but_fits(self, rows: int, declared: Mapping[str, Any]) -> bool:
+        """Whether the dummies are too many for a sparse fit without a penalty, but may be dense."""
+        width = int(self._starts[-1])
+        fits = rows * width <= limits.MAX_ENTRIES and not _of_many_levels(self.columns, declared)
+        return fits and width >= min(MAX_GRAM, rows)
+
     def _sparsely(self, frame: pd.DataFrame, levels: list[np.ndarray | None]) -> Sparse:
         """The matrix of ``frame``, of whose columns the places of some ``levels`` are known."""
         rows, starts = SparseRows(len(frame), int(self._starts[-1])), self._starts[:-1].tolist()
@@ -311,17 +319,20 @@ class Encoder:
         return torch.from_numpy(matrix)
 
 
+def _of_many_levels(columns: list[Column], declared: Mapping[str, Any]) -> list[Categorical]:
+    found = (c for c in columns if isinstance(c, Categorical) and c.name not in declared)
+    return [column for column in found if len(column.levels) > limits.MAX_LEVELS]
+
+
 def _refuse_many_levels(columns: list[Column], declared: Mapping[str, Any]) -> None:
-    for column in columns:
-        levels = len(column.levels) if isinstance(column, Categorical) else 0
-        if levels > limits.MAX_LEVELS and column.name not in declared:
-            raise InputError(
-                f"Column {column.name!r} has {levels:,} levels, of which this model needs dense "
-                f"dummies; more than {limits.MAX_LEVELS:,} (predlearn.limits.MAX_LEVELS) must be "
-                f"asked for with categorical=[{column.name!r}]. The hypotheses 'linear', 'mlp' and "
-                "'resnet' take any number. If it is an identifier, drop it (data.drop in a "
-                "config), or split by it (groups)."
-            )
+    for column in _of_many_levels(columns, declared):
+        raise InputError(
+            f"Column {column.name!r} has {len(column.levels):,} levels, of which this model needs "
+            f"dense dummies; more than {limits.MAX_LEVELS:,} (predlearn.limits.MAX_LEVELS) must be "
+            f"asked for with categorical=[{column.name!r}]. The hypotheses 'linear', 'mlp' and "
+            "'resnet' take any number. If it is an identifier, drop it (data.drop in a "
+            "config), or split by it (groups)."
+        )
 
 
 def _number_block(frame: pd.DataFrame, wanted: list[bool]) -> tuple[list[int], np.ndarray]:

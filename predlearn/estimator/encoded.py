@@ -89,14 +89,16 @@ def _encode_features(settings: Settings, rows: Rows) -> tuple[Encoder, Features]
         check_sparse(settings)
         return SparseEncoder.of(rows.table, rows.weight, settings.standardize, settings.offset)
     refuse_identifiers(rows.table, settings.categorical)
+    penalized = bool(settings.penalty.terms())
     encoder, features = Encoder.learn(
         rows.table,
         rows.weight,
         categorical=settings.categorical,
-        coding=settings.hypothesis.coding(bool(settings.penalty.terms())),
+        coding=settings.hypothesis.coding(penalized),
         standardize=settings.standardize,
         offset=settings.offset,
         takes_sparse=takes_sparse(settings),
+        penalized=penalized,
     )
     if not features.columns and not isinstance(settings.hypothesis, Linear):
         raise InputError("The offset takes every column of X, which leaves only 'linear' to fit.")

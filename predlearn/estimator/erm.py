@@ -245,7 +245,7 @@ class ERM(InferenceMixin, BaseEstimator):
     intercept_: Any = _learned(lambda f: _column(f.coefficients, 0), _LINEAR)
     terms_: list[str] = _learned(_terms, _LINEAR)
     aliased_: np.ndarray = _learned(_aliased, _LINEAR)
-    rank_: int = _learned(lambda f: f.rank, _LINEAR)
+    rank_: int = _learned(lambda f: f.rank, f"{_LINEAR}, with no penalty if sparse and wide")
     edf_: float = _learned(
         lambda f: f.effective_df,
         "a spline, or a kernel of at most 4,000 rows, with built-in penalties",

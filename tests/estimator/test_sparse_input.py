@@ -174,6 +174,17 @@ def test_many_levels_are_refused_only_where_they_must_be_dense(monkeypatch):
             ask()
 
 
+def test_more_dummies_than_rows_need_no_penalty(monkeypatch):
+    # The limits are lowered, so that a small frame counts as large.
+    monkeypatch.setattr("predlearn.linear.columns._AS_DENSE", 1000)
+    monkeypatch.setattr(encoding, "_SMALL_ENTRIES", 0)
+    random = np.random.default_rng(0)
+    X = pd.DataFrame({f"c{j}": random.permutation(100) % 20 for j in range(8)}).map("l{}".format)
+    y = random.normal(size=100)
+    assert pr.OLS(ridge=1).fit(X, y).fitted_state().encoder.sparse
+    assert pr.OLS().fit(X, y).predict(X) == pytest.approx(y)
+
+
 def test_inference_equals_the_dense_result():
     (X, y), (table, z) = matrix(), frame()
     thin = sparse.csr_array(X)
