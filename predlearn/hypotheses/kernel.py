@@ -352,13 +352,12 @@ class Kernel(FeatureMap):
         if self.kernel == "rbf":
             squares = z.square().sum(1, keepdim=True) + points.square().sum(1)
             squares = squares.addmm_(z, points.T, alpha=-2)
-            if self.in_dual_form or self._holds("pivots"):
-                squares = self._exact_where_far(squares, z, points)
+            squares = self._exact_where_far(squares, z, points)
             return squares.clamp_min_(0).mul_(-self.gamma).exp_()
         return self._of_products(z @ points.T)
 
     def _exact_where_far(self, squares: Tensor, z: Tensor, points: Tensor) -> Tensor:
-        """Squared distances to far points by differences, as the solver in dual form took them."""
+        """Squared distances to far points by differences, as inner products would cancel."""
         assert self.gamma is not None
         if len(far := (self.gamma * points.square().sum(1) > FAR).nonzero()[:, 0]) == 0:
             return squares
