@@ -205,3 +205,24 @@ def test_a_gpu_gives_the_result_of_the_cpu(loss):
     cpu, gpu = (machine(loss, 1e-3, device=device).fit(X, y) for device in ("cpu", "cuda"))
     assert gpu.result_.solver == "dual"
     np.testing.assert_allclose(gpu.decision_function(X), cpu.decision_function(X), atol=1e-9)
+
+
+@pytest.mark.parametrize("ridge", [1e-3, "cv"])
+def test_a_wild_target_does_not_move_a_median_fit(ridge):
+    """Past the fit, only the sign of a residual matters."""
+    X, y, _ = rows(120)
+    mild, wild = (
+        machine("absolute", ridge, random_state=0).fit(X, np.r_[first, y[1:]])
+        for first in (1e4, 1e11)
+    )
+    assert wild.result_.solver == "dual"
+    np.testing.assert_allclose(wild.predict(X), mild.predict(X), atol=1e-4)
+
+
+def test_features_keep_the_distances_among_far_rows():
+    X, y, _ = rows(60)
+    X[:3, 0] = 999_999_999
+    model = machine("squared", 1e-3, {"intercept": False}, solver="least_squares").fit(X, y)
+    values = np.exp(-GAMMA * np.square(X[:, None] - X).sum(2))
+    truth = KernelRidge(60 * 1e-3, kernel="precomputed").fit(values, y).predict(values)
+    np.testing.assert_allclose(model.predict(X), truth, atol=1e-6)

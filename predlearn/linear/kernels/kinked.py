@@ -29,6 +29,8 @@ _ALLOWANCE = 100
 _SINGLE_GAP = 1e-5
 #: Objectives this far below that of a constant are not resolved any further.
 _NEGLIGIBLE = 1e-6
+#: A residual counts in those objectives up to this multiple of the typical one.
+_WILD = 100
 #: The rows of a working set, and the share of the largest violation that is left in it.
 _WORKING_SET, _INNER = 384, 0.15
 #: A round of SMO leaves at least this share of the largest violation.
@@ -91,20 +93,28 @@ class Kinked:
 def solve_kinked(matrix: KernelMatrix, terms: Kinked, start: Expansion, inexact: bool) -> Found:
     """The minimizer from ``start`` on. Unless it is ``inexact``, its gap is taken in float64."""
     goal, point = _INEXACT_GAP if inexact else _GAP, _warm(matrix, terms, start)
-    floor = _NEGLIGIBLE * terms.total(terms.y - terms.best_intercept(terms.y))
+    null = (terms.y - terms.best_intercept(terms.y))[counted := terms.high > terms.low]
+    reach = largest_tame(np.abs(null))
+    floor = _NEGLIGIBLE * terms.take(counted).total(null.clip(-reach, reach))
+
+    def measure(point: Expansion) -> tuple[Expansion, float, float]:
+        point, gap = _measure(terms, point)
+        residual = (terms.y - point.score[:, 0]).clip(-reach, reach)
+        return point, terms.total(residual) + point.half_norm, gap
+
     trusted = goal if matrix.dtype is np.float64 else max(goal, _SINGLE_GAP)
     verified = Expansion(np.zeros_like(point.coef), np.zeros_like(point.coef), np.zeros(1))
     work, spent, steps, stiffness, stalled, caution = 0.0, 0.0, 0, 0.0, 0, 1.0
     best, least = point, np.inf
     for round_ in range(_ROUNDS):
-        point, value, gap = _measure(terms, point)
+        point, value, gap = measure(point)
         ending = stalled >= _STALLED or round_ == _ROUNDS - 1
         if ending and least < gap:
-            point, value, gap = _measure(terms, best)
+            point, value, gap = measure(best)
         if not inexact and (ending or gap <= trusted * (value + floor)):
             # After the first time, few coefficients have changed.
             verified = _moved(matrix, verified, point.coef[:, 0], exact=True)
-            (point, value, gap), trusted = _measure(terms, verified), goal
+            (point, value, gap), trusted = measure(verified), goal
         if ending or gap <= goal * (value + floor):
             break
         stalled = 0 if gap < 0.9 * least else stalled + (gap < _INEXACT_GAP * (value + floor))
@@ -136,8 +146,17 @@ def solve_kinked(matrix: KernelMatrix, terms: Kinked, start: Expansion, inexact:
         elif slow:
             left = max(terms.violation(u, terms.y - point.values[:, 0])[2], share * violation)
             stiffness = min(np.abs(u[u != 0]).mean() / left, _stiffest(matrix))
+    value = terms.total(terms.y - point.score[:, 0]) + point.half_norm
     converged = gap <= _ALLOWANCE * goal * (value + floor)
     return Found(point, value, max(gap, 0.0), converged, steps)
+
+
+def largest_tame(sizes: np.ndarray, share: float = 0.5) -> float:
+    """A cap for ``sizes``, of which at least this ``share`` are taken to be ordinary.
+
+    A wild target adds to the objective without moving the fit, so it must set no scale.
+    """
+    return _WILD * float(np.quantile(sizes[sizes > 0], share)) if sizes.any() else np.inf
 
 
 def _warm(matrix: KernelMatrix, terms: Kinked, start: Expansion) -> Expansion:
@@ -160,13 +179,13 @@ def _moved(matrix: KernelMatrix, point: Expansion, u: np.ndarray, exact: bool = 
     return Expansion(u[:, None], values, point.intercept)
 
 
-def _measure(terms: Kinked, point: Expansion) -> tuple[Expansion, float, float]:
-    """The point at its best intercept, its objective and its duality gap."""
+def _measure(terms: Kinked, point: Expansion) -> tuple[Expansion, float]:
+    """The point at its best intercept, and its duality gap."""
     residual = terms.y - point.values[:, 0]
-    intercept = terms.best_intercept(residual)
-    total = terms.total(residual - intercept)
-    gap = total - float(point.coef[:, 0] @ (residual - intercept))
-    return replace(point, intercept=np.array([intercept])), total + point.half_norm, gap
+    intercept, u = terms.best_intercept(residual), point.coef[:, 0]
+    # Row by row, so that a coefficient at its bound adds exactly 0.
+    gap = replace(terms, low=terms.low - u, high=terms.high - u).total(residual - intercept)
+    return replace(point, intercept=np.array([intercept])), gap
 
 
 def _active_set_cost(terms: Kinked, u: np.ndarray) -> float:

@@ -12,9 +12,10 @@ from torch import Tensor
 
 from predlearn.hypotheses import Hypothesis, Kernel
 from predlearn.hypotheses.kernel import FACTORED_ROWS, LANDMARKS
+from predlearn.linear.kernels.kinked import largest_tame
 from predlearn.linear.kernels.matrix import KernelMatrix
 from predlearn.losses import Loss
-from predlearn.objective import Objective, risk
+from predlearn.objective import Objective
 from predlearn.penalties import Sum
 
 #: The rows up to which a kernel is exact: under one strength, and where "cv" needs many fits.
@@ -59,8 +60,10 @@ class KernelObjective(Objective):
     def _strengths(self) -> list[float]:
         """From where the fit is nearly constant to where float64 ends."""
         kernel, loss, constant = self.hypothesis, self.loss, self.task.constant
-        slope = loss.value_and_slope(constant, self.y)[1].reshape(len(self.y), -1)
-        null = float(risk(loss, constant, self.y, self.weight))
+        values, slope = loss.value_and_slope(constant, self.y)
+        if loss.summand.smooth is False:
+            values = values.clamp_max(largest_tame(values.numpy(), 0.95))
+        null, slope = float(values @ self.weight), slope.reshape(len(self.y), -1)
         curvature = (null and float(slope.square().sum(1) @ self.weight) / (4 * null)) or 1.0
         top = 10 * curvature * (float(kernel.diagonal(kernel.points) @ self.weight) or 1.0)
         decades = _KINKED_DECADES if loss.summand.smooth is False else _SMOOTH_DECADES
