@@ -1,7 +1,8 @@
 """Functions in a reproducing kernel Hilbert space."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -104,7 +105,7 @@ class Kernel(FeatureMap):
     def coding(self, penalized: bool) -> Coding:
         return "full"
 
-    def allocate(self, columns: Sequence[Feature], outputs: int) -> None:
+    def allocate(self, columns: list[Feature], outputs: int) -> None:
         super().allocate(columns, outputs)
         for name in ("origin", "spread", "points", "dual", "factor", "turn"):
             self.register_buffer(name, torch.zeros(0, dtype=torch.float64))
@@ -359,10 +360,13 @@ class Kernel(FeatureMap):
     def _exact_where_far(self, squares: Tensor, z: Tensor, points: Tensor) -> Tensor:
         """Squared distances to far points by differences, as inner products would cancel."""
         assert self.gamma is not None
+        by_differences = partial(torch.cdist, compute_mode="donot_use_mm_for_euclid_dist")
+        if torch.compiler.is_exporting():
+            # A graph cannot pick the far points, as their number depends on values.
+            return by_differences(z, points).square()
         if len(far := (self.gamma * points.square().sum(1) > FAR).nonzero()[:, 0]) == 0:
             return squares
-        exact = torch.cdist(z.detach(), points[far], compute_mode="donot_use_mm_for_euclid_dist")
-        rounded = squares[:, far]
+        exact, rounded = by_differences(z.detach(), points[far]), squares[:, far]
         return squares.index_copy(1, far, exact.square() + (rounded - rounded.detach()))
 
     def _of_products(self, products: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ import pickle
 import cvxpy as cp
 import numpy as np
 import pytest
+import torch
 from safetensors import safe_open
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.metrics.pairwise import rbf_kernel
@@ -226,3 +227,12 @@ def test_features_keep_the_distances_among_far_rows():
     values = np.exp(-GAMMA * np.square(X[:, None] - X).sum(2))
     truth = KernelRidge(60 * 1e-3, kernel="precomputed").fit(values, y).predict(values)
     np.testing.assert_allclose(model.predict(X), truth, atol=1e-6)
+
+
+def test_a_kernel_in_dual_form_exports():
+    X, y, _ = rows(60)
+    X[:3, 0] = 999_999_999
+    model, x = machine("squared", 1e-3).fit(X, y), torch.from_numpy(X)
+    assert model.result_.solver == "dual"
+    exported = torch.export.export(model.module_, (x,)).module()
+    np.testing.assert_allclose(exported(x).detach(), model.predict(X), atol=1e-9)
