@@ -57,3 +57,21 @@ def test_a_spline_on_bands_equals_one_on_the_whole_basis(loss, penalty, monkeypa
     assert banded.result_.status == "optimal"
     assert banded.objective_ == pytest.approx(whole.objective_, rel=1e-7)
     assert banded.risk(X, y) == pytest.approx(whole.risk(X, y), rel=1e-4)
+
+
+@pytest.mark.parametrize("penalty", [None, {"ridge": 1e-3}])
+def test_how_wild_a_target_is_does_not_move_a_median(penalty):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(400, 3))
+    y = X @ [1.0, -2.0, 0.5] + random.normal(size=400)
+    mild, wild = (
+        pr.ERM(loss="absolute", penalty=penalty).fit(X, np.r_[size, y[1:]]) for size in (100, 1e12)
+    )
+    np.testing.assert_allclose(wild.coef_, mild.coef_, atol=1e-6)
+    assert wild.objective_ - mild.objective_ == pytest.approx((1e12 - 100) / 400, abs=1e-4)
+
+
+def test_far_targets_that_the_features_explain_are_fitted():
+    X = np.r_[np.linspace(-1, 1, 50), 1e7, 2e7][:, None]
+    model = pr.ERM(loss="absolute").fit(X, 3 * X[:, 0] + np.cos(np.arange(52)))
+    assert model.coef_[0] == pytest.approx(3, abs=1e-5)

@@ -21,6 +21,8 @@ _GAP, _INEXACT_GAP = 1e-10, 1e-5
 _STACK = 2**17
 #: Steps after which the method of multipliers gives way.
 _MULTIPLIER_STEPS = 150
+#: A target is wild at so many robust standard deviations from the median.
+_WILD = 1e4
 
 
 class InteriorPoint(ExactSolver):
@@ -62,6 +64,25 @@ class InteriorPoint(ExactSolver):
     def _minimize_path(
         self, problem: LinearProblem, penalties: Sequence[Sum], start: Tensor | None, inexact: bool
     ) -> Iterator[Solution]:
+        tame = _with_tame_targets(problem)
+        path = self._path(tame or problem, penalties, start, inexact)
+        if tame is None:
+            yield from path
+            return
+        moved = problem.y - tame.y
+        low, high = problem.loss.slopes(problem.y)  # type: ignore[misc]
+        constant = float(torch.maximum(low * moved, high * moved) @ problem.weight)
+        for penalty, solution in zip(penalties, path, strict=True):
+            residual = tame.y - problem.design.matvec(solution.theta)[:, 0]
+            if (residual * moved.sign() > 0)[(moved != 0) & (problem.weight > 0)].all():
+                # Rows that stay on their side of the kink add the same to both objectives.
+                yield replace(solution, objective=solution.objective + constant)
+            else:
+                yield from self._path(problem, [penalty], None, inexact)
+
+    def _path(
+        self, problem: LinearProblem, penalties: Sequence[Sum], start: Tensor | None, inexact: bool
+    ) -> Iterator[Solution]:
         goal = _INEXACT_GAP if inexact else _GAP
         if problem.design.is_sparse:
             from predlearn.linear.solvers.sparse_piecewise import sparse_path
@@ -82,6 +103,21 @@ class InteriorPoint(ExactSolver):
         size = max(1, min(_stack_size(problem) // len(weights), 8))
         chunks = (penalties[at : at + size] for at in range(0, len(penalties), size))
         return (thetas for chunk in chunks for thetas in _stacked(problem, chunk, weights, start))
+
+
+def _with_tame_targets(problem: LinearProblem) -> LinearProblem | None:
+    """The problem with wild targets moved closer, if it has any.
+
+    One such target adds a huge constant to the objective, beside which a relative gap would
+    certify a poor fit to all other rows.
+    """
+    if problem.loss.classifies:
+        return None
+    rows = (problem.weight > 0).nonzero()[:: 1 + len(problem.y) // 2000, 0]
+    weight = problem.weight[rows]
+    center, spread = problem.loss.score_units(problem.y[rows], weight / weight.sum())
+    y = problem.y.clamp(center - _WILD * spread, center + _WILD * spread)
+    return None if y.equal(problem.y) else problem.relabelled(y, problem.loss)
 
 
 def _suits_multipliers(problem: LinearProblem) -> bool:
