@@ -78,6 +78,7 @@ nav:
   - Benchmarks:
       - benchmarks.md
       - benchmarks-solvers.md
+      - benchmarks-scale.md
       - benchmarks-networks.md
       - benchmarks-inference.md
       - benchmarks-studies.md
