@@ -71,6 +71,17 @@ def test_how_wild_a_target_is_does_not_move_a_median(penalty):
     assert wild.objective_ - mild.objective_ == pytest.approx((1e12 - 100) / 400, abs=1e-4)
 
 
+def test_how_wild_a_target_is_does_not_move_a_tuned_ridge():
+    random = np.random.default_rng(0)
+    X = random.normal(size=(80, 20))
+    y = X[:, 0] + 2 * random.normal(size=80)
+    mild, wild = (
+        pr.ERM(loss="absolute", penalty={"ridge": "cv"}).fit(X, np.r_[size, y[1:]]).strengths_
+        for size in (100, 1e9)
+    )
+    assert 1 / 3 < wild["ridge"] / mild["ridge"] < 3
+
+
 def test_far_targets_that_the_features_explain_are_fitted():
     X = np.r_[np.linspace(-1, 1, 50), 1e7, 2e7][:, None]
     model = pr.ERM(loss="absolute").fit(X, 3 * X[:, 0] + np.cos(np.arange(52)))

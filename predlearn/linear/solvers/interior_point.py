@@ -64,7 +64,7 @@ class InteriorPoint(ExactSolver):
     def _minimize_path(
         self, problem: LinearProblem, penalties: Sequence[Sum], start: Tensor | None, inexact: bool
     ) -> Iterator[Solution]:
-        tame = _with_tame_targets(problem)
+        tame = with_tame_targets(problem)
         path = self._path(tame or problem, penalties, start, inexact)
         if tame is None:
             yield from path
@@ -96,6 +96,9 @@ class InteriorPoint(ExactSolver):
     ) -> Iterator[Tensor] | None:  # fmt: skip
         if problem.design.is_sparse or problem.design.rows > 3 * working_set_size(problem):
             return None
+        if with_tame_targets(problem) is not None:
+            # Only a path of its own checks that a wild target may be moved.
+            return None
         # On few columns, a stack's shared steps cost less than following the path.
         narrow = problem.design.width <= 32 and problem.design.has_cheap_grams()
         if not narrow and _suits_multipliers(problem.at(penalties[0])):
@@ -105,7 +108,7 @@ class InteriorPoint(ExactSolver):
         return (thetas for chunk in chunks for thetas in _stacked(problem, chunk, weights, start))
 
 
-def _with_tame_targets(problem: LinearProblem) -> LinearProblem | None:
+def with_tame_targets(problem: LinearProblem) -> LinearProblem | None:
     """The problem with wild targets moved closer, if it has any.
 
     One such target adds a huge constant to the objective, beside which a relative gap would
