@@ -54,6 +54,11 @@ class Stack(nn.Module):
         """The embeddings, of which a step touches few rows."""
         return []
 
+    def dense_weights(self) -> int:
+        """The number of parameters of all members outside the ``tables``."""
+        tables = set(self.tables())
+        return sum(p.numel() for p in self.parameters() if p not in tables)
+
     def use_sparse_gradients(self, sparse: bool) -> None:
         """Whether the gradients of large ``tables`` are to be sparse tensors."""
 

@@ -10,6 +10,7 @@ from predlearn.linalg.factors import Cholesky, gram_rank
 from predlearn.linalg.products import product, sums_of_squares
 from predlearn.linear.problem import LinearProblem
 from predlearn.losses.curvature import Curvature
+from predlearn.objective import Objective
 
 #: The least eigenvalue, of a Hessian scaled to a unit diagonal, that leaves a few digits.
 _SINGULAR = 1e-13
@@ -137,7 +138,7 @@ def effective_df(problem: LinearProblem, theta: Tensor) -> float:
     return total * loss.free_outputs / loss.outputs
 
 
-def rows_on_kink(problem: LinearProblem, score: Tensor) -> Tensor:
+def rows_on_kink(problem: LinearProblem | Objective, score: Tensor) -> Tensor:
     """For each output (c,), how many rows a piecewise linear loss fits exactly."""
     loss, score, y = problem.loss.apply_offset(score.squeeze(-1), problem.y)
     target, present = loss.output_targets(y)

@@ -83,8 +83,7 @@ def _train_jobs(jobs: list[Job], settings: Settings, device: str) -> Iterator[tu
 
 def _work(job: Job) -> int:
     """About how many products one step of this job takes."""
-    tables = set(job.stack.tables())
-    weights = sum(p.numel() for p in job.stack.parameters() if p not in tables)
+    weights = job.stack.dense_weights()
     places = job.objective.features.x.shape[2:].numel() if job.stack.kind() is None else 1
     return job.plan.batch_size * weights * max(1, places // 16)
 

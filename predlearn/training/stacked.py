@@ -157,8 +157,7 @@ class StackedERM(LightningModule):
             self.function_terms.to(device)
         self._optimizer = trainer.optimizers[0]
         self._parameters_list = list(self.hypothesis.parameters())
-        tables = set(self.hypothesis.tables())
-        weights = sum(p.numel() for p in self._parameters_list if p not in tables)
+        weights = self.hypothesis.dense_weights()
         large = weights >= _FEWEST_MIXED_WEIGHTS * self.hypothesis.members
         self._mixed = self.may_mix and large and has_bfloat16(device)
         self._risks = torch.zeros_like(self.null)

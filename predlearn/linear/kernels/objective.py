@@ -14,14 +14,13 @@ from predlearn.hypotheses import Hypothesis, Kernel
 from predlearn.hypotheses.kernel import FACTORED_ROWS, LANDMARKS
 from predlearn.linear.kernels.kinked import largest_tame
 from predlearn.linear.kernels.matrix import KernelMatrix
+from predlearn.linear.optimum import rows_on_kink
 from predlearn.losses import Loss
 from predlearn.objective import Objective
 from predlearn.penalties import Sum
 
 #: The rows up to which a kernel is exact: under one strength, and where "cv" needs many fits.
 EXACT_ROWS, TUNED_ROWS = 40_000, 20_000
-#: A row this near to a kink, as a share of the target's spread, lies on it.
-_ON_KINK = 1e-6
 #: The strengths of "cv": their number in a decade, and the decades, with a kink and without.
 _PER_DECADE, _KINKED_DECADES, _SMOOTH_DECADES = 2, 9, 11
 
@@ -75,9 +74,7 @@ class KernelObjective(Objective):
             return None, self.in_features().at(self.penalty).rank_and_edf(solved, device)[1]
         score, loss = kernel.training_scores, self.loss
         if loss.summand.smooth is False:
-            target, present = loss.output_targets(self.y)
-            spread = loss.output_units(self.y, self.weight)[1]
-            return None, float((((target - score).abs() <= _ON_KINK * spread) & present).sum())
+            return None, float(rows_on_kink(self, score).sum())
         if len(score) > FACTORED_ROWS:
             return None, None
         curvatures = loss.curvature(score.squeeze(1), self.y).diagonal().clamp_min(0)
