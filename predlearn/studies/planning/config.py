@@ -26,7 +26,7 @@ Config = dict[str, Any]
 
 TOP_KEYS = [
     *["data", "datasets", "split", "seed", "metric", "models", "slurm"],
-    *["code", "trials", "seeds", "sizes"],
+    *["code", "trials", "seeds", "sizes", "explain"],
 ]
 DATA_KEYS = [
     *["path", "dataset", "simulator", "rows", "target", "weights", "features", "drop", "size"],
@@ -43,6 +43,7 @@ MODEL_KEYS = [
 _WAYS = ("folds", "test_fraction", "test_path")
 SLURM_COUNTS = ["minutes", "cpus", "gpus", "memory_gb"]
 SLURM_WORDS = ["partition", "account", "qos", "constraint"]
+NO_CURVE_EXPLAINED = "explain is for a study of one size; it cannot stand beside sizes."
 
 
 def load_config(path: Path, overrides: Sequence[str] = ()) -> Config:
@@ -50,6 +51,11 @@ def load_config(path: Path, overrides: Sequence[str] = ()) -> Config:
     config = _mapping(str(path), read_yaml(path))
     for override in overrides:
         _apply(config, override)
+    return checked_config(config, path)
+
+
+def checked_config(config: Config, path: Path) -> Config:
+    """``config`` with its defaults and absolute paths, as if it were read from ``path``."""
     check_keys("config key", config, TOP_KEYS)
     if config.get("data") and config.get("datasets"):
         raise InputError(f"{path} has both data and datasets; keep one.")
@@ -73,6 +79,10 @@ def load_config(path: Path, overrides: Sequence[str] = ()) -> Config:
         for size in sizes:
             check_number("Each of sizes", size)
         resolved["sizes"] = sizes
+    if config.get("explain") is not None:
+        if "sizes" in resolved:
+            raise InputError(NO_CURVE_EXPLAINED)
+        resolved["explain"] = check_explain(config["explain"])
     if code := config.get("code"):
         listed = code if isinstance(code, list) else [code]
         resolved["code"] = [_code(entry, path.parent) for entry in listed]
@@ -91,12 +101,12 @@ def dump_config(config: Mapping[str, Any]) -> bytes:
 
 
 def holds_study(path: Path, config: Config) -> bool:
-    """Whether the resolved config at ``path`` is ``config``, on whatever cluster each runs."""
+    """Whether the resolved config at ``path`` is ``config``, but for the cluster and explain."""
     try:
         stored = _mapping(str(path), read_yaml(path))
     except InputError:
         return False
-    free = ["slurm"]
+    free = ["slurm", "explain"]
     if "datasets" in config:
         # A suite grows in its folder, as long as the datasets that it had stay as they were.
         free += ["datasets", "models", "metric", "trials", "seeds", "code"]
@@ -157,6 +167,17 @@ def check_model(name: Any, arguments: Any) -> dict[str, Any]:
     for _, swept in grids.expand(arguments, "sweep"):
         grids.expand(swept, "tune")
     return arguments
+
+
+def check_explain(settings: Any) -> dict[str, Any]:
+    """What is to be explained, with the default number of terms. Names are checked later."""
+    settings = _mapping("explain", settings)
+    check_keys("key of explain:", settings, ["model", "against", "terms"])
+    given = [key for key in ("model", "against") if settings.get(key) is not None]
+    if "model" not in given:
+        raise InputError("explain needs 'model', as in {model: net, against: ols}.")
+    names = {key: _text(f"explain.{key}", settings[key]) for key in given}
+    return names | {"terms": check_integer("explain.terms", settings.get("terms", 5))}
 
 
 def check_slurm(settings: Any) -> dict[str, Any]:
