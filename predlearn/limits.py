@@ -34,7 +34,7 @@ MAX_SPLITS : int, default=100_000
     Folds x repeats of a study.
 MAX_LEVELS : int, default=1_000
     The levels of a text column that ``categorical`` does not name, where each becomes a dense
-    dummy. Linear models and networks have no such limit.
+    dummy. Linear models, splines and networks have no such limit.
 MAX_SPARSE_COLUMNS : int, default=2**25
     The columns of sparse input.
 MAX_DENSE_COLUMNS : int, default=5_000

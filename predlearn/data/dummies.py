@@ -41,6 +41,14 @@ class WithUnseenLevels(Sparse):
     def columns(self, places: np.ndarray) -> Sparse:
         return WithUnseenLevels(self.known[:, places], self.unseen, self.shares[:, places])
 
+    def column(self, place: int) -> Tensor:
+        filled = self.unseen @ self.shares[:, [place]].toarray()[:, 0]
+        return super().column(place) + torch.from_numpy(filled)
+
+    @cached_property
+    def _by_columns(self) -> sparse.csc_array:
+        return self.known.tocsc()
+
     def affine(self, function: Callable[[Sparse], Tensor]) -> Tensor:
         nothing = sparse.csr_array((1, self.shape[1]))
         effects = function(Sparse(sparse.vstack([nothing, self.shares], format="csr")))

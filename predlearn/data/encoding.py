@@ -329,8 +329,8 @@ def _refuse_many_levels(columns: list[Column], declared: Mapping[str, Any]) -> N
         raise InputError(
             f"Column {column.name!r} has {len(column.levels):,} levels, of which this model needs "
             f"dense dummies; more than {limits.MAX_LEVELS:,} (predlearn.limits.MAX_LEVELS) must be "
-            f"asked for with categorical=[{column.name!r}]. The hypotheses 'linear', 'mlp' and "
-            "'resnet' take any number. If it is an identifier, drop it (data.drop in a "
+            f"asked for with categorical=[{column.name!r}]. The hypotheses 'linear', 'spline', "
+            "'mlp' and 'resnet' take any number. If it is an identifier, drop it (data.drop in a "
             "config), or split by it (groups)."
         )
 

@@ -6,10 +6,12 @@ import torch
 from torch import Tensor
 
 from predlearn.data.columns import Numeric
+from predlearn.data.dummies import dense_rows
 from predlearn.data.encoding import Encoder
 from predlearn.data.features import Features
 from predlearn.data.inputs import Table
 from predlearn.linalg.moments import column_moments
+from predlearn.linalg.sparse import Matrix, Sparse, column_of
 
 #: A far value is this many times further from the median than every ordinary one.
 _RATIO = 4.0
@@ -43,11 +45,11 @@ class Bulk:
     @classmethod
     def of(cls, features: Features) -> "Bulk":
         """The bulk of the numeric columns."""
-        x, bulk = features.x.flatten(1), cls.whole(features)
-        for j in _long_tailed(x, features.weight).nonzero()[:, 0].tolist():
+        column, bulk = column_of(features.x.flatten(1)), cls.whole(features)
+        for j in _suspects(features):
             if features.columns[j].indicator or features.columns[j].levels:
                 continue
-            values = x[:, j].double()
+            values = column(j).double()
             ordinary = _ordinary(values, features.weight)
             if not ordinary.all():
                 values, weight = values[ordinary].unsqueeze(1), features.weight[ordinary]
@@ -60,13 +62,15 @@ class Bulk:
         """A mask (d,) of the columns with far values."""
         return self.high.isfinite()
 
-    def holds(self, x: Tensor, column: int) -> Tensor:
+    def holds(self, x: Matrix, column: int) -> Tensor:
         """A mask (n,) of the rows of ``x`` whose value in this column is not far."""
-        return (x[:, column] >= self.low[column]) & (x[:, column] <= self.high[column])
+        values = column_of(x)(column)
+        return (values >= self.low[column]) & (values <= self.high[column])
 
-    def far_rows(self, x: Tensor) -> Tensor | None:
+    def far_rows(self, x: Matrix) -> Tensor | None:
         """A mask (n,) of the rows of ``x`` with a far value, unless there are none."""
-        return ((x < self.low) | (x > self.high)).any(1) if self.has_far.any() else None
+        held = [self.holds(x, j) for j in self.has_far.nonzero()[:, 0].tolist()]
+        return ~torch.stack(held).all(0) if held else None
 
     def notes(self, features: Features, set_apart: bool = True) -> list[str]:
         """What a result says about the far values, which the hypothesis may have ``set_apart``."""
@@ -89,11 +93,12 @@ def fill_from_bulk(encoder: Encoder, features: Features, table: Table) -> Featur
     """Let ``encoder`` fill gaps with the mean of the ordinary values; the features that result."""
     numeric = {column.name: column for column in encoder.columns if isinstance(column, Numeric)}
     refilled = False
-    for j in _long_tailed(features.x, features.weight).nonzero()[:, 0].tolist():
+    for j in _suspects(features):
         if (column := numeric.get(features.columns[j].name)) is None:
             continue
-        present = features.x[:, j] != column.fill
-        values, weight = features.x[present, j], features.weight[present]
+        values = column_of(features.x)(j)
+        present = values != column.fill
+        values, weight = values[present], features.weight[present]
         if len(values) and not (ordinary := _ordinary(values, weight / weight.sum())).all():
             column.fill = float(values[ordinary] @ weight[ordinary] / weight[ordinary].sum())
             refilled |= column.name in features.imputed
@@ -102,6 +107,15 @@ def fill_from_bulk(encoder: Encoder, features: Features, table: Table) -> Featur
     x = encoder.transform(table)
     mean, deviation = column_moments(x, features.weight)
     return replace(features, x=x, mean=mean, deviation=deviation)
+
+
+def _suspects(features: Features) -> list[int]:
+    """The places of the columns that are ``_long_tailed``. Sparse dummies are passed over."""
+    x, places = features.x.flatten(1), torch.arange(len(features.mean))
+    if isinstance(x, Sparse):
+        places = places[~features.indicator]
+        x = dense_rows(x.columns(places.numpy()), features.columns, "A curve in each column")
+    return places[_long_tailed(x, features.weight)].tolist()
 
 
 def _long_tailed(x: Tensor, weight: Tensor) -> Tensor:

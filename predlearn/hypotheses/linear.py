@@ -1,10 +1,13 @@
 """Hypotheses that are linear in their parameters, and the plainest of them."""
 
 import copy
+import itertools
 from collections.abc import Callable
 from typing import Self
 
+import numpy as np
 import torch
+from scipy import sparse
 from torch import Tensor, nn
 
 from predlearn.data.encoding import Coding
@@ -16,13 +19,15 @@ from predlearn.linalg import extended
 from predlearn.linalg.design import Design
 from predlearn.linalg.extended import Pair
 from predlearn.linalg.moments import column_moments
-from predlearn.linalg.sparse import Matrix, Sparse
+from predlearn.linalg.sparse import Column, Matrix, Sparse, column_of
 from predlearn.linalg.standardized import standardized
 from predlearn.linalg.threads import map_blocks, row_blocks, slices
 from predlearn.penalties import Layout
 
 #: Expanded entries that are scored at a time.
 _IN_CACHE = 2**17
+#: Sparse rows that are expanded at a time.
+_SPARSE_ROWS = 8192
 
 
 class FeatureMap(Hypothesis):
@@ -33,6 +38,9 @@ class FeatureMap(Hypothesis):
     **A subclass must write** ``expand``. **It may write** ``terms``, to name the expanded columns,
     and ``learn``, to take something from the training rows. What it learns must be a buffer that
     ``allocate`` registers, so that it is saved. The other methods are for solvers.
+
+    A map that passes some columns on as they are may write ``copied`` and ``computed`` in place of
+    ``expand``, and set ``takes_sparse``. The dummies of many levels then stay sparse.
 
     Attributes
     ----------
@@ -88,6 +96,40 @@ class FeatureMap(Hypothesis):
         -------
         Tensor
             The expanded columns (n, m), without one for the intercept.
+        """
+        copied, parts, start, taken = self.copied(), [], 0, 0
+        computed = torch.cat([x[:, :0], *self.computed(column_of(x))], dim=1)
+        # Runs of columns are sliced, as an index from the host would make a GPU wait.
+        shifts = (place - k if place >= 0 else None for k, place in enumerate(copied))
+        for shift, run in itertools.groupby(shifts):
+            count = len(list(run))
+            source, first = (computed, taken) if shift is None else (x, start + shift)
+            parts.append(source[:, first : first + count])
+            start, taken = start + count, taken + count * (shift is None)
+        return parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
+
+    def copied(self) -> list[int]:
+        """Which expanded columns are copies of encoded ones.
+
+        Returns
+        -------
+        list of int
+            For each of the m expanded columns, the place of the one that it copies, or else -1.
+        """
+        raise NotImplementedError
+
+    def computed(self, column: Column) -> list[Tensor]:
+        """The expanded columns that are no copies.
+
+        Parameters
+        ----------
+        column : callable
+            From the place of an encoded column to its values (n,).
+
+        Returns
+        -------
+        list of Tensor
+            Blocks (n, k) that hold those columns, in their order.
         """
         raise NotImplementedError
 
@@ -197,7 +239,7 @@ class FeatureMap(Hypothesis):
         centred = ~indicators(self.terms()) & (standardize and self.has_coefficients)
         return self.center * centred, self.scale * self.unit
 
-    def expand_rows(self, x: Tensor) -> Matrix:
+    def expand_rows(self, x: Matrix) -> Matrix:
         """For solvers: ``expand`` of many rows, block by block.
 
         Parameters
@@ -210,6 +252,8 @@ class FeatureMap(Hypothesis):
         Tensor
             The expanded rows (n, m), in float64.
         """
+        if isinstance(x, Sparse):
+            return self._expand_sparsely(x)
         x = x.flatten(1)
         width = self.expand(x[:1].double()).shape[1]
         check_entries(f"{type(self).__name__} expands the features to a matrix", len(x), width)
@@ -221,6 +265,20 @@ class FeatureMap(Hypothesis):
 
         map_blocks(fill, row_blocks(expanded, 256), expanded)
         return expanded
+
+    def _expand_sparsely(self, x: Sparse) -> Sparse:
+        copied = np.array(self.copied())
+        # The copies are joined first, and then go back to their places.
+        sources = copied[copied >= 0]
+        places = (copied < 0).argsort(stable=True).argsort()
+        subject = f"{type(self).__name__} expands the features to a matrix"
+        check_entries(subject, len(x), len(copied) - len(sources))
+        blocks = []
+        for rows in x.split(_SPARSE_ROWS):
+            parts = (sparse.csr_array(part.numpy()) for part in self.computed(rows.column))
+            joined = sparse.hstack([rows.csr[:, sources], *parts], format="csr")
+            blocks.append(joined[:, places].sorted_indices())
+        return Sparse(sparse.vstack(blocks, format="csr"))
 
     def rounding(self, features: Features) -> Tensor:
         """For solvers: the rounding error in the entries of each standardized column.
@@ -258,7 +316,9 @@ class FeatureMap(Hypothesis):
     def forward(self, x: Tensor) -> Tensor:
         return self.scores_at(self.theta, x).squeeze(1)
 
-    def scores(self, x: Tensor) -> Tensor:
+    def scores(self, x: Matrix) -> Tensor:
+        if isinstance(x, Sparse):
+            return self.scores_at(self.theta.detach(), x).squeeze(1)
         size = self._rows_at_a_time()
         if len(x) <= size:
             return super().scores(x)
@@ -277,7 +337,7 @@ class FeatureMap(Hypothesis):
         """``forward``, with whatever all rows share worked out once."""
         return self
 
-    def scores_at(self, theta: Tensor, x: Tensor) -> Tensor:
+    def scores_at(self, theta: Tensor, x: Matrix) -> Tensor:
         """The scores that other parameters would give.
 
         Parameters
@@ -292,8 +352,22 @@ class FeatureMap(Hypothesis):
         Tensor
             Scores (n, r).
         """
+        if isinstance(x, Sparse):
+            return self._sparse_scores(theta.detach(), x)
         z = (self.expand(x.flatten(1).to(theta.dtype)) - self.center) / self.scale
         return torch.addmm(theta[0], z, theta[1:])
+
+    def _sparse_scores(self, theta: Tensor, x: Sparse) -> Tensor:
+        copied, slopes = torch.tensor(self.copied()), theta[1:] / self.scale.unsqueeze(1)
+        copy = copied >= 0
+        direct = slopes.new_zeros(x.shape[1], slopes.shape[1])
+        direct.index_add_(0, copied[copy], slopes[copy])
+        total = x.affine(lambda rows: torch.from_numpy(rows.csr @ direct.numpy()))
+        total += theta[0] - self.center[copy] @ slopes[copy]
+        for rows in slices(len(x), _SPARSE_ROWS):
+            if parts := self.computed(x[rows].column):
+                total[rows] += (torch.cat(parts, dim=1) - self.center[~copy]) @ slopes[~copy]
+        return total
 
     def penalized(self) -> Tensor:
         return self.weights_of(self.theta)
@@ -387,16 +461,12 @@ class Linear(FeatureMap):
         return Layout(*blocks_by_source(self.terms()), slopes=type(self).expand is Linear.expand)
 
     def scores(self, x: Matrix) -> Tensor:
-        if isinstance(x, Sparse):
-            return self.scores_at(self.theta.detach(), x).squeeze(1)
-        if x.numel() < 2**16 or x.dtype != torch.float64:
+        if isinstance(x, Sparse) or x.numel() < 2**16 or x.dtype != torch.float64:
             return super().scores(x)
         return self._design(x.flatten(1)).matvec(self.theta.detach()).squeeze(1)
 
-    def scores_at(self, theta: Tensor, x: Matrix) -> Tensor:
-        if not isinstance(x, Sparse):
-            return super().scores_at(theta, x)
-        return x.affine(lambda rows: self._design(rows).matvec(theta.detach()))
+    def _sparse_scores(self, theta: Tensor, x: Sparse) -> Tensor:
+        return x.affine(lambda rows: self._design(rows).matvec(theta))
 
     def _design(self, x: Matrix) -> Design:
         return standardized(x, self.center, self.scale, torch.arange(len(self.theta)))

@@ -9,12 +9,13 @@ import torch
 from torch import Tensor, nn
 
 from predlearn.data.features import Feature, Features
-from predlearn.errors import InputError, check_integer
+from predlearn.errors import InputError, check_flag, check_integer
 from predlearn.hypotheses.base import Task
 from predlearn.hypotheses.far_values import Bulk
 from predlearn.hypotheses.linear import FeatureMap, blocks_by_source
 from predlearn.limits import check_entries
 from predlearn.linalg.banded import BAND, Banded
+from predlearn.linalg.sparse import Column, Sparse, column_of
 from predlearn.linalg.threads import map_blocks, slices
 from predlearn.penalties import Layout
 
@@ -43,6 +44,9 @@ class Spline(FeatureMap):
         A count for each feature, or the positions. By default a lone feature has a knot at every
         distinct value up to 500 of them (128 knots beyond that), and several features have 8 to 32
         each.
+    shrink_levels : bool, default=False
+        Whether ``roughness`` also adds the squared coefficients of the dummies, which keeps rare
+        levels from overfitting or separating the classes. Otherwise they have no penalty.
 
     Examples
     --------
@@ -55,12 +59,19 @@ class Spline(FeatureMap):
     default_penalty = "roughness"
     has_coefficients = False
 
-    def __init__(self, derivative: int = 2, knots: int | Sequence[float] | None = None) -> None:
+    def __init__(
+        self,
+        derivative: int = 2,
+        knots: int | Sequence[float] | None = None,
+        shrink_levels: bool = False,
+    ) -> None:
         super().__init__()
         if isinstance(derivative, bool) or derivative not in (1, 2):
             raise InputError(f"derivative must be 1 or 2, not {derivative!r}.")
         self.derivative = int(derivative)
         self.knots = None if knots is None else _checked_knots(knots)
+        self.shrink_levels = check_flag("shrink_levels", shrink_levels)
+        self.takes_sparse = type(self).expand is FeatureMap.expand
 
     def allocate(self, columns: list[Feature], outputs: int) -> None:
         super().allocate(columns, outputs)
@@ -69,10 +80,10 @@ class Spline(FeatureMap):
 
     def learn(self, features: Features, task: Task) -> None:
         x, bulk, chosen = features.x.flatten(1), Bulk.of(features), {}
-        set_apart = not isinstance(self.knots, list)
+        column, set_apart = column_of(x), not isinstance(self.knots, list)
         self.far_rows, self._notes = bulk.far_rows(x), bulk.notes(features, set_apart)
         for j in self._bases:
-            values = (x[bulk.holds(x, j), j] if bulk.has_far[j] else x[:, j]).double()
+            values = (column(j)[bulk.holds(x, j)] if bulk.has_far[j] else column(j)).double()
             chosen[j] = self._knots_for(values) if features.deviation[j] else values[:1]
         counts = [len(knots) for knots in chosen.values()]
         check_entries("These knots expand the features to a matrix", len(features.x), sum(counts))
@@ -85,18 +96,21 @@ class Spline(FeatureMap):
                 # Under squares, any shrinkage would pass a far target's error on to all rows.
                 # Under other losses, a free level for one row could grow without end.
                 roughness = (unit / float(knots[-1] - knots[0])) ** (2 * self.derivative - 1)
-                far = x[~bulk.holds(x, j), j].double()
+                far = column(j)[~bulk.holds(x, j)].double()
                 self._bases[j].add_levels(far, 0.0 if task.loss.quadratic else roughness)
 
-    def expand(self, x: Tensor) -> Tensor:
-        bases = self._bases
-        parts = [bases[j](x[:, j]) if j in bases else x[:, j : j + 1] for j in range(x.shape[1])]
-        return torch.cat(parts, dim=1)
+    def copied(self) -> list[int]:
+        curves = {j: [-1] * len(basis.roughness) for j, basis in self._bases.items()}
+        return [place for j in range(len(self.columns)) for place in curves.get(j, [j])]
+
+    def computed(self, column: Column) -> list[Tensor]:
+        return [basis(column(j)) for j, basis in self._bases.items()]
 
     def _expanded_with_moments(self, features: Features) -> tuple[Any, Tensor, Tensor]:
         x, width = features.x.flatten(1), sum(map(len, self._roughness()))
         # Dummies and few knots gain nothing from bands.
-        if len(x) * width <= _MOST_DENSE or width < 2 * BAND * x.shape[1]:
+        few = len(x) * width <= _MOST_DENSE or width < 2 * BAND * x.shape[1]
+        if few or isinstance(x, Sparse):
             return super()._expanded_with_moments(features)
         first = torch.zeros(x.shape, dtype=torch.int16 if width < 2**13 else torch.int32)
         shares = torch.zeros(BAND - 1, *x.shape, dtype=torch.float64)
@@ -142,8 +156,9 @@ class Spline(FeatureMap):
         return Layout(*blocks_by_source(self.terms()), torch.cat(self._roughness()))
 
     def _roughness(self) -> list[Tensor]:
-        flat, bases = torch.zeros(1, dtype=torch.float64), self._bases
-        return [bases[j].roughness if j in bases else flat for j in range(len(self.columns))]
+        # A dummy is a line across a unit step, whose squared slope integrates to 1.
+        level, bases = torch.tensor([self.shrink_levels], dtype=torch.float64), self._bases
+        return [bases[j].roughness if j in bases else level for j in range(len(self.columns))]
 
     def _knots_for(self, values: Tensor) -> Tensor:
         if isinstance(self.knots, list):

@@ -1,6 +1,7 @@
 """A matrix of mostly zeros, which stands where a dense tensor of features would."""
 
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -42,6 +43,17 @@ class Sparse:
         """The columns at these ascending places."""
         return Sparse(self.csr[:, places])
 
+    def column(self, place: int) -> Tensor:
+        """All entries (n,) of one column."""
+        stored, values = self._by_columns, np.zeros(len(self))
+        own = slice(*stored.indptr[place : place + 2])
+        values[stored.indices[own]] = stored.data[own]
+        return torch.from_numpy(values)
+
+    @cached_property
+    def _by_columns(self) -> sparse.csc_array:
+        return self.csr.tocsc()
+
     def arrays(self) -> list[np.ndarray]:
         """All that identifies it, whatever the width of its indices."""
         places = (self.shape, self.csr.indptr, self.csr.indices)
@@ -61,3 +73,10 @@ class Sparse:
 
 
 type Matrix = Tensor | Sparse
+#: From a column's place to its values (n,).
+type Column = Callable[[int], Tensor]
+
+
+def column_of(x: Matrix) -> Column:
+    """The way to get a column of ``x`` (n, d), whether that is dense or sparse."""
+    return x.column if isinstance(x, Sparse) else lambda place: x[:, place]
