@@ -1,5 +1,6 @@
 """The language of ``basis`` terms. Text is parsed into a tree here, and never run as Python.
 
+whole   = "." | "s(" column ["," column] ")" | term
 term    = sum [("<" | "<=" | ">" | ">=" | "==" | "!=") sum]
 sum     = product {("+" | "-") product}
 product = signed {("*" | ":" | "/") signed}
@@ -18,6 +19,8 @@ from torch import Tensor
 from predlearn.errors import InputError, unknown
 
 MAX_TOKENS = 100
+#: The kinds of the terms that stand alone.
+ALL, SMOOTH = ".", "s"
 
 FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     "log": torch.log,
@@ -42,11 +45,13 @@ _ARITHMETIC = {
     "+": operator.add, "-": operator.sub, "*": operator.mul, ":": operator.mul,
     "/": operator.truediv, "^": operator.pow, "**": operator.pow,
 }  # fmt: skip
+_ALONE = "s(...) must be a whole term of a basis; for a curve at each level of g, write s(a, g)"
+_BARE = re.compile(r"[^\W\d][\w.]*")
 _TOKEN = re.compile(
     r"""\s*(?:(?P<number>(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)
-    |(?P<name>(?:[^\W\d][\w.]*|`[^`]+`)(?:\[[^\]]*\])?)
+    |(?P<name>(?:[^\W\d][\w.]*|`(?:[^`]|``)+`)(?:\[[^\]]*\])?)
     |(?P<text>'[^']*'|"[^"]*")
-    |(?P<sign>\*\*|[<>=!]=|[-+*/^:()<>]))""",
+    |(?P<sign>\*\*|[<>=!]=|[-+*/^:()<>,]))""",
     re.VERBOSE,
 )
 
@@ -74,9 +79,22 @@ class Node:
         return operation(*(part.evaluate(column, like) for part in self.parts)).to(like)
 
 
-def parse(term: str) -> Node:
-    """The tree of one term."""
-    return _Parser(term).whole()
+def parse(term: str, alone: bool = False) -> Node:
+    """The tree of one term, which has a value in each row unless it may stand ``alone``."""
+    return Node(ALL) if alone and term.strip() == ALL else _Parser(term).whole(alone)
+
+
+def smooth_term(columns: Sequence[str]) -> str:
+    """The text of the smooth term in these columns."""
+    spelled = (c if _BARE.fullmatch(c) else f"`{c.replace('`', '``')}`" for c in columns)
+    return f"{SMOOTH}({', '.join(spelled)})"
+
+
+def _unquoted(name: str) -> str:
+    """Within backticks, a backtick is written twice."""
+    if not name.startswith("`"):
+        return name.replace("`", "")
+    return re.sub("`((?:[^`]|``)+)`", lambda found: found[1].replace("``", "`"), name, count=1)
 
 
 class _Parser:
@@ -104,13 +122,27 @@ class _Parser:
             return self.tokens.pop(0).value
         return None
 
-    def whole(self) -> Node:
-        tree = self.comparison()
+    def whole(self, alone: bool) -> Node:
+        smooth = alone and self.tokens[:2] == [Node("name", SMOOTH), Node("sign", "(")]
+        tree = self.smooth() if smooth else self.comparison()
         if self.tokens:
+            if smooth:
+                raise self.mistake(_ALONE)
             raise self.mistake(f"{self.tokens[0].value!r} is out of place")
         if not tree.names():
             raise self.mistake("it names no column")
         return tree
+
+    def smooth(self) -> Node:
+        del self.tokens[:2]
+        parts = [self.comparison()]
+        while self.accept([","]):
+            parts.append(self.comparison())
+        if not self.accept([")"]):
+            raise self.mistake("a parenthesis is not closed")
+        if len(parts) > 2 or len(set(parts)) < len(parts) or {p.kind for p in parts} != {"name"}:
+            raise self.mistake("s takes one column or two different ones, as in s(a, b)")
+        return Node(SMOOTH, parts=tuple(parts))
 
     def comparison(self) -> Node:
         left = self.sum()
@@ -146,10 +178,12 @@ class _Parser:
             raise self.mistake(f"expected a column or a number before {found}")
         token = self.tokens.pop(0)
         if token.kind == "name" and self.accept(["("]):
+            if token.value == SMOOTH:
+                raise self.mistake(_ALONE)
             if token.value not in FUNCTIONS:
                 raise unknown(f"function in the term {self.term!r}:", token.value, FUNCTIONS)
             return Node(token.value, parts=(self.closed(),))
-        return Node(token.kind, token.value.replace("`", ""))
+        return Node(token.kind, _unquoted(token.value))
 
     def closed(self) -> Node:
         inner = self.comparison()

@@ -103,7 +103,7 @@ def _encode_features(settings: Settings, rows: Rows) -> tuple[Encoder, Features]
     if not features.columns and not isinstance(settings.hypothesis, Linear):
         raise InputError("The offset takes every column of X, which leaves only 'linear' to fit.")
     # For a line, the mean is the one fill value that leaves the slope alone.
-    if not isinstance(settings.hypothesis, Linear) and not encoder.sparse:
+    if not isinstance(settings.hypothesis, Linear):
         features = fill_from_bulk(encoder, features, rows.table)
     return encoder, features
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import torch
+from torch import Tensor
 
 from predlearn.data.copies import hash_training_rows
 from predlearn.data.dependence import Dependence
@@ -19,6 +20,7 @@ from predlearn.estimator.settings import Settings
 from predlearn.inference.cache import inference_for
 from predlearn.inference.training_problem import TrainingData
 from predlearn.linalg.threads import single_threaded
+from predlearn.linear.model import LinearObjective
 from predlearn.objective import Objective
 from predlearn.process import filters_kept
 from predlearn.solvers.auto import Choice, choose
@@ -61,6 +63,11 @@ class Fit:
     y_val: Any = None
     sample_weight_val: Any = None
 
+    def rows(self, settings: Settings) -> Rows:
+        """The checked training rows."""
+        columns = (self.y, self.sample_weight, self.groups, self.time)
+        return Rows.of(self.X, *columns, settings.missing == "drop", self.dependence)
+
 
 @dataclass(frozen=True)
 class _Job:
@@ -98,7 +105,7 @@ def fit_together(fits: Sequence[Fit]) -> list[Exception | None]:
     with _fitting_mode():
         for place, fit in enumerate(fits):
             with recorded(place):
-                job = _prepare(fit)
+                job = _tuned(_encode(fit))
                 if job.choice.solver.stacks:
                     stacks.setdefault(f"{job.choice.solver!r} on {job.device}", {})[place] = job
                 else:
@@ -106,6 +113,23 @@ def fit_together(fits: Sequence[Fit]) -> list[Exception | None]:
         for stack in stacks.values():
             solve(stack)
     return errors
+
+
+def fit_encoded(model: Estimator, encoded: Encoded, start: Tensor | None = None) -> None:
+    """Fit a linear ``model`` to rows that were encoded for one with the same loss and coding.
+
+    ``start`` (1 + m, c) is an intercept and coefficients near the solution.
+    """
+    settings, like = model.settings(), encoded.objective
+    with _fitting_mode():
+        with single_threaded():
+            rows = like.features, like.y, like.rows, settings.seed
+            objective = LinearObjective(settings.hypothesis, like.loss, settings.penalty, *rows)
+            if start is not None:
+                objective.start = objective.parameters_for(start, settings.device)
+        choice = choose(settings.solver, objective)
+        job = _tuned(_Job(model, encoded, objective, choice, settings.device))
+        _store(job, choice.solve([job.objective], job.device)[0])
 
 
 def fit_path(fit: Fit) -> Path:
@@ -127,10 +151,8 @@ def _fitting_mode() -> Iterator[None]:
 
 def _encode(fit: Fit) -> _Job:
     settings = fit.model.settings()
-    columns = (fit.y, fit.sample_weight, fit.groups, fit.time)
     with single_threaded():
-        rows = Rows.of(fit.X, *columns, settings.missing == "drop", fit.dependence)
-        encoded = encode(settings, rows, _validation_rows(fit, settings))
+        encoded = encode(settings, fit.rows(settings), _validation_rows(fit, settings))
     choice = choose(settings.solver, encoded.objective)
     return _Job(fit.model, encoded, encoded.objective, choice, settings.device)
 
@@ -147,8 +169,7 @@ def _validation_rows(fit: Fit, settings: Settings) -> Rows | None:
         raise InputError(f"In X_val or y_val: {error}") from error
 
 
-def _prepare(fit: Fit) -> _Job:
-    job = _encode(fit)
+def _tuned(job: _Job) -> _Job:
     if not job.objective.penalty.is_tuned():
         return job
     objective, path = tune_strengths(job.objective, job.choice.solver, job.device)

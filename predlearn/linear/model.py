@@ -70,6 +70,13 @@ class LinearObjective(Objective):
         digits = torch.zeros_like(own) if low is None else lift(low).cpu()
         return self.hypothesis.with_parameters(own, digits, aliased[1:])
 
+    def parameters_for(self, coefficients: Tensor, device: str) -> Tensor:
+        """The design's parameters (p, c) for an intercept and coefficients (1 + m, c)."""
+        problem, slopes = self.problem(device), coefficients[1:]
+        intercept = coefficients[:1] + self.hypothesis.center @ slopes
+        theta = torch.cat([intercept, slopes * self.hypothesis.scale.unsqueeze(1)])
+        return problem.coordinates.lower(theta.to(problem.weight))
+
     def coefficient_path(self, problem: LinearProblem, thetas: Tensor) -> np.ndarray | None:
         """The intercept and coefficients (k, 1 + terms) or (k, c, 1 + terms) of k solutions."""
         if not self.hypothesis.has_coefficients:

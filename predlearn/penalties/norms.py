@@ -216,7 +216,7 @@ class Roughness(Penalty):
     """``strength * sum_j integral(f_j''(x) ** 2)``, over the features of a spline.
 
     Its name is ``"roughness"``. The derivative is the spline's ``derivative``, so it may be the
-    first. No other hypothesis takes this penalty.
+    first. A ``basis`` with smooth terms takes this penalty too, and no other hypothesis does.
 
     Parameters
     ----------
@@ -242,7 +242,7 @@ class Roughness(Penalty):
 
     def bind(self, layout: Layout) -> None:
         if layout.roughness is None:
-            raise InputError("The roughness penalty needs the spline hypothesis; try ridge.")
+            raise InputError("The roughness penalty needs a spline, or s(...) in a basis; try ridge.")
         self.register_buffer("_roughness", layout.roughness, persistent=False)
 
     def measure(self, weights: Tensor) -> Tensor:

@@ -1,0 +1,173 @@
+"""Which curve or surface would bring a fit closest to another model."""
+
+import itertools
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from predlearn.hypotheses.smooths import Column, Margin, NumberMargin, Smooth
+from predlearn.linalg.factors import Cholesky
+from predlearn.linalg.products import product
+from predlearn.selection.working_model import weighted_grams
+
+#: Input columns: one for a curve, and two for an interaction.
+type Piece = tuple[str, ...]
+
+#: Screening takes so many functions of a numeric column, and so many levels of another.
+_FUNCTIONS, _LEVELS = 3, 7
+#: Pairs are screened among so many columns.
+_MOST_COLUMNS = 150
+#: So many curves, and so many pairs by each of two measures, are then weighed in full.
+_SHORTLIST = 4
+#: A surface is no explanation unless so much of its gain lies beyond its two curves.
+_INTERACTING = 0.15
+#: The strengths at which a piece is weighed, as shares of the curvature of all rows.
+_STRENGTHS = torch.logspace(-6, 2, 25, dtype=torch.float64)
+
+
+class Residuals(NamedTuple):
+    """Where a fit stands against the other model, on the rows of the search."""
+
+    #: The fit's columns (m, p), and their penalty (p,).
+    design: Tensor
+    ridge: Tensor
+    #: The loss's weighted slopes (m, c) for that model's predictions, and its curvatures.
+    slope: Tensor
+    curvature: Tensor
+    #: The variance of a slope that noise in the targets causes, over its curvature.
+    noise: float
+
+
+class SmoothSearch:
+    """Screens all columns and pairs with a few products each, and weighs the best in full."""
+
+    def __init__(self, margins: Mapping[str, Margin], column: Column) -> None:
+        self.margins, self.names = margins, list(margins)
+        self.functions = {name: margin(column) for name, margin in margins.items()}
+        self._columns: dict[Piece, Tensor] = {}
+        self._numeric = {n for n, margin in margins.items() if isinstance(margin, NumberMargin)}
+        self._lines = {n: m.first_curve for n, m in margins.items() if isinstance(m, NumberMargin)}
+        few = [
+            _orthonormal(own[:, : _FUNCTIONS if name in self._numeric else _LEVELS])
+            for name, own in self.functions.items()
+        ]
+        self._few = torch.cat(few, dim=1).float()
+        self._owner = torch.repeat_interleave(torch.tensor([own.shape[1] for own in few]))
+
+    def pieces(self, term: Piece, present: list[Piece]) -> list[Piece]:
+        """What ``term`` would add to the pieces that are ``present``."""
+        own = [(name,) for name in term if name in self._numeric] + [term] * (len(term) > 1)
+        return [piece for piece in own if piece not in present]
+
+    def best(self, residuals: Residuals, present: list[Piece]) -> Piece | None:
+        """The term that is expected to lower the loss on new rows most, if any would."""
+        design, ridge, slope, curvature, noise = residuals
+        hessians = weighted_grams(design, curvature) + ridge.diag()
+        whitener = torch.stack([Cholesky.nearest(own).whitener() for own in hessians])
+        # What the fit's own columns could take up is no reason for a new one.
+        step = whitener.mT @ (whitener @ _by_hessian(product(design.T, slope), len(whitener)))
+        slope = slope - curvature * product(design, step.transpose(0, 1).flatten(1))
+        total = float(curvature.sum(0).mean())
+        unexplained = float((slope.square().sum(0) / curvature.sum(0)).mean())
+        known: dict[Piece, Tensor] = {}
+
+        def gains(pieces: list[Piece]) -> list[float]:
+            blocks = [self._scaled(piece) for piece in pieces]
+            for piece, block in zip(pieces, blocks, strict=True):
+                if piece not in known:
+                    known[piece] = whitener @ weighted_grams(design, curvature, block)
+            columns, taken = torch.cat(blocks, dim=1), torch.cat([known[p] for p in pieces], dim=2)
+            gram = weighted_grams(columns, curvature) - taken.mT @ taken
+            gradient = _by_hessian(product(columns.T, slope), len(gram))
+            sizes = [block.shape[1] for block in blocks]
+            return _gains_in_turn(gram / total, gradient / total**0.5, sizes, noise, unexplained)
+
+        found = {}
+        for term in self._shortlist(slope, curvature, unexplained, present):
+            own = gains(self.pieces(term, present))
+            if len(term) == 1 or own[-1] >= _INTERACTING * sum(own):
+                found[term] = sum(own)
+        best = max(found, key=found.__getitem__, default=None)
+        return best if best and found[best] > 0 else None
+
+    def _scaled(self, piece: Piece) -> Tensor:
+        """The piece's columns, in units in which its roughness is a plain ridge."""
+        if piece not in self._columns:
+            smooth = Smooth([self.margins[name] for name in piece])
+            columns = smooth.of([self.functions[name] for name in piece])
+            self._columns[piece] = columns * smooth.roughness.rsqrt()
+        return self._columns[piece]
+
+    def _shortlist(
+        self, slope: Tensor, curvature: Tensor, unexplained: float, present: list[Piece]
+    ) -> list[Piece]:
+        """Score tests of the smoothest functions and their products, less what chance gives."""
+        chance = unexplained * slope.shape[1]
+        size = (curvature.mean(0) * chance).sqrt().clamp_min(1e-300)
+        slope, weight = (slope / size).float(), (curvature / curvature.mean(0)).mean(1).float()
+        names, few = self.names, self._few
+        owner = torch.nn.functional.one_hot(self._owner, len(names)).float()
+        tests = product(few.T, slope).square().sum(1) / (weight @ few.square()).clamp_min(1e-30)
+        open_curves = [n in self._numeric and (n,) not in present for n in names]
+        curves = ((tests - 0.5).clamp_min(0) @ owner) * torch.tensor(open_curves)
+        ranked = curves.argsort(descending=True, stable=True)[:_SHORTLIST].tolist()
+        terms: list[Piece] = [(names[j],) for j in ranked if open_curves[j]]
+        places = torch.arange(len(names))
+        if len(names) > _MOST_COLUMNS:
+            # The size of the residuals varies with each column of an interaction.
+            spread = product(few.T, slope.square().sum(1)).square() @ owner
+            places = (spread / spread.median() + curves).topk(_MOST_COLUMNS).indices.sort().values
+            kept = owner[:, places].any(1)
+            few, owner = few[:, kept], owner[kept][:, places]
+        products = sum(product(few.T, few * own[:, None]).square() for own in slope.T)
+        squares = few.square() * weight.sqrt()[:, None]
+        tests = products / (product(squares.T, squares) + 1e-3 * len(few))
+        pairs = (owner.T @ (tests - 1) @ owner).triu(1)
+        with_curves = pairs + (curves[places, None] + curves[places]).clamp_max(
+            pairs / _INTERACTING
+        )
+        for measure in (pairs, with_curves):
+            order = measure.flatten().argsort(descending=True, stable=True)
+            cells = (divmod(cell, len(places)) for cell in order[: 4 * len(names) + 50].tolist())
+            named = ((names[places[j]], names[places[k]]) for j, k in cells if j < k)
+            terms += itertools.islice((pair for pair in named if pair not in present), _SHORTLIST)
+        return list(dict.fromkeys(terms))
+
+
+def _orthonormal(functions: Tensor) -> Tensor:
+    """Centred columns with the same span, and a mean square of 1."""
+    centred = functions - functions.mean(0)
+    sizes, vectors = torch.linalg.eigh(centred.T @ centred / len(centred))
+    kept = sizes > 1e-8
+    return centred @ (vectors[:, kept] * sizes[kept].rsqrt())
+
+
+def _by_hessian(gradient: Tensor, count: int) -> Tensor:
+    """A gradient (p, c) as (count, p, c / count): outputs have a Hessian each, or share one."""
+    return gradient.unflatten(1, (count, -1)).transpose(0, 1)
+
+
+def _gains_in_turn(
+    gram: Tensor, gradient: Tensor, sizes: list[int], noise: float, chance: float
+) -> list[float]:
+    """What each block of columns adds to those before it, at its best ridge.
+
+    In a direction that is shrunk to the share ``s``, a fit gains ``s * (2 - s)`` of the signal,
+    and loses ``s ** 2`` times the ``noise``. The signal is what exceeds ``chance``.
+    """
+    gains = []
+    for size in sizes:
+        values, vectors = torch.linalg.eigh(gram[:, :size, :size])
+        values, along = values.clamp_min(1e-12).unsqueeze(2), vectors.mT @ gradient[:, :size]
+        signal = (along.square() / values - chance).sum(2, keepdim=True)
+        shares = values / (values + _STRENGTHS)
+        cost = noise * along.shape[2]
+        gain, best = (shares * (2 - shares) * signal - cost * shares.square()).sum((0, 1)).max(0)
+        gains.append(max(float(gain), 0.0))
+        root = (values + _STRENGTHS[best]).rsqrt()
+        cross = (vectors.mT @ gram[:, :size, size:]) * root
+        gram = gram[:, size:, size:] - cross.mT @ cross
+        gradient = gradient[:, size:] - cross.mT @ (along * root)
+    return gains
