@@ -126,7 +126,7 @@ class Basis(FeatureMap):
         ]
         return [plain.feature for plain in self._plain] + smooth
 
-    def copied(self) -> Tensor:
+    def copied(self) -> list[int]:
         return self._copied
 
     def computed(self, column: Column) -> list[Tensor]:
@@ -221,12 +221,12 @@ class Basis(FeatureMap):
         return [Smooth([self._margin(name) for name in names]) for names in self._pieces]
 
     @cached_property
-    def _copied(self) -> Tensor:
+    def _copied(self) -> list[int]:
         places = [
             self._places[chosen.get(tree.value, tree.value)] if tree.kind == "name" else -1
             for _, tree, chosen in self._plain
         ]
-        return torch.tensor(places + [-1] * sum(len(own.roughness) for own in self._smooths))
+        return places + [-1] * sum(len(own.roughness) for own in self._smooths)
 
     def _check(self, term: str, tree: Node, factor: bool = True) -> None:
         if tree.kind == "name" and tree.value not in self._places:

@@ -18,7 +18,7 @@ PRODUCTS = 80
 LINE = 0.2
 #: A column is compressed until it has this correlation with its ranks.
 EVEN = 0.95
-POWER = 1.0
+POWER = 0.5
 _SAMPLE = 4096
 
 
@@ -26,7 +26,7 @@ class NumberMargin(nn.Module):
     """Natural cubic splines in one numeric column: a line, then ever rougher functions.
 
     A skewed column is first compressed by ``asinh((x - origin) / width)``, so that one penalty
-    suits both its crowded and its sparse end. Beyond the training values the functions are constant.
+    suits both its crowded and its sparse end. Beyond the training values, they are constant.
     """
 
     #: The least and greatest value, the origin, and the width; that is 0 without compression.

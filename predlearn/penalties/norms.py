@@ -242,7 +242,7 @@ class Roughness(Penalty):
 
     def bind(self, layout: Layout) -> None:
         if layout.roughness is None:
-            raise InputError("The roughness penalty needs a spline, or s(...) in a basis; try ridge.")
+            raise InputError("The roughness penalty needs a spline or s(...) terms; try ridge.")
         self.register_buffer("_roughness", layout.roughness, persistent=False)
 
     def measure(self, weights: Tensor) -> Tensor:

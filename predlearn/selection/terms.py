@@ -125,7 +125,7 @@ class _Growing:
         hypothesis = encoded.objective.hypothesis
         assert isinstance(hypothesis, FeatureMap)
         names, source = blocks_by_source(hypothesis.terms())
-        encoded_at, self.margins = hypothesis.copied(), dict[str, Margin]()
+        encoded_at, self.margins = torch.tensor(hypothesis.copied()), dict[str, Margin]()
         self.blocks, kept, block = [ALL], [], []
         for number, name in enumerate(names):
             own = (source == number).nonzero()[:, 0]

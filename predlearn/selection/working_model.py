@@ -1,4 +1,4 @@
-"""A quadratic model of a loss around a fit, in which penalties are chosen by marginal likelihood."""
+"""A quadratic model of a loss around a fit, which tunes penalties by marginal likelihood."""
 
 from dataclasses import dataclass
 
