@@ -41,6 +41,7 @@ nav:
       - first-study.md
       - splits.md
       - verdict.md
+      - explanations.md
       - config.md
       - search.md
       - suites.md

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from predlearn.curves import LearningCurve, learning_curve
     from predlearn.errors import DataWarning, DivergenceError, FitWarning, InputError
     from predlearn.estimator import ERM, OLS, load
+    from predlearn.explaining import explain
+    from predlearn.explanation import Explanation
     from predlearn.many import compare_many
     from predlearn.reading.images import read_images
     from predlearn.reading.tables import read_table
@@ -38,6 +40,7 @@ __all__ = [
     "DataWarning",
     "DivergenceError",
     "ERMModule",
+    "Explanation",
     "FitWarning",
     "InputError",
     "LearningCurve",
@@ -48,6 +51,7 @@ __all__ = [
     "compare_many",
     "datasets",
     "differentiable",
+    "explain",
     "hypotheses",
     "learning_curve",
     "limits",
@@ -76,6 +80,8 @@ _HOMES = {
     "studies.planning.grids": ["sweep", "tune"],
     "studies.planning.tasks": ["by_task"],
     "study": ["Study", "load_study"],
+    "explaining": ["explain"],
+    "explanation": ["Explanation"],
     "many": ["compare_many"],
     "suite": ["Suite", "load_suite"],
     "curves": ["LearningCurve", "learning_curve"],

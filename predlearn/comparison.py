@@ -15,6 +15,9 @@ from predlearn.data.labels import spelling
 from predlearn.errors import FitWarning, InputError, check_integer
 from predlearn.process import filters_kept, interruptible
 from predlearn.reporting import export
+from predlearn.studies.gap import findings
+from predlearn.studies.gap.closing import explained
+from predlearn.studies.gap.request import checked_request
 from predlearn.studies.judging.excess import known_truth
 from predlearn.studies.planning.baseline import fair_baseline
 from predlearn.studies.planning.config import check_slurm
@@ -51,6 +54,7 @@ def compare(
     seeds: int = 1,
     independent: bool = False,
     metric: Any = None,
+    explain: Mapping[str, Any] | None = None,
     simulator: Any = None,
     seed: int = 0,
     out: str | os.PathLike[str] | None = None,
@@ -114,6 +118,10 @@ def compare(
         ``"log_loss"``, ``"brier"``, ``"balanced_error"``, ``"auroc"`` or ``"average_precision"``;
         the default is log_loss, or error if a model gives no probabilities. It may also be a loss
         of your own, a scikit-learn scorer or its name, or a function of ``(y, prediction)``.
+    explain : mapping, default=None
+        ``{"model": name, "against": name, "terms": 5}`` asks for ``Study.explanation``: the terms
+        that close the gap between these two models, as ``predlearn.explain`` finds them.
+        ``against`` may be left out if the study has one linear model.
     simulator : str, mapping or Simulator, default=None
         The built-in simulator that drew the rows. The scores then include ``excess_risk``.
     seed : int, default=0
@@ -167,6 +175,10 @@ def compare(
         )
         deciding, classify = scoring.deciding, sample.classes is not None
 
+        request = None
+        if explain is not None:
+            request = checked_request(explain, contenders, sample, scoring, seed)
+
         # A baseline that is fair by the deciding metric.
         candidates = [model for contender in contenders for model in contender.candidates]
         if (fair := fair_baseline(candidates, scoring.aim(contenders))) is not None:
@@ -202,8 +214,15 @@ def compare(
 
         # The results. The setup lets a resumed study fit a model that has no file.
         study = Study(plan, records, folder, None if folder is None else setup)
+        if request is not None:
+            local_jobs = jobs if slurm is None else 1
+            study._findings = explained(request, study, setup, local_jobs, progress)
+        elif folder is not None:
+            findings.discard(folder)
         if folder is not None:
             _write_files(study, folder)
+    if (why := study.explanation) is not None and why._findings.error is not None:
+        warnings.warn(why.summary, FitWarning, stacklevel=2)
     if failed := [record for record in study.records.values() if record.error]:
         message = f"{len(failed)} fit(s) failed; of {failed[0].model!r}: {failed[0].error}"
         warnings.warn(message, FitWarning, stacklevel=2)
@@ -262,9 +281,11 @@ def _write_files(study: Study, folder: RunFolder) -> None:
     """Write the run folder's tables and report anew from its fits."""
     for name in ("scores", "fits", "differences", "predictions"):
         folder.write(f"{name}.csv", export.csv(getattr(study, name)))
+    if study.explanation is not None:
+        folder.write(findings.TABLE, export.csv(study.explanation.table))
     folder.write("table.md", study.to_markdown().encode(errors="replace"))
     folder.write("table.tex", study.to_latex().encode(errors="replace"))
     # matplotlib is slow to import, and a study without a folder does without it.
     from predlearn.reporting import report
 
-    report.write(study, folder.path)
+    report.write(study, folder.path, study._findings)

@@ -27,6 +27,7 @@ from predlearn.studies.judging import crossover
 from predlearn.studies.judging.crossover import Crossover
 from predlearn.studies.judging.results import Results
 from predlearn.studies.judging.verdict import retired
+from predlearn.studies.planning.config import NO_CURVE_EXPLAINED
 from predlearn.studies.planning.contenders import enlist
 from predlearn.studies.planning.sample import gather
 from predlearn.studies.planning.splitting import make_splits
@@ -284,6 +285,8 @@ def learning_curve(
     [50, 200]
     """
     check_keys("argument", arguments, inspect.signature(compare).parameters)
+    if arguments.get("explain") is not None:
+        raise InputError(NO_CURVE_EXPLAINED)
     if arguments.pop("test", None) is not None:
         raise InputError(_ONE_SPLIT)
     data, seed = (X, y, sample_weight, groups, time), arguments.get("seed", 0)

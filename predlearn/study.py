@@ -10,10 +10,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from predlearn.explanation import Explanation
 from predlearn.files import write_atomically
 from predlearn.reporting import export
 from predlearn.reporting.tables import printed_cells, summary_cells
 from predlearn.studies import outputs
+from predlearn.studies.gap import findings
 from predlearn.studies.judging import verdict
 from predlearn.studies.judging.results import Results
 from predlearn.studies.planning import grids
@@ -78,6 +80,8 @@ class Study(Results):
         By name, the estimators refitted on all rows, or with a single split those that were
         tested. scikit-learn's have no file, so a resumed study fits them again on first use.
         ``load_study`` leaves out those, and the ones with your own modules.
+    explanation : Explanation or None
+        The terms that close the gap between two models, if ``explain`` asked for them.
     bayes_risk : float or None
         The risk from which ``excess_risk`` is measured, if a simulator drew the rows.
 
@@ -97,11 +101,17 @@ class Study(Results):
     ) -> None:  # fmt: skip
         super().__init__(plan, records, folder)
         self._setup = setup
+        self._findings: findings.Findings | None = None
 
     @property
     def verdict(self) -> str:
         """The conclusion, in one sentence."""
         return verdict.sentence(self)
+
+    @cached_property
+    def explanation(self) -> Explanation | None:
+        """The terms that close the gap between two models, if the study was asked for them."""
+        return None if self._findings is None else Explanation(self._findings, self)
 
     @cached_property
     def fits(self) -> pd.DataFrame:
@@ -218,17 +228,19 @@ class Study(Results):
         """
         from predlearn.reporting.report import render
 
-        write_atomically(path, render(self).encode(errors="replace"))
+        write_atomically(path, render(self, self._findings).encode(errors="replace"))
 
     def __repr__(self) -> str:
         notes = [printable(f"Warning: {warning}") for warning in self.warnings]
         table = export.plain(summary_cells(self))
         split = printable(f"Split: {self.plan.method}.{verdict.retired(self.plan.retired)}")
-        return "\n".join([table, "", printable(self.verdict), split, *notes])
+        why = [] if self.explanation is None else ["", repr(self.explanation)]
+        return "\n".join([table, "", printable(self.verdict), split, *notes, *why])
 
     def _repr_html_(self) -> str:
         cells = summary_cells(self, list(self.metrics))
-        return export.html("summary.html", study=self, verdict=self.verdict, cells=cells)
+        why = "" if self.explanation is None else self.explanation._repr_html_()
+        return export.html("summary.html", study=self, verdict=self.verdict, cells=cells) + why
 
 
 def load_study(path: str | os.PathLike[str]) -> Study:
@@ -256,4 +268,6 @@ def load_study(path: str | os.PathLike[str]) -> Study:
     """
     folder = RunFolder(Path(path).expanduser().absolute())
     folder.manifest()
-    return Study(folder.plan(), folder.records(), folder)
+    study = Study(folder.plan(), folder.records(), folder)
+    study._findings = findings.stored(study)
+    return study

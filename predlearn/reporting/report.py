@@ -6,11 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from predlearn.files import write_atomically
-from predlearn.reporting import export, tables
+from predlearn.reporting import export, tables, term_plots
 from predlearn.reporting.figures import Gallery, Picture
 from predlearn.reporting.prediction_plots import calibration, confusion, quantile_levels, residuals
 from predlearn.reporting.score_plots import differences, train_test, training_curve, tuning_curve
 from predlearn.reporting.sweep_plot import sweep, sweeps
+from predlearn.studies.gap import wording
+from predlearn.studies.gap.findings import Findings
 from predlearn.studies.judging import verdict
 from predlearn.studies.judging.results import Results
 
@@ -19,15 +21,16 @@ MODELS_PLOTTED, TARGETS_PLOTTED = 12, 6
 _SMALL, _WIDE = (3.6, 2.8), 5.6
 
 
-def write(study: Results, folder: Path) -> None:
+def write(study: Results, folder: Path, found: Findings | None = None) -> None:
     """Write report.html into ``folder``, and each of its figures as a PDF under figures/."""
     gallery = Gallery(pdf=True)
-    write_atomically(folder / "report.html", render(study, gallery).encode(errors="replace"))
+    page = render(study, found, gallery)
+    write_atomically(folder / "report.html", page.encode(errors="replace"))
     gallery.save(folder)
 
 
-def render(study: Results, gallery: Gallery | None = None) -> str:
-    """The whole report. Its figures are drawn by ``gallery``."""
+def render(study: Results, found: Findings | None = None, gallery: Gallery | None = None) -> str:
+    """The whole report, with what was ``found`` about a gap. ``gallery`` draws its figures."""
     show = (gallery or Gallery()).show
     names = [str(name) for name in study.table.index if name != study.baseline]
     size = _WIDE, 1.1 + 0.3 * len(study.plan.models)
@@ -43,6 +46,12 @@ def render(study: Results, gallery: Gallery | None = None) -> str:
         caption = f"The sweep of {name}: test scores with standard errors, and training scores."
         overview.append(Picture(f"sweep-{name}", caption, partial(sweep, study, name), (_WIDE, 3)))
     sections = {name: list(map(show, _model_plots(study, name))) for name in names[:MODELS_PLOTTED]}
+    why = found and {
+        "found": found,
+        "summary": wording.summary(found, study),
+        "cells": tables.term_cells(found),
+        "pictures": list(map(show, term_plots.pictures(found))),
+    }
     return export.html(
         "report.html",
         study=study,
@@ -50,6 +59,7 @@ def render(study: Results, gallery: Gallery | None = None) -> str:
         method=verdict.method(study),
         higher=[name for name, metric in study.metrics.items() if metric.sign < 0],
         cells=tables.summary_cells(study, list(study.metrics)),
+        why=why,
         overview=list(map(show, overview)),
         pairs=tables.pair_cells(study),
         models=[(name, sections.get(name, []), tables.fit_cells(study, name)) for name in names],

@@ -64,10 +64,16 @@ def name_rows(ax: Axes, names: Sequence[Any]) -> None:
     ax.set_ylim(max(len(names), 1) - 0.5, -0.5)
 
 
-def legend(ax: Axes, handles: Sequence[Any], names: Sequence[Any], above: bool = False) -> None:
+def legend(
+    ax: Axes, handles: Sequence[Any], names: Sequence[Any], above: bool = False,
+    beside: bool = False,
+) -> None:  # fmt: skip
     """A legend that also shows names beginning with an underscore."""
     place: dict[str, Any] = {"loc": "lower right", "bbox_to_anchor": (1, 1), "ncols": len(names)}
-    box = ax.legend(handles, ["name"] * len(names), fontsize="small", **place if above else {})
-    box.set_frame_on(not above)
+    if beside:
+        place = {"loc": "upper left", "bbox_to_anchor": (1, 1), "handlelength": 1}
+    outside = above or beside
+    box = ax.legend(handles, ["name"] * len(names), fontsize="small", **place if outside else {})
+    box.set_frame_on(not outside)
     for text, name in zip(box.get_texts(), names, strict=True):
-        text.set_text(label(name, 28))
+        text.set_text(label(name, 14 if beside else 28))

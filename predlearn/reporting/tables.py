@@ -6,6 +6,8 @@ import pandas as pd
 
 from predlearn.errors import check_keys
 from predlearn.reporting.export import Cells, Number, decimals, fixed, score_cells
+from predlearn.studies.gap import wording
+from predlearn.studies.gap.findings import Findings
 from predlearn.studies.judging.precision import standard_error
 from predlearn.studies.judging.results import Results
 from predlearn.studies.judging.verdict import LEVEL, interval, number, p_value
@@ -97,6 +99,15 @@ def pair_cells(study: Results) -> Cells:
         evidence = [number(test.difference, 3), interval(test.ci_low, test.ci_high)]
         evidence += [p_value(test.p), p_value(test.p_holm)]
         cells.append([f"{test.first} minus {test.second}", *evidence])
+    return cells
+
+
+def term_cells(found: Findings) -> Cells:
+    """A header, then each term with the share of the gap that is closed so far."""
+    cells = [["term", "gap closed", "95% interval", "chosen in splits"]]
+    for term, share, folds in zip(found.terms, found.shares[1:], found.folds, strict=True):
+        closed = [wording.percent(share.share), wording.interval(share)]
+        cells.append([term, *closed, f"{folds} of {len(found.chosen)}"])
     return cells
 
 

@@ -91,5 +91,7 @@ class Record:
     tuning: list[dict[str, Any]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     output: Output | None = field(default=None, repr=False)
+    #: What it gives on a sample of its training rows, for explaining it: numbers or probabilities.
+    fitted: np.ndarray | None = field(default=None, repr=False)
     #: Kept only for the fit that becomes the study's saved model.
     estimator: Any = field(default=None, repr=False)

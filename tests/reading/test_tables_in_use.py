@@ -124,13 +124,13 @@ def test_a_frame_in_another_spelling_is_not_matched_in_silence():
 
 
 def test_version_and_jobs(command, monkeypatch):
-    asked, run_locally = [], execution.run_locally
+    asked, in_workers = [], execution.in_workers
 
-    def in_this_process(bench, batches, folder, jobs):
+    def in_this_process(work, batches, jobs):
         asked.append(jobs)
-        return run_locally(bench, batches, folder, 1)
+        return in_workers(work, batches, 1)
 
-    monkeypatch.setattr(execution, "run_locally", in_this_process)
+    monkeypatch.setattr(execution, "in_workers", in_this_process)
     command("run", "s.yaml", "--jobs", "3")
     assert asked == [3]
     assert command("--version").out == f"predlearn {pr.__version__}\n"

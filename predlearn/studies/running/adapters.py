@@ -22,9 +22,13 @@ from predlearn.studies.planning.sample import Sample
 def fit_all(fits: Sequence[tuple[Any, Sample]]) -> list[Exception | None]:
     """Fit each model to its rows, in place. The result is each one's error."""
     if all(isinstance(model, ERM) for model, _ in fits):
-        ours = [Fit(m, s.X, s.labels(), s.weight, s.groups, s.time, s.dependence) for m, s in fits]
-        return fit_together(ours)
+        return fit_together([as_fit(model, rows) for model, rows in fits])
     return [_fit_foreign(model, rows) for model, rows in fits]
+
+
+def as_fit(model: ERM, rows: Sample) -> Fit:
+    """One of predlearn's models, with these rows as the arguments of its ``fit``."""
+    return Fit(model, rows.X, rows.labels(), rows.weight, rows.groups, rows.time, rows.dependence)
 
 
 def _fit_foreign(model: Any, rows: Sample) -> Exception | None:

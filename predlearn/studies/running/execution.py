@@ -5,7 +5,7 @@ import signal
 import threading
 import time
 from collections import Counter
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -57,7 +57,7 @@ def run_pending(
     # A worker is sent only the model of its batch.
     setup = replace(setup, contenders=[])
     if slurm is None or folder is None:
-        arrivals = run_locally(setup, batches, folder, jobs)
+        arrivals = in_workers(partial(run_batch, setup, folder=folder), batches, jobs)
     else:
         arrivals = run_on_cluster(setup, batches, folder, jobs, slurm)
     left = Counter(batch.contender.name for batch in batches for _ in batch.splits)
@@ -102,12 +102,12 @@ def run_batch(setup: Setup, batch: Batch, folder: RunFolder | None) -> list[Reco
     return records
 
 
-def run_locally(
-    setup: Setup, batches: Sequence[Batch], folder: RunFolder | None, jobs: int
-) -> Generator[list[Record], None, None]:
-    """The records of each batch, as it finishes."""
-    if jobs == 1 or len(batches) < 2:
-        return (run_batch(setup, batch, folder) for batch in batches)
+def in_workers[Task, Outcome](
+    work: Callable[[Task], Outcome], tasks: Sequence[Task], jobs: int
+) -> Generator[Outcome, None, None]:
+    """What ``work`` gives for each task, as it finishes. A single job runs in this process."""
+    if jobs == 1 or len(tasks) < 2:
+        return (work(task) for task in tasks)
     from joblib import Parallel, delayed, parallel_config
 
     # Workers keep this process's number of threads, on which rounding may depend.
@@ -117,7 +117,7 @@ def run_locally(
             jobs, return_as="generator_unordered", batch_size=1, max_nbytes=None,
             initializer=_start_worker, initargs=(os.getpid(), threads),
         )  # fmt: skip
-    return workers(delayed(run_batch)(setup, batch, folder) for batch in batches)
+    return workers(delayed(work)(task) for task in tasks)
 
 
 def _start_worker(parent: int, threads: int) -> None:

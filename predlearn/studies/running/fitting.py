@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ import numpy as np
 from sklearn.base import clone
 
 from predlearn.data.labels import spelling
+from predlearn.data.sparse_tables import SparseTable
 from predlearn.data.splits import Split
 from predlearn.errors import DivergenceError, FitWarning, InputError, is_shortage
 from predlearn.estimator import ERM
@@ -25,7 +27,9 @@ from predlearn.studies.running.nesting import choose
 from predlearn.training.logs import logged_as
 
 #: The training score is taken on at most this many rows.
-TRAINING_ROWS_SCORED = 2_000
+TRAINING_ROWS_SCORED = 5_000
+#: Past so many splits, the predictions for those rows are not kept.
+SPLITS_KEPT = 100
 
 
 @dataclass(frozen=True)
@@ -172,7 +176,7 @@ def _fail(record: Record, error: Exception) -> None:
     if is_shortage(error):
         record.mistake, kind = False, f"The fit is unfinished, for lack of memory or time. {kind}"
     record.error, record.scores = f"{kind}{error}", {}
-    record.output = record.estimator = None
+    record.output = record.fitted = record.estimator = None
 
 
 def _describe(record: Record, model: Any) -> None:
@@ -193,23 +197,47 @@ def _describe(record: Record, model: Any) -> None:
             record.tuning.append(curve)
 
 
+def scored_rows(count: int, seed: int) -> np.ndarray:
+    """The positions, among ``count`` training rows, of those on which a fit is scored."""
+    return np.sort(np.random.default_rng(seed).permutation(count)[:TRAINING_ROWS_SCORED])
+
+
+def condensed(output: Output, like: Sample) -> np.ndarray:
+    """The predicted numbers (m,), or the probabilities (m, classes), if need be as 0 and 1."""
+    if like.classes is None:
+        return output.prediction
+    certain = output.prediction[:, None] == np.arange(len(like.classes))
+    return (certain if output.probability is None else output.probability).astype(np.float32)
+
+
 def _evaluate(setup: Setup, record: Record, model: Any, train: Sample) -> None:
+    seen, trivial = train, isinstance(model, Baseline | InterceptOnly)
+    if len(train) > TRAINING_ROWS_SCORED:
+        seen = train.take(scored_rows(len(train), setup.seed))
+    keep = not (trivial or record.seed) and _can_be_explained(setup)
     if record.split != ALL_ROWS:
         metrics = setup.scoring.metrics()
         test = setup.sample.take(setup.splits[record.split][1])
-        seen = train
-        if len(train) > TRAINING_ROWS_SCORED:
-            order = np.random.default_rng(setup.seed).permutation(len(train))
-            seen = train.take(np.sort(order[:TRAINING_ROWS_SCORED]))
         record.output = setup.scoring.with_losses(test.truth(), predict(model, test))
         record.scores = {name: of(test.truth(), record.output) for name, of in metrics.items()}
         output = predict(model, seen)
         record.train_scores = {name: of(seen.truth(), output) for name, of in metrics.items()}
         record.train = next(iter(record.train_scores.values()))
-        if not isinstance(model, Baseline | InterceptOnly):
+        record.fitted = condensed(output, train) if keep else None
+        if not trivial:
             record.notes += _doubts(record.output, train, test)
+    elif keep:
+        # Nothing asks this fit to predict, unless it is explained.
+        with suppress(Exception), heard():
+            record.fitted = condensed(predict(model, seen), train)
     if record.split == setup.kept and not record.seed:
         record.estimator = model
+
+
+def _can_be_explained(setup: Setup) -> bool:
+    X, several = setup.sample.X, setup.scoring.several or setup.scoring.output_names
+    dense = X.ndim == 2 and not isinstance(X, SparseTable)
+    return dense and not several and len(setup.splits) <= SPLITS_KEPT
 
 
 def _doubts(output: Output, train: Sample, test: Sample) -> list[str]:

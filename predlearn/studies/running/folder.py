@@ -163,6 +163,7 @@ class RunFolder:
                 for place, document in enumerate(documents):
                     names = [name for name in arrays if name.startswith(f"{place}.")]
                     own = {name.split(".")[1]: arrays[name] for name in names}
+                    document["fitted"] = own.pop("fitted", None)
                     # The fit may be from when another metric decided.
                     if deciding in document.get("train_scores", {}):
                         document["train"] = document["train_scores"][deciding]
@@ -311,12 +312,13 @@ class RunFolder:
         self.write(_PLAN, packed(document, arrays, self._stamp))
 
     def _write_records(self, records: Sequence[Record], suffix: str, provenance: Any) -> None:
-        apart = ("output", "estimator")
+        apart = ("output", "fitted", "estimator")
         documents = [{n: v for n, v in vars(r).items() if n not in apart} for r in records]
         arrays = {
             f"{place}.{name}": array
             for place, record in enumerate(records)
-            for name, array in (vars(record.output) if record.output else {}).items()
+            for part in (vars(record.output) if record.output else {}, {"fitted": record.fitted})
+            for name, array in part.items()
             if array is not None
         }
         content = packed(documents, arrays, self._stamp, provenance=json.dumps(provenance))

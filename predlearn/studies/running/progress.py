@@ -17,8 +17,9 @@ LOG_INTERVAL = 30.0
 
 
 def tracked(
-    arrivals: Iterable[list[Record]], left: Counter[str], jobs: int, show: bool | None
-) -> Iterator[Record]:
+    arrivals: Iterable[list[Record]], left: Counter[str], jobs: int, show: bool | None,
+    doing: str = "Fitting",
+) -> Iterator[Record]:  # fmt: skip
     """Pass the records on; ``left`` counts each model's fits to come.
 
     A terminal or a notebook gets a bar unless ``show`` is false; a log gets lines if it is true.
@@ -29,7 +30,7 @@ def tracked(
     seconds: dict[str, list[float]] = {}
     total, last_line = left.total(), time.monotonic()
     with Progress(
-        "Fitting", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), "{task.description}",
+        doing, BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), "{task.description}",
         console=console, transient=True, disable=not live, refresh_per_second=2,
         redirect_stdout=False, redirect_stderr=in_main_thread(),
     ) as bar:  # fmt: skip

@@ -1,0 +1,1 @@
+"""Explaining the gap between two models of a study by a few smooth terms."""
