@@ -53,7 +53,7 @@ def scale_of(model: "ERM", target: str) -> tuple[str, list[str]]:
     if fitted.outputs is not None:
         return scale, list(map(spelling, fitted.outputs))
     if fitted.classes is not None:
-        return f"{scale} of {spelling(fitted.classes[-1])}", []
+        return f"{scale} of {target} = {spelling(fitted.classes[-1])}", []
     if not fitted.loss.has_link:
         return target, []
     logarithm = fitted.loss.support and losses.FAMILY.describe(fitted.loss)
