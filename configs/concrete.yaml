@@ -6,4 +6,4 @@ models:
   ols: {hypothesis: linear}
   poly: {hypothesis: {polynomial: {degree: {tune: [2, 3]}}}, penalty: {ridge: cv}}
   net: {hypothesis: resnet}
-explain: {model: net, against: ols}  # which few terms close the gap?
+explain: {model: net, against: ols, terms: 3}  # which few terms close the gap?
