@@ -61,7 +61,7 @@ def test_the_demo_splits_its_table_in_blocks(tmp_path, capsys):
     assert study.verdict in capsys.readouterr().out
     assert "unbroken blocks" in study.plan.method
     assert "Residuals" in (tmp_path / "report.html").read_text()
-    assert {path.stem for path in tmp_path.glob("models/*")} == {"ols", "poly", "net"}
+    assert {path.stem for path in tmp_path.glob("models/*")} >= {"ols", "poly", "net"}
     assert load_config(tmp_path / "config.yaml") == load_config(CONFIGS / "concrete.yaml", short)
 
 

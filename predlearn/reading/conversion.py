@@ -239,7 +239,7 @@ class Conversion:
             f"{found.kind}s. "
             + ("If it is a spreadsheet's count of days, format the cells as dates. " * bool(serial))
             + f"Correct the cell, or mark it as a gap: gaps=[{cells.text(row)[:80]!r}] "
-            f"(data.gaps in a config, --gap for predict).{advice}"
+            f"(data.gaps in a config, --gap for a command).{advice}"
         )
 
 

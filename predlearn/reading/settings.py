@@ -7,7 +7,7 @@ from predlearn.data.schema import as_names, checked_conventions
 from predlearn.errors import InputError, check_choice, check_integer
 
 TYPES = ["number", "date", "text"]
-NAMES_ADVICE = "name its columns with names=[...] (data.names in a config, --names for predict)"
+NAMES_ADVICE = "name its columns with names=[...] (data.names in a config, --names for a command)"
 
 
 @dataclass
@@ -46,7 +46,7 @@ SETTINGS = [setting.name for setting in fields(Reading)]
 def setting(name: str, *values: str) -> str:
     """How to give a setting, for the end of a message."""
     choices = " or ".join(f"{name}={value!r}" for value in values)
-    return f"{choices} (data.{name} in a config, --{name.replace('_', '-')} for predict)"
+    return f"{choices} (data.{name} in a config, --{name.replace('_', '-')} for a command)"
 
 
 def as_text_advice(column: str) -> str:

@@ -28,7 +28,7 @@ def shops(rows=1500, levels=200, seed=0):
 def test_a_sparse_spline_equals_the_dense_one(loss, penalty, shrink, monkeypatch, tmp_path):
     X, y = shops()
     y = y if loss == "squared" else np.digitize(y, [0.3, 1.3])
-    X.loc[3, "age"] = 9999.0
+    X.loc[[3, 4], "age"] = 9999.0, np.nan
     new = X[:40].assign(shop=["unseen", *X["shop"][1:40]])
     scores = []
     for is_sparse in (True, False):

@@ -56,7 +56,7 @@ def infer_task(y: Any) -> str:
         counts = column.value_counts().sort_index()
         if not pd.api.types.is_numeric_dtype(column) or len(counts) == 2:
             continue
-        if len(columns) > 1 or not _could_be_codes(counts):
+        if len(columns) > 1 or not could_be_codes(counts):
             return "regression"
         counted = counts.index[0] in (0, 1) and counts.index[-1] - counts.index[0] < len(counts)
         if counted and len(counts) <= _FEW_CODES and counts.min() >= _FEWEST_ROWS:
@@ -71,7 +71,7 @@ def infer_task(y: Any) -> str:
     return "classification"
 
 
-def _could_be_codes(counts: "pd.Series") -> bool:
+def could_be_codes(counts: "pd.Series") -> bool:
     """Whether the values are whole, repeat, and are either few or close together."""
     values = counts.index.to_numpy(dtype=float)
     if len(values) < 3 or (values % 1 != 0).any() or counts.sum() < _REPEATS * len(values):
