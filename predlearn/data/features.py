@@ -153,6 +153,11 @@ class Features:
         return cls(flat if x.ndim <= 2 else x, weight, columns, *column_moments(flat, weight))
 
     @cached_property
+    def learned(self) -> dict[Any, Any]:
+        """What hypotheses have learned from these rows alone, and may share."""
+        return {}
+
+    @cached_property
     def indicator(self) -> Tensor:
         """A mask (d,) of the 0/1 columns."""
         return indicators(self.columns)

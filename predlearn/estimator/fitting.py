@@ -115,10 +115,11 @@ def fit_together(fits: Sequence[Fit]) -> list[Exception | None]:
     return errors
 
 
-def fit_encoded(model: Estimator, encoded: Encoded, start: Tensor | None = None) -> None:
+def fit_encoded(model: Estimator, encoded: Encoded, start: Tensor | None = None) -> Tensor:
     """Fit a linear ``model`` to rows that were encoded for one with the same loss and coding.
 
-    ``start`` (1 + m, c) is an intercept and coefficients near the solution.
+    ``start`` (1 + m, c) is an intercept and coefficients near the solution. The result is the
+    rows' scores, without any offset.
     """
     settings, like = model.settings(), encoded.objective
     with _fitting_mode():
@@ -129,7 +130,9 @@ def fit_encoded(model: Estimator, encoded: Encoded, start: Tensor | None = None)
                 objective.start = objective.parameters_for(start, settings.device)
         choice = choose(settings.solver, objective)
         job = _tuned(_Job(model, encoded, objective, choice, settings.device))
-        _store(job, choice.solve([job.objective], job.device)[0])
+        [solved] = choice.solve([job.objective], job.device)
+        _store(job, solved)
+    return objective.scores(solved.hypothesis, job.device)
 
 
 def fit_path(fit: Fit) -> Path:

@@ -115,8 +115,7 @@ class Basis(FeatureMap):
 
     def learn(self, features: Features, task: Task) -> None:
         self.all_levels = torch.tensor(task.penalized or not self.intercept)
-        for name in self._smoothed:
-            self._margin(name).learn(features)
+        self.margins = nn.ModuleList(margin_of(self._encoded(n), features) for n in self._smoothed)
 
     def terms(self) -> list[Feature]:
         smooth = [

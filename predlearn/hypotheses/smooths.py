@@ -11,7 +11,7 @@ from predlearn.data.features import Features
 from predlearn.hypotheses.spline import _Basis, _thinned
 from predlearn.linalg.sparse import Column, column_of
 
-KNOTS = 20
+KNOTS = 40
 #: A surface has so many products of two functions, or of a function and a level.
 PRODUCTS = 80
 #: The roughness of a straight line within a surface, where the gentlest bend has 1.
@@ -137,9 +137,14 @@ class LevelMargin(nn.Module):
 type Margin = NumberMargin | LevelMargin
 
 
-def margin_of(places: Sequence[int]) -> Margin:
-    """The margin of the input column that is encoded at these places."""
-    return NumberMargin(places[0]) if len(places) == 1 else LevelMargin(places)
+def margin_of(places: Sequence[int], features: Features | None = None) -> Margin:
+    """The margin of the input column that is encoded at these places; with rows, a learned one."""
+    if features is None:
+        return NumberMargin(places[0]) if len(places) == 1 else LevelMargin(places)
+    if (key := ("margin", *places)) not in features.learned:
+        (margin := margin_of(places)).learn(features)
+        features.learned[key] = margin
+    return features.learned[key]
 
 
 class Smooth:

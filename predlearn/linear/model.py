@@ -77,6 +77,12 @@ class LinearObjective(Objective):
         theta = torch.cat([intercept, slopes * self.hypothesis.scale.unsqueeze(1)])
         return problem.coordinates.lower(theta.to(problem.weight))
 
+    def scores(self, solved: Hypothesis, device: str) -> Tensor:
+        """The training rows' scores, from the design that is at hand."""
+        problem = self.problem(device)
+        theta = problem.coordinates.lower(_theta(solved, problem))
+        return problem.design.matvec(theta).squeeze(1).cpu()
+
     def coefficient_path(self, problem: LinearProblem, thetas: Tensor) -> np.ndarray | None:
         """The intercept and coefficients (k, 1 + terms) or (k, c, 1 + terms) of k solutions."""
         if not self.hypothesis.has_coefficients:

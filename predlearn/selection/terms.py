@@ -69,12 +69,12 @@ def forward_terms(fit: Fit, rows: np.ndarray, imitated: np.ndarray, count: int) 
     with single_threaded(), torch.no_grad():
         linear = _linear(fit.model)
         checked = fit.rows(settings := linear.settings())
-        growing = _Growing(linear, encoded := encode(settings, checked))
-        offset = encoded.encoder.offsets(checked.table)
+        encoded = encode(settings, checked)
+        growing = _Growing(linear, encoded, encoded.encoder.offsets(checked.table))
         tuning = np.random.default_rng(0).permutation(len(encoded.y))[:_TUNING_ROWS]
-        tuned_on = _Rows(encoded, offset, np.sort(tuning))
+        tuned_on = _Rows(encoded, np.sort(tuning))
         places, known = (checked.kept.cumsum() - 1)[rows], checked.kept[rows]
-        searched = _Rows(encoded, offset, places[known])
+        searched = _Rows(encoded, places[known])
         search = SmoothSearch(growing.margins, searched.column) if count and known.any() else None
         # A test of each curve and pair, at a level that their number divides.
         needed = 1 + math.log(len(growing.margins) * (len(growing.margins) + 1) / 2)
@@ -102,12 +102,11 @@ def _linear(model: ERM) -> ERM:
 class _Rows:
     """Some of the encoded rows. Their weights have the mean 1."""
 
-    def __init__(self, encoded: Encoded, offset: Tensor | None, places: np.ndarray) -> None:
+    def __init__(self, encoded: Encoded, places: np.ndarray) -> None:
         index, features = torch.from_numpy(places), encoded.objective.features
-        self.x, self.y = features.x[index], encoded.y[index]
-        self.offset = None if offset is None else offset[index]
+        self.index, self.y = index, encoded.y[index]
         self.weight = features.weight[index] / features.weight[index].mean()
-        self.column = column_of(self.x)
+        self.column = column_of(features.x[index])
         #: The columns of the growing model, in blocks.
         self.blocks: dict[Piece, Tensor] = {}
 
@@ -119,8 +118,8 @@ class _Growing:
     go with the sum of the rows' losses. Rare levels are left out where strengths are chosen.
     """
 
-    def __init__(self, linear: ERM, encoded: Encoded) -> None:
-        self.linear, self.encoded, self.loss = linear, encoded, encoded.loss
+    def __init__(self, linear: ERM, encoded: Encoded, offset: Tensor | None) -> None:
+        self.linear, self.encoded, self.loss, self.offset = linear, encoded, encoded.loss, offset
         features, self.count = encoded.objective.features, len(encoded.y)
         hypothesis = encoded.objective.hypothesis
         assert isinstance(hypothesis, FeatureMap)
@@ -138,8 +137,7 @@ class _Growing:
         for number, name in enumerate(names):
             places = (source == number).nonzero()[:, 0]
             if features.deviation[places].any():
-                self.margins[name] = margin_of(places.tolist())
-                self.margins[name].learn(features)
+                self.margins[name] = margin_of(places.tolist(), features)
         self.kept, self.width = torch.cat(kept), len(encoded_at)
         self.places = encoded_at[self.kept].tolist()
         self.center, self.scale = hypothesis.center[self.kept], hypothesis.scale[self.kept]
@@ -162,7 +160,8 @@ class _Growing:
             roughness = {"strength": "cv", "grid": _FACTORS}
         changed = {"hypothesis": {"basis": basis}, "penalty": {"roughness": roughness}}
         self.model = ERM(**self.linear.get_params(deep=False) | changed)
-        fit_encoded(self.model, self.encoded, self.start)
+        score = fit_encoded(self.model, self.encoded, self.start)
+        self.score = self.model.fitted_state().with_offset(score, self.offset)
         return self.model
 
     def extend(self, rows: _Rows, pieces: list[Piece], needed: float = -math.inf) -> bool:
@@ -172,7 +171,7 @@ class _Growing:
         block = torch.cat([self.block, len(self.blocks) + torch.repeat_interleave(sizes)])
         roughness = torch.cat([self.roughness, *(smooth.roughness for smooth in smooths)])
         strengths = torch.cat([self.strengths, torch.full((len(pieces),), 30 * self.unit)])
-        score, design = self._score(rows), self._design(rows, [*self.pieces, *pieces])
+        score, design = self.score[rows.index], self._design(rows, [*self.pieces, *pieces])
         slope = self.loss.value_and_slope(score, rows.y)[1].reshape(len(score), -1)
         curvature = working_curvature(self.loss, score, rows.y, rows.weight)
         whole = self.model.fitted_state().hypothesis.coefficients()  # type: ignore[operator]
@@ -200,7 +199,7 @@ class _Growing:
 
     def residuals(self, rows: _Rows, imitated: Tensor) -> Residuals:
         """The loss's slopes if the targets were what the other model expects."""
-        loss, score, weight = self.loss, self._score(rows), rows.weight.unsqueeze(1)
+        loss, score, weight = self.loss, self.score[rows.index], rows.weight.unsqueeze(1)
         curvature = working_curvature(loss, score, rows.y, rows.weight)
         if isinstance(loss, ClassLoss):
             labels = (torch.full((len(score),), k) for k in range(imitated.shape[1]))
@@ -217,10 +216,6 @@ class _Growing:
             self._design(rows, self.pieces), share * self.roughness * self.strengths[self.block],
             slope.reshape(len(score), -1) * weight, curvature * weight, share * self.dispersion,
         )  # fmt: skip
-
-    def _score(self, rows: _Rows) -> Tensor:
-        fitted = self.model.fitted_state()
-        return fitted.with_offset(fitted.hypothesis.scores(rows.x), rows.offset)
 
     def _design(self, rows: _Rows, pieces: list[Piece]) -> Tensor:
         if not rows.blocks:
