@@ -1,7 +1,7 @@
 """Encoded training features, with what a hypothesis needs to know about their columns."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -113,6 +113,8 @@ class Features:
         The relative rounding error of the values as they were given.
     imputed : tuple of str
         The input columns that had gaps.
+    fills : dict of str to float
+        What stands in the gaps of those that are numeric.
     """
 
     x: Tensor
@@ -123,6 +125,7 @@ class Features:
     standardize: bool = True
     precision: float = EPSILON
     imputed: tuple[str, ...] = ()
+    fills: dict[str, float] = field(default_factory=dict)
 
     @classmethod
     def of(cls, x: Tensor, weight: Tensor | None = None) -> "Features":

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from predlearn.data.columns import Categorical
+from predlearn.data.columns import Categorical, Numeric
 from predlearn.data.encoding import Encoder
 from predlearn.data.features import Features
 from predlearn.data.identifiers import refuse_identifiers
@@ -105,6 +105,8 @@ def _encode_features(settings: Settings, rows: Rows) -> tuple[Encoder, Features]
     # For a line, the mean is the one fill value that leaves the slope alone.
     if not isinstance(settings.hypothesis, Linear):
         features = fill_from_bulk(encoder, features, rows.table)
+        gappy = (column for column in encoder.columns if column.name in features.imputed)
+        features.fills.update({c.name: c.fill for c in gappy if isinstance(c, Numeric)})
     return encoder, features
 
 

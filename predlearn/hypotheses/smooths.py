@@ -13,12 +13,11 @@ from predlearn.linalg.sparse import Column, column_of
 
 KNOTS = 40
 #: A surface has so many products of two functions, or of a function and a level.
-PRODUCTS = 80
+PRODUCTS = 64
 #: The roughness of a straight line within a surface, where the gentlest bend has 1.
 LINE = 0.2
 #: A column is compressed until it has this correlation with its ranks.
 EVEN = 0.95
-POWER = 0.5
 _SAMPLE = 4096
 
 
@@ -27,19 +26,27 @@ class NumberMargin(nn.Module):
 
     A skewed column is first compressed by ``asinh((x - origin) / width)``, so that one penalty
     suits both its crowded and its sparse end. Beyond the training values, they are constant.
+    If the column had gaps, a function that marks them comes after the line.
     """
 
     #: The least and greatest value, the origin, and the width; that is 0 without compression.
     scale: Tensor
+    #: The value that fills the gaps, and their share of the rows; or nothing.
+    gaps: Tensor
 
     def __init__(self, place: int) -> None:
         super().__init__()
         self.place, self.splines = place, _Basis(derivative=2)
         self.register_buffer("scale", torch.zeros(4, dtype=torch.float64))
+        self.register_buffer("gaps", torch.zeros(0, dtype=torch.float64))
 
     def learn(self, features: Features) -> None:
         """Choose the compression and the knots from the training rows."""
         values = np.sort(column_of(features.x)(self.place).numpy())
+        fill = features.fills.get(features.columns[self.place].name)
+        if fill is not None and values[0] < values[-1]:
+            self.gaps = self.gaps.new_tensor([fill, (values == fill).mean()])
+            values = values[values != fill]
         sample = values[np.linspace(0, len(values) - 1, min(len(values), _SAMPLE)).astype(int)]
         self.scale = torch.tensor([sample[0], sample[-1], *_compression(sample)])
         distinct = self._compressed(torch.from_numpy(values[np.diff(values, prepend=-np.inf) > 0]))
@@ -50,14 +57,19 @@ class NumberMargin(nn.Module):
 
     @property
     def roughness(self) -> Tensor:
-        """Each function's integrated squared second derivative, as a multiple of the gentlest."""
+        """Each function's root mean square second derivative, as a multiple of the gentlest."""
         bends = self.splines.roughness[1:]
-        return nn.functional.pad((bends / bends[:1]) ** POWER, (1, 0), value=LINE)
+        return nn.functional.pad((bends / bends[:1]).sqrt(), (1 + self._marked, 0), value=LINE)
 
     @property
     def mean_squares(self) -> Tensor:
         """About each function's mean square."""
-        return torch.ones_like(self.splines.roughness)
+        ones = torch.ones_like(self.splines.roughness)
+        return torch.cat([ones[:1], self.gaps[1:], ones[1:]])
+
+    @property
+    def _marked(self) -> int:
+        return len(self.gaps[:1])
 
     @property
     def first_curve(self) -> int:
@@ -65,7 +77,11 @@ class NumberMargin(nn.Module):
         return int(self.scale[3] == 0)
 
     def forward(self, column: Column) -> Tensor:
-        return self.splines(self._compressed(column(self.place)))
+        functions = self.splines(self._compressed(x := column(self.place)))
+        if not self._marked:
+            return functions
+        mark = (x == self.gaps[0]).to(x) - self.gaps[1]
+        return torch.cat([functions[:, :1], mark.unsqueeze(1), functions[:, 1:]], dim=1)
 
     def _compressed(self, x: Tensor) -> Tensor:
         low, high, origin, width = self.scale.unbind()
@@ -157,8 +173,7 @@ class Smooth:
     def __init__(self, margins: Sequence[Margin]) -> None:
         first, last = margins[0], margins[-1]
         if isinstance(first, NumberMargin) and len(margins) == 1:
-            self.factors = [torch.arange(first.first_curve, len(first.roughness))]
-            self.roughness = first.roughness[self.factors[0]]
+            self.roughness = first.roughness[first.first_curve :]
             return
         roughness = first.roughness.outer(last.roughness).flatten() / LINE
         room = first.mean_squares.outer(last.mean_squares).flatten() / roughness
@@ -168,5 +183,9 @@ class Smooth:
 
     def of(self, functions: Sequence[Tensor]) -> Tensor:
         """Its columns (n, k), from what each of its margins gives."""
-        first, *other = (own[:, kept] for own, kept in zip(functions, self.factors, strict=True))
-        return first * other[0] if other else first
+        if len(functions) == 1:
+            return functions[0][:, functions[0].shape[1] - len(self.roughness) :]
+        # Whole rows are gathered many times as fast as columns.
+        pairs = zip(functions, self.factors, strict=True)
+        first, second = (own.T.contiguous().index_select(0, kept) for own, kept in pairs)
+        return (first * second).T

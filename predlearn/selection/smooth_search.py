@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Mapping
+from functools import cache
 from typing import NamedTuple
 
 import torch
@@ -9,14 +10,16 @@ from torch import Tensor
 
 from predlearn.hypotheses.smooths import Column, Margin, NumberMargin, Smooth
 from predlearn.linalg.factors import Cholesky
-from predlearn.linalg.products import product
+from predlearn.linalg.products import product, sums_of_squares
 from predlearn.selection.working_model import weighted_grams
 
 #: Input columns: one for a curve, and two for an interaction.
 type Piece = tuple[str, ...]
 
-#: Screening takes so many functions of a numeric column, and so many levels of another.
-_FUNCTIONS, _LEVELS = 3, 7
+#: Curves are screened with about so many functions in all, and pairs with so many.
+_FOR_CURVES, _FOR_PAIRS = 1000, 250
+#: But each column gets at least so many, or twice that if it is categorical.
+_FEWEST = 3
 #: Pairs are screened among so many columns.
 _MOST_COLUMNS = 150
 #: So many curves, and so many pairs by each of two measures, are then weighed in full.
@@ -45,24 +48,26 @@ class SmoothSearch:
 
     def __init__(self, margins: Mapping[str, Margin], column: Column) -> None:
         self.margins, self.names = margins, list(margins)
-        self.functions = {name: margin(column) for name, margin in margins.items()}
-        self._columns: dict[Piece, Tensor] = {}
         self._numeric = {n for n, margin in margins.items() if isinstance(margin, NumberMargin)}
-        self._lines = {n: m.first_curve for n, m in margins.items() if isinstance(m, NumberMargin)}
-        few = [
-            _orthonormal(own[:, : _FUNCTIONS if name in self._numeric else _LEVELS])
-            for name, own in self.functions.items()
-        ]
-        self._few = torch.cat(few, dim=1).float()
-        self._owner = torch.repeat_interleave(torch.tensor([own.shape[1] for own in few]))
+        self._functions = cache(lambda name: margins[name](column))
+        self._columns: dict[Piece, Tensor] = {}
+        screens, early = [], []
+        for name, margin in margins.items():
+            fewest = _FEWEST * (1 if name in self._numeric else 2)
+            screens.append(_orthonormal(margin(column)[:, : max(fewest, _FOR_CURVES // len(margins))]))
+            early += [k < max(fewest, _FOR_PAIRS // len(margins)) for k in range(screens[-1].shape[1])]
+        #: Each column's smoothest functions (m, f), and which column (f, d) each belongs to.
+        self._screen, self._early = torch.cat(screens, dim=1), torch.tensor(early)
+        sizes = torch.tensor([own.shape[1] for own in screens])
+        self._owner = torch.eye(len(sizes)).repeat_interleave(sizes, dim=0)
 
     def pieces(self, term: Piece, present: list[Piece]) -> list[Piece]:
         """What ``term`` would add to the pieces that are ``present``."""
         own = [(name,) for name in term if name in self._numeric] + [term] * (len(term) > 1)
         return [piece for piece in own if piece not in present]
 
-    def best(self, residuals: Residuals, present: list[Piece]) -> Piece | None:
-        """The term that is expected to lower the loss on new rows most, if any would."""
+    def ranked(self, residuals: Residuals, present: list[Piece]) -> list[Piece]:
+        """The terms that are expected to lower the loss on new rows, the most first."""
         design, ridge, slope, curvature, noise = residuals
         hessians = weighted_grams(design, curvature) + ridge.diag()
         whitener = torch.stack([Cholesky.nearest(own).whitener() for own in hessians])
@@ -89,14 +94,13 @@ class SmoothSearch:
             own = gains(self.pieces(term, present))
             if len(term) == 1 or own[-1] >= _INTERACTING * sum(own):
                 found[term] = sum(own)
-        best = max(found, key=found.__getitem__, default=None)
-        return best if best and found[best] > 0 else None
+        return sorted((term for term in found if found[term] > 0), key=lambda term: -found[term])
 
     def _scaled(self, piece: Piece) -> Tensor:
         """The piece's columns, in units in which its roughness is a plain ridge."""
         if piece not in self._columns:
             smooth = Smooth([self.margins[name] for name in piece])
-            columns = smooth.of([self.functions[name] for name in piece])
+            columns = smooth.of([self._functions(name) for name in piece])
             self._columns[piece] = columns * smooth.roughness.rsqrt()
         return self._columns[piece]
 
@@ -107,11 +111,10 @@ class SmoothSearch:
         chance = unexplained * slope.shape[1]
         size = (curvature.mean(0) * chance).sqrt().clamp_min(1e-300)
         slope, weight = (slope / size).float(), (curvature / curvature.mean(0)).mean(1).float()
-        names, few = self.names, self._few
-        owner = torch.nn.functional.one_hot(self._owner, len(names)).float()
-        tests = product(few.T, slope).square().sum(1) / (weight @ few.square()).clamp_min(1e-30)
+        names, few, owner, kept = self.names, self._screen, self._owner, self._early
+        tests = product(few.T, slope).square().sum(1) / (sums_of_squares(few, 0, weight) + 1)
         open_curves = [n in self._numeric and (n,) not in present for n in names]
-        curves = ((tests - 0.5).clamp_min(0) @ owner) * torch.tensor(open_curves)
+        curves = ((tests - 1).clamp_min(0) @ owner) * torch.tensor(open_curves)
         ranked = curves.argsort(descending=True, stable=True)[:_SHORTLIST].tolist()
         terms: list[Piece] = [(names[j],) for j in ranked if open_curves[j]]
         places = torch.arange(len(names))
@@ -119,12 +122,12 @@ class SmoothSearch:
             # The size of the residuals varies with each column of an interaction.
             spread = product(few.T, slope.square().sum(1)).square() @ owner
             places = (spread / spread.median() + curves).topk(_MOST_COLUMNS).indices.sort().values
-            kept = owner[:, places].any(1)
-            few, owner = few[:, kept], owner[kept][:, places]
+            kept = kept & owner[:, places].any(1)
+        few, owner = few[:, kept], owner[kept][:, places]
         products = sum(product(few.T, few * own[:, None]).square() for own in slope.T)
         squares = few.square() * weight.sqrt()[:, None]
         tests = products / (product(squares.T, squares) + 1e-3 * len(few))
-        pairs = (owner.T @ (tests - 1) @ owner).triu(1)
+        pairs = (owner.T @ (tests - 2).clamp_min(0) @ owner).triu(1)
         with_curves = pairs + (curves[places, None] + curves[places]).clamp_max(
             pairs / _INTERACTING
         )
@@ -137,11 +140,11 @@ class SmoothSearch:
 
 
 def _orthonormal(functions: Tensor) -> Tensor:
-    """Centred columns with the same span, and a mean square of 1."""
+    """Gram-Schmidt in float32: centred columns with a mean square of 1, or 0 if dependent."""
     centred = functions - functions.mean(0)
-    sizes, vectors = torch.linalg.eigh(centred.T @ centred / len(centred))
-    kept = sizes > 1e-8
-    return centred @ (vectors[:, kept] * sizes[kept].rsqrt())
+    gram = product(centred.T, centred) / len(centred)
+    gram.diagonal().add_(1e-6)
+    return product(centred, Cholesky.nearest(gram).whitener().T).float()
 
 
 def _by_hessian(gradient: Tensor, count: int) -> Tensor:

@@ -26,6 +26,8 @@ from predlearn.selection.working_model import WorkingModel, working_curvature
 
 #: The rows on which strengths are chosen.
 _TUNING_ROWS = 20_000
+#: So many proposals may fail to add this much log marginal likelihood before the path ends.
+_TRIES, _EVIDENCE = 3, 1.0
 #: With dependent rows, cross-validation tries these multiples of all strengths.
 _FACTORS = [1000.0, 100.0, 10.0, 3.0, 1.0]
 _TAKEN = (
@@ -76,17 +78,17 @@ def forward_terms(fit: Fit, rows: np.ndarray, imitated: np.ndarray, count: int) 
         places, known = (checked.kept.cumsum() - 1)[rows], checked.kept[rows]
         searched = _Rows(encoded, places[known])
         search = SmoothSearch(growing.margins, searched.column) if count and known.any() else None
-        # A test of each curve and pair, at a level that their number divides.
-        needed = 1 + math.log(len(growing.margins) * (len(growing.margins) + 1) / 2)
         growing.refit()
         growing.extend(tuned_on, [])
-        models, chosen = [growing.refit()], []
+        models, chosen = [growing.refit()], list[Piece]()
         while search is not None and len(chosen) < count:
             residuals = growing.residuals(searched, torch.as_tensor(imitated[known]).double())
-            term = search.best(residuals, growing.pieces)
-            if term is None:
-                break
-            if not growing.extend(tuned_on, search.pieces(term, growing.pieces), needed):
+            for term in search.ranked(residuals, growing.pieces)[:_TRIES]:
+                # The more curves or pairs there are to choose from, the more chance can do.
+                needed = _EVIDENCE + math.log(math.comb(len(growing.margins), len(term)))
+                if growing.extend(tuned_on, search.pieces(term, growing.pieces), needed):
+                    break
+            else:
                 break
             chosen.append(term)
             models.append(growing.refit(chosen))
