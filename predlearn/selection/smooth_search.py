@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from predlearn.hypotheses.smooths import Column, Margin, NumberMargin, Smooth
+from predlearn.linalg.design import Design
 from predlearn.linalg.factors import Cholesky
 from predlearn.linalg.products import product, sums_of_squares
-from predlearn.selection.working_model import weighted_grams
 
 #: Input columns: one for a curve, and two for an interaction.
 type Piece = tuple[str, ...]
@@ -49,13 +49,18 @@ class SmoothSearch:
     def __init__(self, margins: Mapping[str, Margin], column: Column) -> None:
         self.margins, self.names = margins, list(margins)
         self._numeric = {n for n, margin in margins.items() if isinstance(margin, NumberMargin)}
+        self._curved = {n for n in self._numeric if len(Smooth([margins[n]]).roughness)}
         self._functions = cache(lambda name: margins[name](column))
         self._columns: dict[Piece, Tensor] = {}
         screens, early = [], []
         for name, margin in margins.items():
             fewest = _FEWEST * (1 if name in self._numeric else 2)
-            screens.append(_orthonormal(margin(column)[:, : max(fewest, _FOR_CURVES // len(margins))]))
-            early += [k < max(fewest, _FOR_PAIRS // len(margins)) for k in range(screens[-1].shape[1])]
+            screens.append(
+                _orthonormal(margin(column)[:, : max(fewest, _FOR_CURVES // len(margins))])
+            )
+            early += [
+                k < max(fewest, _FOR_PAIRS // len(margins)) for k in range(screens[-1].shape[1])
+            ]
         #: Each column's smoothest functions (m, f), and which column (f, d) each belongs to.
         self._screen, self._early = torch.cat(screens, dim=1), torch.tensor(early)
         sizes = torch.tensor([own.shape[1] for own in screens])
@@ -69,28 +74,27 @@ class SmoothSearch:
     def ranked(self, residuals: Residuals, present: list[Piece]) -> list[Piece]:
         """The terms that are expected to lower the loss on new rows, the most first."""
         design, ridge, slope, curvature, noise = residuals
-        hessians = weighted_grams(design, curvature) + ridge.diag()
-        whitener = torch.stack([Cholesky.nearest(own).whitener() for own in hessians])
+        whitener = Cholesky.nearest(Design(design).gram(curvature) + ridge.diag()).whitener()
         # What the fit's own columns could take up is no reason for a new one.
-        step = whitener.mT @ (whitener @ _by_hessian(product(design.T, slope), len(whitener)))
-        slope = slope - curvature * product(design, step.transpose(0, 1).flatten(1))
-        total = float(curvature.sum(0).mean())
-        unexplained = float((slope.square().sum(0) / curvature.sum(0)).mean())
-        known: dict[Piece, Tensor] = {}
+        step = whitener.T @ (whitener @ product(design.T, slope))
+        slope = slope - curvature.unsqueeze(1) * product(design, step)
+        total = float(curvature.sum())
+        chance = float(slope.square().sum(0).mean()) / total
+
+        @cache
+        def overlap(piece: Piece) -> Tensor:
+            weighted = self._scaled(piece) * curvature.unsqueeze(1)
+            return whitener @ product(design.T, weighted)
 
         def gains(pieces: list[Piece]) -> list[float]:
-            blocks = [self._scaled(piece) for piece in pieces]
-            for piece, block in zip(pieces, blocks, strict=True):
-                if piece not in known:
-                    known[piece] = whitener @ weighted_grams(design, curvature, block)
-            columns, taken = torch.cat(blocks, dim=1), torch.cat([known[p] for p in pieces], dim=2)
-            gram = weighted_grams(columns, curvature) - taken.mT @ taken
-            gradient = _by_hessian(product(columns.T, slope), len(gram))
-            sizes = [block.shape[1] for block in blocks]
-            return _gains_in_turn(gram / total, gradient / total**0.5, sizes, noise, unexplained)
+            blocks = list(map(self._scaled, pieces))
+            columns, taken = torch.cat(blocks, dim=1), torch.cat(list(map(overlap, pieces)), dim=1)
+            gram = (Design(columns).gram(curvature) - taken.T @ taken) / total
+            gradient = product(columns.T, slope) / total**0.5
+            return _gains_in_turn(gram, gradient, [b.shape[1] for b in blocks], noise, chance)
 
         found = {}
-        for term in self._shortlist(slope, curvature, unexplained, present):
+        for term in self._shortlist(slope, curvature, chance, present):
             own = gains(self.pieces(term, present))
             if len(term) == 1 or own[-1] >= _INTERACTING * sum(own):
                 found[term] = sum(own)
@@ -105,15 +109,14 @@ class SmoothSearch:
         return self._columns[piece]
 
     def _shortlist(
-        self, slope: Tensor, curvature: Tensor, unexplained: float, present: list[Piece]
+        self, slope: Tensor, curvature: Tensor, chance: float, present: list[Piece]
     ) -> list[Piece]:
         """Score tests of the smoothest functions and their products, less what chance gives."""
-        chance = unexplained * slope.shape[1]
-        size = (curvature.mean(0) * chance).sqrt().clamp_min(1e-300)
-        slope, weight = (slope / size).float(), (curvature / curvature.mean(0)).mean(1).float()
+        size = (float(curvature.mean()) * chance * slope.shape[1]) ** 0.5 or 1.0
+        slope, weight = (slope / size).float(), (curvature / curvature.mean()).float()
         names, few, owner, kept = self.names, self._screen, self._owner, self._early
         tests = product(few.T, slope).square().sum(1) / (sums_of_squares(few, 0, weight) + 1)
-        open_curves = [n in self._numeric and (n,) not in present for n in names]
+        open_curves = [n in self._curved and (n,) not in present for n in names]
         curves = ((tests - 1).clamp_min(0) @ owner) * torch.tensor(open_curves)
         ranked = curves.argsort(descending=True, stable=True)[:_SHORTLIST].tolist()
         terms: list[Piece] = [(names[j],) for j in ranked if open_curves[j]]
@@ -147,11 +150,6 @@ def _orthonormal(functions: Tensor) -> Tensor:
     return product(centred, Cholesky.nearest(gram).whitener().T).float()
 
 
-def _by_hessian(gradient: Tensor, count: int) -> Tensor:
-    """A gradient (p, c) as (count, p, c / count): outputs have a Hessian each, or share one."""
-    return gradient.unflatten(1, (count, -1)).transpose(0, 1)
-
-
 def _gains_in_turn(
     gram: Tensor, gradient: Tensor, sizes: list[int], noise: float, chance: float
 ) -> list[float]:
@@ -162,15 +160,14 @@ def _gains_in_turn(
     """
     gains = []
     for size in sizes:
-        values, vectors = torch.linalg.eigh(gram[:, :size, :size])
-        values, along = values.clamp_min(1e-12).unsqueeze(2), vectors.mT @ gradient[:, :size]
-        signal = (along.square() / values - chance).sum(2, keepdim=True)
-        shares = values / (values + _STRENGTHS)
-        cost = noise * along.shape[2]
-        gain, best = (shares * (2 - shares) * signal - cost * shares.square()).sum((0, 1)).max(0)
+        values, vectors = torch.linalg.eigh(gram[:size, :size])
+        values, along = values.clamp_min(1e-12).unsqueeze(1), vectors.T @ gradient[:size]
+        signal = (along.square() / values - chance).sum(1, keepdim=True)
+        shares, cost = values / (values + _STRENGTHS), noise * along.shape[1]
+        gain, best = (shares * (2 - shares) * signal - cost * shares.square()).sum(0).max(0)
         gains.append(max(float(gain), 0.0))
         root = (values + _STRENGTHS[best]).rsqrt()
-        cross = (vectors.mT @ gram[:, :size, size:]) * root
-        gram = gram[:, size:, size:] - cross.mT @ cross
-        gradient = gradient[:, size:] - cross.mT @ (along * root)
+        cross = (vectors.T @ gram[:size, size:]) * root
+        gram = gram[size:, size:] - cross.T @ cross
+        gradient = gradient[size:] - cross.T @ (along * root)
     return gains

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
 
 from predlearn import hypotheses
 from predlearn.errors import InputError, check_choice
@@ -15,12 +14,6 @@ from predlearn.studies.planning.config import check_explain
 from predlearn.studies.planning.contenders import Contender
 from predlearn.studies.planning.sample import Sample
 from predlearn.studies.planning.scoring import Scoring
-
-#: The arguments that an explaining model takes over.
-_SHARED = [
-    "loss", "offset", "categorical", "missing", "class_weight", "multiclass", "standardize",
-    "random_state", "device",
-]  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -50,7 +43,10 @@ def checked_request(
     if check_choice("model in explain:", against, named) == model:
         raise InputError(f"explain needs two models, not {model!r} twice.")
     simple = named[against]
-    linear = _like(simple) if simple.ours else linear_for(named[model], sample, scoring, seed)
+    if simple.ours:
+        linear = terms.linear_like(simple.candidates[0])
+    else:
+        linear = linear_for(named[model], sample, scoring, seed)
     if reason := _objection(linear, sample):
         raise InputError(
             f"The gap between {against!r} and {model!r} cannot be explained: {reason}. Compare "
@@ -61,7 +57,7 @@ def checked_request(
 
 def linear_for(model: Contender, sample: Sample, scoring: Scoring, seed: int) -> ERM:
     """The linear model under the loss of ``model``, or failing that under the task's own."""
-    if model.ours and _objection(like := _like(model), sample) is None:
+    if model.ours and _objection(like := terms.linear_like(model.candidates[0]), sample) is None:
         return like
     loss: Any = "logistic" if scoring.classify else "squared"
     if scoring.deciding.support is not None:
@@ -69,10 +65,6 @@ def linear_for(model: Contender, sample: Sample, scoring: Scoring, seed: int) ->
         loss = scoring.aim([model])
     categorical = model.candidates[0].categorical if model.ours else None
     return ERM(loss=loss, categorical=categorical, random_state=seed)
-
-
-def _like(contender: Contender) -> ERM:
-    return clone(ERM(**{name: getattr(contender.candidates[0], name) for name in _SHARED}))
 
 
 def _objection(linear: ERM, sample: Sample) -> str | None:
