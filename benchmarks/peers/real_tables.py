@@ -95,9 +95,13 @@ def make_model(name, classify):
 
         kind = LGBMClassifier if classify else LGBMRegressor
         return kind(learning_rate=0.1, n_estimators=3000, verbose=-1)
+    if name == "ebm":
+        from interpret.glassbox import ExplainableBoostingClassifier, ExplainableBoostingRegressor
+
+        return ExplainableBoostingClassifier() if classify else ExplainableBoostingRegressor()
     import predlearn as pr
 
-    return pr.ERM(name, loss="logistic" if classify else "squared")
+    return pr.ERM("resnet", loss="logistic" if classify else "squared")
 
 
 def fit(name, model, X, y):
@@ -109,6 +113,10 @@ def fit(name, model, X, y):
         held = np.arange(len(X)) % 10 == 0
         stop = [early_stopping(50, verbose=False)]
         return model.fit(X[~held], y[~held], eval_set=[(X[held], y[held])], callbacks=stop)
+    if name == "explanation":
+        import predlearn as pr
+
+        return pr.explain(model, X, y, terms=10).model
     return model.fit(X, y)
 
 
@@ -118,7 +126,7 @@ def measure(name, stem, task, folds):
     X = pd.read_parquet(f"{stem}.parquet") if large else pd.read_csv(f"{stem}.csv")
     y = np.asarray(X.pop(task["target"]))
     classify = task["task"] == "classification"
-    if name != "resnet":
+    if name not in ("resnet", "explanation", "ebm"):
         text = X.select_dtypes(exclude="number").columns
         X[text] = X[text].astype(object).fillna("missing").astype(str).astype("category")
     errors, seconds = [], []
@@ -127,7 +135,8 @@ def measure(name, stem, task, folds):
         # pytabkit refuses missing numbers.
         fills = X[~test].median(numeric_only=True) if name in ("realmlp_td", "tabm") else {}
         rows, model = X.fillna(fills), make_model(name, classify)
-        seconds.append(timed(partial(fit, name, model, rows[~test], y[~test]), rounds=1)[1])
+        model, took = timed(partial(fit, name, model, rows[~test], y[~test]), rounds=1)
+        seconds.append(took)
         if classify:
             errors.append(log_loss(y[test], model.predict_proba(rows[test]), labels=model.classes_))
         else:

@@ -51,7 +51,9 @@ class HessianEstimate:
         rows = self.problem.design.rows
         if self.by_class:
             return 2 + self.problem.design.width / 8
-        return 0.5 + (min(self.sample, rows) + self.order) / rows * (3 + self.order / 50)
+        # A pass for a few outputs takes that many times as long as a pass for one.
+        products = self.order / 50 / min(self.problem.loss.outputs, 4)
+        return 0.5 + (min(self.sample, rows) + self.order) / rows * (3 + products)
 
     def refine(self) -> None:
         """Triple the sample; once it holds all rows, go from float32 to float64."""
