@@ -9,7 +9,11 @@ import predlearn as pr
 
 COLUMNS, FRESH_ROWS = 10, 20_000
 CURVES = [lambda x: 1.5 * np.sin(2 * x), lambda x: 1.6 * np.abs(x), lambda x: 2.5 * (x > 0.5)]
-SURFACES = [lambda a, b: a * b, lambda a, b: 1.3 * a * np.tanh(2 * b), lambda a, b: abs(a - b) * 1.5]
+SURFACES = [
+    lambda a, b: a * b,
+    lambda a, b: 1.3 * a * np.tanh(2 * b),
+    lambda a, b: abs(a - b) * 1.5,
+]
 #: The least share of runs that find both terms, the least coverage, and the most false reports.
 FOUND, COVERED, INVENTED = 0.9, 0.88, 0.07
 

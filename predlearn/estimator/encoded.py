@@ -66,7 +66,8 @@ def check_sparse(settings: Settings) -> None:
     if not settings.hypothesis.takes_sparse:
         name = type(getattr(settings.hypothesis, "module", settings.hypothesis)).__name__
         raise InputError(
-            f"{name} does not take sparse input; 'linear', 'mlp' and 'resnet' do. {dense}"
+            f"{name} does not take sparse input; 'linear', 'mlp' and 'resnet' do, and with few "
+            f"columns 'spline' and 'basis'. {dense}"
         )
     if not takes_sparse(settings):
         raise InputError(

@@ -119,8 +119,10 @@ class GrowingModel:
         self.keys += map(smooth_term, pieces)
         self.pieces += pieces
         self.block, self.roughness, self.strengths = block, roughness, strengths
-        slopes[used] = found.coefficients[1:] / scale
-        intercept[:] = found.coefficients[0] - self.center @ slopes[self.kept]
+        # Under a link, the working model's minimum may lie where the true loss overflows.
+        if not self.loss.has_link:
+            slopes[used] = found.coefficients[1:] / scale
+            intercept[:] = found.coefficients[0] - self.center @ slopes[self.kept]
         self.dispersion, self.start = found.dispersion, whole
         return True
 
@@ -133,8 +135,14 @@ class GrowingModel:
             slopes = [loss.value_and_slope(score, loss.targets(own))[1] for own in labels]
             slope = torch.einsum("kn...,nk->n...", torch.stack(slopes), imitated)
         elif loss.has_link:
-            expected = imitated if loss.support is None else imitated.clamp_min(0)
+            mean = loss.inverse_link(score)
+            logarithmic = torch.allclose(mean, score.exp())
+            expected = imitated.maximum(mean / 100) if logarithmic else imitated
             slope = loss.value_and_slope(score, expected)[1]
+            if logarithmic:
+                # With the secant, effects that add up in the logarithm show no interaction.
+                distance = score - expected.log()
+                curvature = torch.where(distance.abs() > 1e-6, slope / distance, curvature).abs()
         else:
             slope = curvature * (score - imitated)
         share = len(score) / len(self.score)

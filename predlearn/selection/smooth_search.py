@@ -25,7 +25,7 @@ _MOST_COLUMNS = 150
 #: So many curves, and so many pairs by each of two measures, are then weighed in full.
 _SHORTLIST = 4
 #: A surface is no explanation unless so much of its gain lies beyond its two curves.
-_INTERACTING = 0.15
+_INTERACTING = 0.1
 #: The strengths at which a piece is weighed, as shares of the curvature of all rows.
 _STRENGTHS = torch.logspace(-6, 2, 25, dtype=torch.float64)
 
@@ -64,7 +64,9 @@ class SmoothSearch:
         #: Each column's smoothest functions (m, f), and which column (f, d) each belongs to.
         self._screen, self._early = torch.cat(screens, dim=1), torch.tensor(early)
         sizes = torch.tensor([own.shape[1] for own in screens])
-        self._owner = torch.eye(len(sizes)).repeat_interleave(sizes, dim=0)
+        # The many rough functions count for less, or their noise would drown the few smooth ones.
+        counts = torch.cat([torch.arange(1, size + 1).rsqrt() for size in sizes.tolist()])
+        self._owner = torch.eye(len(sizes)).repeat_interleave(sizes, dim=0) * counts.unsqueeze(1)
 
     def pieces(self, term: Piece, present: list[Piece]) -> list[Piece]:
         """What ``term`` would add to the pieces that are ``present``."""
@@ -79,7 +81,7 @@ class SmoothSearch:
         step = whitener.T @ (whitener @ product(design.T, slope))
         slope = slope - curvature.unsqueeze(1) * product(design, step)
         total = float(curvature.sum())
-        chance = float(slope.square().sum(0).mean()) / total
+        chance = float((slope.square().mean(1) / curvature.clamp_min(1e-300)).mean())
 
         @cache
         def overlap(piece: Piece) -> Tensor:
@@ -115,9 +117,11 @@ class SmoothSearch:
         size = (float(curvature.mean()) * chance * slope.shape[1]) ** 0.5 or 1.0
         slope, weight = (slope / size).float(), (curvature / curvature.mean()).float()
         names, few, owner, kept = self.names, self._screen, self._owner, self._early
+        # Uncentred, a product would be mostly its factors, of which the fit has taken care.
+        few = few - weight @ few / len(few)
         tests = product(few.T, slope).square().sum(1) / (sums_of_squares(few, 0, weight) + 1)
         open_curves = [n in self._curved and (n,) not in present for n in names]
-        curves = ((tests - 1).clamp_min(0) @ owner) * torch.tensor(open_curves)
+        curves = ((tests - 1) @ owner).clamp_min(0) * torch.tensor(open_curves)
         ranked = curves.argsort(descending=True, stable=True)[:_SHORTLIST].tolist()
         terms: list[Piece] = [(names[j],) for j in ranked if open_curves[j]]
         places = torch.arange(len(names))
@@ -130,7 +134,7 @@ class SmoothSearch:
         products = sum(product(few.T, few * own[:, None]).square() for own in slope.T)
         squares = few.square() * weight.sqrt()[:, None]
         tests = products / (product(squares.T, squares) + 1e-3 * len(few))
-        pairs = (owner.T @ (tests - 2).clamp_min(0) @ owner).triu(1)
+        pairs = (owner.T @ (tests - 1).clamp_min(0) @ owner).triu(1)
         with_curves = pairs + (curves[places, None] + curves[places]).clamp_max(
             pairs / _INTERACTING
         )

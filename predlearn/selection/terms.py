@@ -89,5 +89,9 @@ def forward_terms(fit: Fit, rows: np.ndarray, imitated: np.ndarray, count: int) 
             else:
                 break
             chosen.append(term)
+            if encoded.loss.has_link:
+                # A term can change the rows' curvatures many times over.
+                growing.refit(chosen)
+                growing.extend(tuned_on, [])
             models.append(growing.refit(chosen))
     return TermPath(chosen, models)

@@ -73,7 +73,7 @@ class WorkingModel:
     coefficients: Tensor
     outputs: int
     rows: int
-    #: The dispersion at ``coefficients``, from the slopes' variance, and its least value.
+    #: Pearson's dispersion at ``coefficients``, and its least value.
     dispersion: float
     floor: float
 
@@ -84,9 +84,9 @@ class WorkingModel:
     ) -> "WorkingModel":  # fmt: skip
         """For rows with these scores and targets, whose weights have the mean 1."""
         slope = loss.value_and_slope(score, y)[1].reshape(len(y), -1)
-        curvature = working_curvature(loss, score, y, weight) * weight
-        hessian, outputs = Design(design).gram(curvature), loss.free_outputs
-        dispersion = float(weight @ slope.square().sum(1) / curvature.sum()) / outputs
+        curvature = working_curvature(loss, score, y, weight)
+        hessian, outputs = Design(design).gram(curvature * weight), loss.free_outputs
+        dispersion = float((weight * slope.square().sum(1) / curvature).mean()) / outputs
         gradient = product(design.T, slope * weight.unsqueeze(1))
         # Classes that a fit separates are no proof of little noise.
         floor = float(loss.likelihood and loss.classifies)
