@@ -48,11 +48,11 @@ def planned(monkeypatch):
 def test_a_table_gives_a_verdict_and_a_config_that_resumes_from_anywhere(command, monkeypatch):
     printed, folder = command(*COMPARE).out, Path("runs/t").absolute()
     study = pr.load_study(folder)
-    assert "Task: regression" in printed and "--task classification" in printed
+    assert "Task: regression" in printed and "--task classification" not in printed
     assert study.verdict in printed and study.explanation.summary in printed
     assert study.explanation.table["term"].iloc[0] == "s(x)"
     assert set(study.table.index) == {"linear", "spline", "resnet", "baseline"}
-    assert "predlearn run runs/t/config.yaml" in printed
+    assert "predlearn run runs/t/config.yaml" in printed and "s(a) is a curve" in printed
 
     config, fits = folder / "config.yaml", {f: f.read_bytes() for f in folder.glob("fits/*")}
     config.write_text(edited := "# Mine.\n" + config.read_text())
@@ -117,6 +117,10 @@ def test_mistakes_are_told_in_options_before_any_fit(command, planned, columns, 
     assert not planned
 
 
+def test_a_time_column_without_dates_is_not_called_time(command):
+    assert "--time must hold dates" in command(*COMPARE, "--time", "shop", status=2).err
+
+
 def test_a_missing_file_and_a_kept_column(command, planned):
     assert "no file u.csv" in command("compare", "u.csv", "--target", "y", status=2).err
     TABLE.assign(later=2 * TABLE["y"]).to_csv("t.csv", index=False)
@@ -138,7 +142,7 @@ def test_ratings_are_a_number_and_codes_are_classes(command, planned):
         digits,
     ):
         table.to_csv("t.csv", index=False)
-        command(*COMPARE)
+        assert "Change that with --task" in command(*COMPARE).out
     tasks = [config["data"]["task"] for config in planned]
     assert tasks == ["regression", "classification", "classification"]
 

@@ -35,6 +35,7 @@ _ADVICE = {
     r"\b(date|header)_(order|row)=": r"--\1-\2 ",
     r"^In data: (decimal|case|separator|sheet|names)\b": r"--\1",
     r"^In data: (date|header)_(order|row)\b": r"--\1-\2",
+    r"^Column 'time' must\b": "The column of --time must",
     r"Give the dataset its task: classification or regression": (
         "Say which: --task classification or --task regression"
     ),
@@ -110,7 +111,8 @@ def _source(table: Path) -> dict[str, str]:
     if table.expanduser().exists():
         return {"path": str(table)}
     if str(table) not in predlearn.datasets.TARGETS:
-        raise InputError(f"There is no file {table}.")
+        bundled = " and ".join(predlearn.datasets.TARGETS)
+        raise InputError(f"There is no file {table}. The bundled tables are {bundled}.")
     return {"dataset": str(table)}
 
 

@@ -9,6 +9,7 @@ from predlearn.terminal import printable
 
 #: The exit statuses.
 FAILED, MISTAKE = 1, 2
+_TERMS = "s(a) is a curve in a, and s(a, b) the joint effect of two columns. The report draws them."
 
 
 def conclude(study: Any, page: Path) -> None:
@@ -20,7 +21,8 @@ def conclude(study: Any, page: Path) -> None:
         print(export.plain(tables.summary_cells(study)))
         print(f"\n{printable(study.verdict)}\n")
         if study.explanation is not None:
-            print(f"{study.explanation!r}\n")
+            key = f"\n{_TERMS}" * bool(len(study.explanation.table))
+            print(f"{study.explanation!r}{key}\n")
         print(verdict.method(study))
         for warning in study.warnings:
             complain(warning, "Warning")

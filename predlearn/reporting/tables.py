@@ -104,7 +104,7 @@ def pair_cells(study: Results) -> Cells:
 
 def term_cells(found: Findings) -> Cells:
     """A header, then each term with the share of the gap that is closed so far."""
-    cells = [["term", "gap closed", "95% interval", "chosen in splits"]]
+    cells = [["term", "gap closed so far", "95% interval", "chosen in splits"]]
     for term, share, folds in zip(found.terms, found.shares[1:], found.folds, strict=True):
         closed = [wording.percent(share.share), wording.interval(share)]
         cells.append([term, *closed, f"{folds} of {len(found.chosen)}"])

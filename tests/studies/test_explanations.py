@@ -99,6 +99,12 @@ def test_without_a_gap_there_are_no_terms():
     assert why.model.terms_ == list(X) and why.model.coef_[-1] == pytest.approx(1, abs=0.1)
 
 
+def test_without_a_gap_the_model_that_has_one_is_named():
+    models = MODELS | {"ridge": pr.ERM(penalty={"ridge": 0.01})}
+    why = compare(models=models, explain={"model": "ridge", "against": "ols"}).explanation
+    assert why.table.empty and "To see why poly beats ols" in why.summary
+
+
 def test_a_folder_is_reopened_and_resumed_without_a_fit(finished, folder, monkeypatch):
     why, table = finished.explanation, finished.explanation.table
     monkeypatch.setattr(fitting, "fit_all", forbidden)

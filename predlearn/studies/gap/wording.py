@@ -93,4 +93,8 @@ def _no_gap(found: Findings, study: Results) -> str:
         return f"There is no gap to explain: {model} and {against} could not be compared."
     if p < LEVEL:
         return f"There is no gap to explain: {against} beats {model}."
-    return f"There is no gap to explain: these data cannot tell {model} from {against}."
+    text = f"There is no gap to explain: these data cannot tell {model} from {against}."
+    best = study.best
+    if best not in (against, study.baseline) and study.test(best, against).p_holm < LEVEL:
+        text += f" To see why {best} beats {against}, make it the model of explain."
+    return text

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from predlearn.errors import InputError, check_choice, check_keys, check_number
-from predlearn.studies.judging import pooling, significance
+from predlearn.studies.judging import notices, pooling, significance
 from predlearn.studies.judging.excess import Excess
 from predlearn.studies.judging.significance import Estimate
 from predlearn.studies.metrics import Metric, Output
@@ -247,9 +247,10 @@ class Results:
     def warnings(self) -> list[str]:
         """Failed fits, undefined scores, and whatever a fit had to report."""
         lines = list(self.plan.notes)
+        lines += notices.unseen_levels(n for record in self.records.values() for n in record.notes)
         for model in self.plan.models:
             own = [record for record in self.records.values() if record.model == model]
-            notes = Counter(note for record in own for note in dict.fromkeys(record.notes))
+            notes = Counter(note for r in own for note in notices.without_unseen_levels(r.notes))
             notes.update(f"Failed: {record.error}" for record in own if record.error)
             lines += [f"{model} ({n} of {len(own)} fits): {note}" for note, n in notes.items()]
             scored = [record for record in own if record.scores]

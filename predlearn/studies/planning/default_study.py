@@ -72,21 +72,25 @@ def _task(X: pd.DataFrame, y: pd.Series) -> str:
 def _check_target(task: str, y: pd.Series, name: str) -> None:
     if task == "regression" and not pd.api.types.is_numeric_dtype(y):
         raise InputError(f"--task regression needs numbers, which {name!r} does not hold.")
-    if (count := y.nunique()) < 2:
+    if y.nunique() < 2:
         raise InputError(f"--target {name!r} does not vary, so there is nothing to predict.")
-    if task == "classification" and 2 * count > y.count():
+    if task == "classification" and _too_many_for_classes(y):
         raise InputError(
-            f"--target {name!r} has {count:,} different values in {y.count():,} rows, which are "
-            "too many to be classes."
+            f"--target {name!r} has {y.nunique():,} different values in {y.count():,} rows, which "
+            "are too many to be classes."
         )
 
 
+def _too_many_for_classes(y: pd.Series) -> bool:
+    return 2 * y.nunique() > y.count()
+
+
 def _task_note(task: str, y: pd.Series, name: str, inferred: bool) -> str:
-    numbers, count = pd.api.types.is_numeric_dtype(y), y.nunique()
-    kind = "a number" if task == "regression" else f"one of {count:,} classes"
+    either = pd.api.types.is_numeric_dtype(y) and not _too_many_for_classes(y)
+    kind = "a number" if task == "regression" else f"one of {y.nunique():,} classes"
     [other] = set(TASKS) - {task}
-    way = f" Change that with --task {other}." if inferred and numbers else ""
-    return f"Task: {task}, as {name!r} is {'taken as ' * numbers}{kind}.{way}"
+    way = f" Change that with --task {other}." if inferred and either else ""
+    return f"Task: {task}, as {name!r} is {'taken as ' * either}{kind}.{way}"
 
 
 def _check_columns(X: pd.DataFrame, y: pd.Series, kept: Sequence[str]) -> None:
