@@ -12,7 +12,7 @@ from scipy import ndimage
 
 from predlearn.reporting.figures import Picture
 from predlearn.reporting.style import BLUE, GREY, axes, colour, label, legend
-from predlearn.studies.gap.effects import CURVES, Axis, Effect
+from predlearn.studies.gap.effects import CURVES, LEVELS, Axis, Effect
 from predlearn.studies.gap.findings import Findings
 from predlearn.studies.gap.wording import described
 
@@ -32,9 +32,10 @@ def pictures(found: Findings) -> Iterator[Picture]:
         moved = np.argsort(-spread, kind="stable").tolist()
         single = len(effect.axes) == 1
         for outputs in [sorted(moved[:CURVES])] if single else [[k] for k in moved[:CLASS_PANELS]]:
-            name, scale = f"term-{number}", found.scale
+            name, scale, what = f"term-{number}", found.scale, described(effect)
             if found.outputs and not single:
                 name, scale = f"{name}-{outputs[0]}", f"{scale} of {found.outputs[outputs[0]]}"
+                what += f", for the class {found.outputs[outputs[0]]}"
             names = [found.outputs[k] for k in outputs] if found.outputs and single else []
             values = effect.values[..., outputs]
             if not single and (effect.axes[0].kind == "levels" or _is_surface(effect)):
@@ -43,7 +44,14 @@ def pictures(found: Findings) -> Iterator[Picture]:
             else:
                 key = "Grey bars: the rows."
                 draw = partial(_curves, effect, values, scale, names)
-            yield Picture(name, f"Term {number}: {described(effect)}. {key}", draw, SIZE)
+            yield Picture(name, f"Term {number}: {what}. {key}{_cut(effect)}", draw, SIZE)
+
+
+def _cut(effect: Effect) -> str:
+    """Tell of the columns that may have more levels than are drawn."""
+    most = LEVELS if effect.axes[0].kind == "levels" else CURVES
+    full = [axis.name for axis in effect.axes if axis.kind == "levels" and len(axis.points) == most]
+    return f" Drawn: the {most} most frequent levels of {' and '.join(full)}." * bool(full)
 
 
 def _is_surface(effect: Effect) -> bool:

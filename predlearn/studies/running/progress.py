@@ -42,7 +42,8 @@ def tracked(
             done, remaining = total - left.total(), time_left(left, seconds, jobs)
             bar.update(task, completed=done, description=remaining)
             if logged and time.monotonic() - last_line > LOG_INTERVAL:
-                console.print(f"{done} of {total} fits done, {remaining}", highlight=False)
+                line = f"{doing}: {done} of {total} fits done, {remaining}"
+                console.print(line, highlight=False)
                 last_line = time.monotonic()
             yield from records
 

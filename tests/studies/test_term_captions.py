@@ -1,0 +1,22 @@
+"""A term's caption tells its panels apart, and says what they leave out."""
+
+from types import SimpleNamespace
+
+import numpy as np
+
+from predlearn.reporting.term_plots import pictures
+from predlearn.studies.gap.effects import Axis, Effect
+
+
+def captions(levels):
+    axes = [Axis("x", "numbers", [0, 1]), Axis("shop", "levels", list("abcdefg")[:levels])]
+    values = np.arange(2.0 * levels).reshape(2, levels, 1) * [1, 0, -2]
+    effect = Effect(axes, values, np.ones((2, levels), int))
+    found = SimpleNamespace(terms=["s"], effects=[effect], scale="log-odds", outputs=list("uvw"))
+    return [picture.caption for picture in pictures(found)][1:]
+
+
+def test_captions_name_the_class_and_the_limit_on_levels():
+    first, second = captions(7)
+    assert "class w" in first and "class u" in second and "7 most frequent levels of shop" in first
+    assert "most frequent" not in captions(3)[0]
