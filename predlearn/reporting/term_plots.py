@@ -87,19 +87,20 @@ def _curves(effect: Effect, values: np.ndarray, scale: str, names: list[str], ax
     ax, along = axes(ax), effect.axes[0]
     x, counts = _places(along), effect.counts
     values = values.reshape(len(x), -1)
+    # A curve joins the points that have its rows. Between them, a fit is free to swing.
+    values = np.where(counts.reshape(len(x), -1) > 0, values, np.nan)
     if len(effect.axes) == 2:
-        # Each level's curve spans its own rows.
-        inside = (counts.cumsum(0) > 0) & (counts[::-1].cumsum(0)[::-1] > 0)
-        values, names = np.where(inside, values, np.nan), effect.axes[1].points
-        counts = counts.sum(1)
+        names, counts = effect.axes[1].points, counts.sum(1)
     heights, edges = 0.18 * counts / max(counts.max(), 1), _edges(x)
     # Heights are shares of the axes, and must not enter the limits of the effect's scale.
     ax.fill_between(
         edges, np.append(heights, 0), step="post", color="#cccccc", linewidth=0,
         transform=ax.get_xaxis_transform(),
     )  # fmt: skip
-    marker = "o" if along.kind == "levels" else None
-    lines = [ax.plot(x, y, color=colour(k), marker=marker)[0] for k, y in enumerate(values.T)]
+    lines = []
+    for k, (y, has) in enumerate(zip(values.T, np.isfinite(values.T), strict=True)):
+        marker = "o" if along.kind == "levels" or has.sum() == 1 else None
+        lines += ax.plot(x[has], y[has], color=colour(k), marker=marker)
     if np.isfinite(values).any():
         low, high = np.nanmin(values), np.nanmax(values)
         ax.set_ylim(low - 0.3 * (high - low or 1), high + 0.05 * (high - low or 1))
