@@ -15,6 +15,7 @@ from predlearn.data.features import Feature, Features, blocks_by_source
 from predlearn.data.terms import ALL, COMPARISONS, SMOOTH, Node, parse, smooth_term
 from predlearn.errors import InputError, check_flag, check_number, unknown
 from predlearn.hypotheses.base import Task
+from predlearn.hypotheses.far_values import Bulk
 from predlearn.hypotheses.linear import FeatureMap
 from predlearn.hypotheses.smooths import LINE, Margin, Smooth, margin_of
 from predlearn.limits import check_terms
@@ -117,6 +118,10 @@ class Basis(FeatureMap):
         self.all_levels = torch.tensor(task.penalized or not self.intercept)
         self.margins = nn.ModuleList(margin_of(self._encoded(n), features) for n in self._smoothed)
 
+    def unscored_rows(self, features: Features) -> Tensor | None:
+        # Held out, a far row's error along the line would outweigh all others.
+        return Bulk.of(features).far_rows(features.x.flatten(1)) if self._smoothed else None
+
     def terms(self) -> list[Feature]:
         smooth = [
             Feature(f"{term}[{k}]", term)
@@ -139,12 +144,10 @@ class Basis(FeatureMap):
         if self.default_penalty is None:
             return Layout(*blocks)
         weights = {self._key(term): weight for term, weight in self.weights.items()}
-        known = {*map(self._key, self._trees), *map(frozenset, self._pieces), Node(ALL)}
+        known = {*(tree for _, tree, _ in self._trees), *map(frozenset, self._pieces), Node(ALL)}
         if stray := [term for term in self.weights if self._key(term) not in known]:
             raise unknown("term in weights:", stray[0], self.written)
-        by_term = {
-            term: weights.get(self._key(term), own) for term, (_, own) in self._trees.items()
-        }
+        by_term = {term: weights.get(tree, own) for term, tree, own in self._trees}
         ridge = self.scale.new_tensor([by_term[plain.feature.source] for plain in self._plain])
         pieces = zip(self._pieces, self._smooths, strict=True)
         smooth = [weights.get(frozenset(names), 1.0) * own.roughness for names, own in pieces]
@@ -169,7 +172,7 @@ class Basis(FeatureMap):
             (n,) or (n, outputs), up to a constant.
         """
         names = self._parsed(term).names()
-        own = {term for term, (tree, _) in self._trees.items() if tree.value in names}
+        own = {term for term, tree, _ in self._trees if tree.value in names}
         own |= {smooth_term(piece) for piece in self._pieces if set(piece) <= set(names)}
         kept = torch.tensor([False, *(feature.source in own for feature in self.terms())])
         return self.scores_at(self.theta.detach() * kept.unsqueeze(1), x).squeeze(1)
@@ -189,21 +192,20 @@ class Basis(FeatureMap):
     def _margin(self, name: str) -> Margin:
         return self.margins[self._smoothed.index(name)]  # type: ignore[return-value]
 
-    def _plain_terms(self, trees: list[tuple[str, Node]]) -> dict[str, tuple[Node, float]]:
+    def _plain_terms(self, trees: list[tuple[str, Node]]) -> list[tuple[str, Node, float]]:
         """Each term that is not smooth, with its default weight. ``.`` and ``s`` add columns."""
         listed = {tree.value for _, tree in trees if tree.kind == "name"}
-        found: dict[str, tuple[Node, float]] = {}
+        found = []
         for term, tree in trees:
             if tree.kind == ALL:
                 sources = dict.fromkeys(column.source for column in self.columns)
                 weight = self.weights.get(ALL, 0.0)
-                found |= {c: (Node("name", c), weight) for c in sources if c not in listed}
+                found += [(c, Node("name", c), weight) for c in sources if c not in listed]
+                listed.update(sources)
             elif tree.kind != SMOOTH:
-                found[term] = tree, 0.0
-        for name in self._smoothed:
-            if name not in listed:
-                found.setdefault(name, (Node("name", name), LINE * (name in self._dummies)))
-        return found
+                found.append((term, tree, 0.0))
+        lines = (name for name in self._smoothed if name not in listed)
+        return found + [(c, Node("name", c), LINE * (c in self._dummies)) for c in lines]
 
     def _value(self, plain: _Plain, column: Column) -> Tensor:
         names = [plain.chosen.get(name, name) for name in plain.tree.names()]
@@ -244,7 +246,7 @@ class Basis(FeatureMap):
     @cached_property
     def _plain(self) -> list[_Plain]:
         expansions = []
-        for term, (tree, _) in self._trees.items():
+        for term, tree, _ in self._trees:
             factors = [name for name in tree.names() if name not in self._places]
             # The first level is redundant only beside the same term without the column.
             options = [self._dummies[name][self._has_margin(tree, name) :] for name in factors]
@@ -263,7 +265,7 @@ class Basis(FeatureMap):
         if (self.all_levels and not declared) or len(self._dummies[column]) == 1:
             return False
         rest = _factors(tree) - {Node("name", column)}
-        return not rest or any(_factors(other) == rest for other, _ in self._trees.values())
+        return not rest or any(_factors(other) == rest for _, other, _ in self._trees)
 
 
 def _pieces_of(surfaces: list[tuple[str, ...]], categorical: Any) -> list[tuple[str, ...]]:

@@ -133,6 +133,21 @@ class FeatureMap(Hypothesis):
         """
         raise NotImplementedError
 
+    def unscored_rows(self, features: Features) -> Tensor | None:
+        """For solvers: the training rows whose held-out errors must not choose a strength.
+
+        Parameters
+        ----------
+        features : Features
+            The training rows.
+
+        Returns
+        -------
+        Tensor or None
+            A mask (n,); by default ``far_rows``.
+        """
+        return self.far_rows
+
     def _expand_exactly(self, x: Tensor) -> Pair:
         """``expand``, with its rounding errors where they are known."""
         expanded = self.expand(x)

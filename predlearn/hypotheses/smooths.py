@@ -42,13 +42,17 @@ class NumberMargin(nn.Module):
 
     def learn(self, features: Features) -> None:
         """Choose the compression and the knots from the training rows."""
-        values = np.sort(column_of(features.x)(self.place).numpy())
+        values, weight = column_of(features.x)(self.place).numpy(), features.weight.numpy()
+        if np.ptp(weight):
+            order = values.argsort()
+            values, weight = values[order], weight[order] / weight.mean()
+        else:
+            values, weight = np.sort(values), np.ones(len(values))
         fill = features.fills.get(features.columns[self.place].name)
         if fill is not None and values[0] < values[-1]:
-            self.gaps = self.gaps.new_tensor([fill, (values == fill).mean()])
-            values = values[values != fill]
-        sample = values[np.linspace(0, len(values) - 1, min(len(values), _SAMPLE)).astype(int)]
-        self.scale = torch.tensor([sample[0], sample[-1], *_compression(sample)])
+            self.gaps = self.gaps.new_tensor([fill, (weight * (values == fill)).mean()])
+            values, weight = values[values != fill], weight[values != fill]
+        self.scale = torch.tensor([values[0], values[-1], *_compression(values, weight)])
         distinct = self._compressed(torch.from_numpy(values[np.diff(values, prepend=-np.inf) > 0]))
         knots = _thinned(distinct, KNOTS)
         span = float(knots[-1] - knots[0])
@@ -89,10 +93,15 @@ class NumberMargin(nn.Module):
         return torch.where(width > 0, torch.asinh(shifted / width.where(width > 0, 1.0)), shifted)
 
 
-def _compression(sample: np.ndarray) -> tuple[float, float]:
+def _compression(sample: np.ndarray, weight: np.ndarray) -> tuple[float, float]:
     """The mildest origin and width that spread these sorted values evenly; else the best."""
-    distinct, counts = np.unique(sample, return_counts=True)
-    if len(distinct) < 4:
+    if len(sample) > _SAMPLE:
+        below = weight.cumsum() - weight
+        sample = sample[below.searchsorted(np.linspace(0, below[-1], _SAMPLE), "right") - 1]
+        weight = np.ones(_SAMPLE)
+    distinct, first = np.unique(sample, return_index=True)
+    counts = np.add.reduceat(weight, first)
+    if len(distinct) < 3:
         return float(sample[0]), 0.0
     ranks, share = counts.cumsum() - counts / 2, counts / counts.sum()
     ranks = (ranks - ranks @ share) / np.sqrt(np.square(ranks - ranks @ share) @ share)
@@ -106,8 +115,10 @@ def _compression(sample: np.ndarray) -> tuple[float, float]:
         return float(sample[0]), 0.0
     # Below the spacing of the middle values, a narrower width would only open a gap at the origin.
     quartiles = distinct[[len(distinct) // 4, 3 * len(distinct) // 4]]
-    widths = np.geomspace(span / 2, np.ptp(quartiles) / min(len(distinct), 32), 12)
-    origins = np.array([sample[len(sample) // 2], sample[0], sample[-1]])
+    # Of so few values, a quartile may be the far one.
+    middle = np.ptp(quartiles) if len(distinct) > 4 else np.diff(distinct).min()
+    widths = np.geomspace(span / 2, middle / min(len(distinct), 32), 12)
+    origins = distinct[[share.cumsum().searchsorted(0.5 + 1e-9), 0, -1]]
     found = evenness(np.arcsinh((distinct - origins[:, None]) / widths[:, None, None]))
     row = int(np.argmax(found.max(1) >= min(EVEN, found.max())))
     return float(origins[found[row].argmax()]), float(widths[row])

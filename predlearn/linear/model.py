@@ -112,7 +112,7 @@ class LinearObjective(Objective):
             return None, effective_df(problem, problem.coordinates.lower(_theta(solved, problem)))
 
     def unscored_rows(self) -> np.ndarray | None:
-        far = self.hypothesis.far_rows
+        far = self.hypothesis.unscored_rows(self.features)
         return None if far is None else far.numpy()
 
 

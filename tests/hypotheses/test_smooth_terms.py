@@ -136,3 +136,43 @@ def test_any_column_names_can_be_written(names):
 def test_mistakes_are_named(arguments, message):
     with pytest.raises(pr.InputError, match=message):
         basis(**arguments).fit(*table(30))
+
+
+def test_a_repeated_term_has_a_coefficient_each_time():
+    X, y = table(50)
+    twice = basis(["a", "a", "b"], penalty={"ridge": 0.1}).fit(X, y)
+    assert twice.coef_ == pytest.approx(pr.OLS(0.1).fit(X[["a", "a", "b"]].to_numpy(), y).coef_)
+
+
+def test_integer_weights_are_repeated_rows():
+    X, noise = table(200)
+    y, counts = np.sin(2 * X.a) + noise, np.random.default_rng(1).integers(0, 4, len(X))
+    X = X.assign(a=np.exp(2 * X.a).mask(X.c > 1))
+    model, rows = basis(["s(a, b)"], penalty={"roughness": 1e-3}), X.index.repeat(counts)
+    weighted = model.fit(X, y, sample_weight=counts).predict(X)
+    assert weighted == pytest.approx(model.fit(X.loc[rows], y[rows]).predict(X))
+
+
+@pytest.mark.parametrize("values", [2, 3])
+def test_a_far_code_does_not_merge_a_few_ordinary_values(values):
+    z = np.r_[np.arange(120.0) % values, [99999] * 3]
+    y = (z == 1) + 0.05 * np.random.default_rng(0).normal(size=len(z))
+    assert basis(["s(x0)"]).fit(z[:, None], y).score(z[:, None], y) > 0.95
+
+
+def test_a_far_value_does_not_choose_the_roughness():
+    X, noise = table(300)
+    truth, spoilt = X.a**2 + X.b * X.c, X.assign(b=X.b.mask(X.index == 0, 1e12))
+    model = basis(["s(a)", "s(b, c)"]).fit(spoilt, truth + 0.3 * noise)
+    assert np.std(model.predict(X) - truth) < 0.16
+
+
+@pytest.mark.cuda
+def test_smooth_terms_on_cuda_match_the_cpu():
+    X, y = table(100)
+    X["a"] = X.a.mask(X.c > 1)
+    on_cpu, on_gpu = (
+        basis([".", "s(a, g)"], penalty={"roughness": 0.01}, device=device).fit(X, y).predict(X)
+        for device in ("cpu", "cuda")
+    )
+    assert on_gpu == pytest.approx(on_cpu, abs=1e-6)
