@@ -1,5 +1,6 @@
 """Adding curves and surfaces to the linear model, one at a time, to follow another model."""
 
+import itertools
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +11,7 @@ from sklearn.base import clone
 
 from predlearn.data.inputs import as_table
 from predlearn.data.sparse_tables import SparseTable
-from predlearn.data.terms import ALL, smooth_term
+from predlearn.data.terms import ALL, SMOOTH, smooth_term
 from predlearn.estimator import ERM, Fit
 from predlearn.estimator.encoded import encode
 from predlearn.linalg.threads import single_threaded
@@ -24,8 +25,8 @@ _TUNING_ROWS = 20_000
 _TRIES, _EVIDENCE = 3, 1.0
 #: The arguments that say what is predicted, and from what.
 _SHARED = [
-    "loss", "offset", "categorical", "missing", "class_weight", "multiclass", "standardize",
-    "random_state", "device",
+    "loss", "offset", "categorical", "missing", "class_weight", "multiclass", "random_state",
+    "device",
 ]  # fmt: skip
 
 
@@ -52,11 +53,21 @@ def objection(model: ERM, X: Any, y: Any) -> str | None:
     table, settings = as_table(X), linear_like(model, penalty={"ridge": 1.0}).settings()
     if isinstance(table, SparseTable) or table.ndim != 2:
         return "terms need a table of columns, not images or a sparse matrix"
+    names = list(map(str, getattr(table, "columns", [])))
+    if clash := next((repr(name) for name in names if _reads_as_term(name, names)), None):
+        return f"the column {clash} needs another name, to tell it from a term"
     if math.prod(np.shape(y)[1:]) > 1 or settings.loss.outputs > 1:
         return "terms explain one target, with one prediction for each row"
     if exact_solver_for(settings.loss, settings.penalty, torch.ones(1)) is None:
         return f"no exact solver takes the loss {settings.loss}"
     return None
+
+
+def _reads_as_term(name: str, names: list[str]) -> bool:
+    if not name.startswith(f"{SMOOTH}("):
+        return name in ("", ALL)
+    inside = [other for other in names if smooth_term([other])[2:-1] in name]
+    return name in map(smooth_term, [*zip(inside), *itertools.permutations(inside, 2)])
 
 
 def forward_terms(fit: Fit, rows: np.ndarray, imitated: np.ndarray, count: int) -> TermPath:
@@ -75,7 +86,8 @@ def forward_terms(fit: Fit, rows: np.ndarray, imitated: np.ndarray, count: int) 
         tuned_on = SomeRows(encoded, np.sort(tuning))
         places, known = (checked.kept.cumsum() - 1)[rows], checked.kept[rows]
         searched = SomeRows(encoded, places[known])
-        search = SmoothSearch(growing.margins, searched.column) if count and known.any() else None
+        searching = count and known.any() and growing.margins
+        search = SmoothSearch(growing.margins, searched.column) if searching else None
         growing.refit([])
         growing.extend(tuned_on, [])
         models, chosen = [growing.refit([])], list[Piece]()

@@ -18,6 +18,12 @@ _SETTLED = 0.3
 _WEAKEST, _STRONGEST = 1e-4, 1e9
 
 
+def _flattens(loss: Loss) -> bool:
+    """Whether slope and curvature fade together as classes separate, as the logistic's do."""
+    falling = any(part.unbounded_margin for part in [loss, *loss.output_losses()])
+    return bool(loss.convex and loss.smooth and falling)
+
+
 def working_curvature(loss: Loss, score: Tensor, y: Tensor, weight: Tensor) -> Tensor:
     """Each row's expected curvature (n,), as a mean over its outputs.
 
@@ -27,7 +33,7 @@ def working_curvature(loss: Loss, score: Tensor, y: Tensor, weight: Tensor) -> T
     if loss.convex and loss.smooth and (loss.classifies or loss.has_link):
         expected = y if loss.classifies else loss.inverse_link(score)
         diagonal = loss.curvature(score, expected).diagonal()
-        if loss.classifies and loss.likelihood:
+        if _flattens(loss):
             # A row that is badly misclassified has a slope but no curvature, so a step would
             # overshoot. Its squared slope has the same expectation.
             diagonal = (diagonal + loss.value_and_slope(score, y)[1].view_as(diagonal).square()) / 2
@@ -89,7 +95,7 @@ class WorkingModel:
         dispersion = float((weight * slope.square().sum(1) / curvature).mean()) / outputs
         gradient = product(design.T, slope * weight.unsqueeze(1))
         # Classes that a fit separates are no proof of little noise.
-        floor = float(loss.likelihood and loss.classifies)
+        floor = float(_flattens(loss))
         return cls(hessian, gradient, coefficients, outputs, len(y), dispersion, floor)
 
     def minimum(self, ridge: Tensor) -> Smoothed:

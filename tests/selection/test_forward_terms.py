@@ -9,7 +9,7 @@ from sklearn.base import clone
 
 import predlearn as pr
 from predlearn.estimator import Fit
-from predlearn.selection.terms import forward_terms
+from predlearn.selection.terms import forward_terms, objection
 from predlearn.selection.working_model import WorkingModel
 
 PLANTED = {"s(x0)", "s(x1, x2)"}
@@ -94,3 +94,45 @@ def test_an_offset_in_the_first_column_is_kept():
     X.insert(0, "known", 10 * random.normal(size=len(X)))
     [model] = path_for(X, truth + X.known, truth + X.known.to_numpy(), 0, offset=0).models
     assert "known" not in model.terms_
+
+
+def test_binary_problems_that_separate_are_not_overfitted():
+    X, signal, random = planted(1200, 4)
+    chances = special.softmax(np.outer(signal, [-3, 0, 3]), axis=1)
+    y = (chances.cumsum(1) < random.random((len(X), 1))).sum(1)
+    path = path_for(X[:300], y[:300], chances[:300], 3, loss="logistic", multiclass="ovo")
+    first, last = (path.models[k].risk(X[300:], y[300:]) for k in (0, -1))
+    assert set(path.terms) == PLANTED
+    assert last < 0.6 * first
+
+
+def test_units_do_not_matter_to_a_model_that_does_not_standardize():
+    X, signal, random = planted(200, 4)
+    y = signal + 0.3 * random.normal(size=len(X))
+    usual, tiny = (
+        path_for(own, y, signal, 1, standardize=False).models[-1].predict(own)
+        for own in (X, 1e-9 * X)
+    )
+    assert tiny == pytest.approx(usual, abs=1e-5)
+
+
+def test_constant_columns_give_no_term():
+    _, signal, _ = planted(30)
+    assert path_for(np.ones((30, 2)), signal, signal).terms == []
+
+
+@pytest.mark.parametrize("name", [".", "", "s(x0)", "s(x2, x1)", "s(t)"])
+def test_a_column_that_is_named_like_a_term_is_refused(name):
+    X, signal, _ = planted(30)
+    reason = objection(pr.ERM(), X.rename(columns={"x4": name}), signal)
+    assert reason is None if name == "s(t)" else f"{name!r} needs another name" in reason
+
+
+@pytest.mark.cuda
+def test_a_search_on_cuda_matches_the_cpu():
+    X, signal, random = planted(200, 4)
+    y = signal + 0.3 * random.normal(size=len(X))
+    on_cpu, on_gpu = (
+        path_for(X, y, signal, 1, device=device).models[-1].predict(X) for device in ("cpu", "cuda")
+    )
+    assert on_gpu == pytest.approx(on_cpu, abs=1e-5)
