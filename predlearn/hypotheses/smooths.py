@@ -87,6 +87,10 @@ class NumberMargin(nn.Module):
         mark = (x == self.gaps[0]).to(x) - self.gaps[1]
         return torch.cat([functions[:, :1], mark.unsqueeze(1), functions[:, 1:]], dim=1)
 
+    def line(self, column: Column) -> Tensor:
+        """The compressed column (n,)."""
+        return self._compressed(column(self.place))
+
     def _compressed(self, x: Tensor) -> Tensor:
         low, high, origin, width = self.scale.unbind()
         shifted = x.clamp(low, high) - origin

@@ -22,7 +22,7 @@ from predlearn.selection.working_model import WorkingModel, working_curvature
 #: Where strengths start, in curvatures of one row: for the linear columns, and for a new piece.
 _LINEAR_START, _PIECE_START = 5.0, 30.0
 #: Marginal likelihood takes rows as independent. Others get the best of these multiples of it.
-_FACTORS = [1000.0, 100.0, 10.0, 3.0, 1.0]
+_FACTORS = [300.0, 30.0, 5.0, 1.0]
 
 
 class SomeRows:
@@ -86,7 +86,7 @@ class GrowingModel:
         }
         rows, roughness = self.encoded.objective.rows, dict[str, Any](strength=1.0)
         if terms and (rows.groups is not None or rows.time is not None or rows.dependence.serial):
-            roughness = {"strength": "cv", "grid": _FACTORS}
+            roughness = {"strength": "cv", "grid": _FACTORS, "folds": 3}
         changed = {"hypothesis": {"basis": basis}, "penalty": {"roughness": roughness}}
         self.model = ERM(**self.model.get_params(deep=False) | changed)
         score = fit_encoded(self.model, self.encoded, self.start)

@@ -26,6 +26,8 @@ _MOST_COLUMNS = 150
 _SHORTLIST = 4
 #: A surface is no explanation unless so much of its gain lies beyond its two curves.
 _INTERACTING = 0.1
+#: The correlation beyond which a column repeats an earlier one.
+_COPY = 0.9999
 #: The strengths at which a piece is weighed, as shares of the curvature of all rows.
 _STRENGTHS = torch.logspace(-6, 2, 25, dtype=torch.float64)
 
@@ -47,7 +49,8 @@ class SmoothSearch:
     """Screens all columns and pairs with a few products each, and weighs the best in full."""
 
     def __init__(self, margins: Mapping[str, Margin], column: Column) -> None:
-        self.margins, self.names = margins, list(margins)
+        self.margins = margins = _without_copies(margins, column)
+        self.names = list(margins)
         self._numeric = {n for n, margin in margins.items() if isinstance(margin, NumberMargin)}
         self._curved = {n for n in self._numeric if len(Smooth([margins[n]]).roughness)}
         self._functions = cache(lambda name: margins[name](column))
@@ -55,12 +58,11 @@ class SmoothSearch:
         screens, early = [], []
         for name, margin in margins.items():
             fewest = _FEWEST * (1 if name in self._numeric else 2)
-            screens.append(
-                _orthonormal(margin(column)[:, : max(fewest, _FOR_CURVES // len(margins))])
+            for_curves, for_pairs = (
+                max(fewest, n // len(margins)) for n in (_FOR_CURVES, _FOR_PAIRS)
             )
-            early += [
-                k < max(fewest, _FOR_PAIRS // len(margins)) for k in range(screens[-1].shape[1])
-            ]
+            screens.append(screen := _orthonormal(margin(column)[:, :for_curves]))
+            early += [k < for_pairs for k in range(screen.shape[1])]
         #: Each column's smoothest functions (m, f), and which column (f, d) each belongs to.
         self._screen, self._early = torch.cat(screens, dim=1), torch.tensor(early)
         sizes = torch.tensor([own.shape[1] for own in screens])
@@ -144,6 +146,17 @@ class SmoothSearch:
             named = ((names[places[j]], names[places[k]]) for j, k in cells if j < k)
             terms += itertools.islice((pair for pair in named if pair not in present), _SHORTLIST)
         return list(dict.fromkeys(terms))
+
+
+def _without_copies(margins: Mapping[str, Margin], column: Column) -> dict[str, Margin]:
+    """Of numeric columns that differ by their unit and rounding, chance would pick any."""
+    # The compressed lines, as one far row would make any two columns correlate.
+    numeric = {n: m.line(column) for n, m in margins.items() if isinstance(m, NumberMargin)}
+    copies = set()
+    if len(numeric) > 1:
+        alike = torch.stack(list(numeric.values())).corrcoef().abs().triu(1) > _COPY
+        copies = set(itertools.compress(numeric, alike.any(0).tolist()))
+    return {name: margin for name, margin in margins.items() if name not in copies}
 
 
 def _orthonormal(functions: Tensor) -> Tensor:

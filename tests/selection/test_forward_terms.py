@@ -84,6 +84,12 @@ def test_a_term_needs_both_the_other_model_and_the_targets():
     assert path_for(X, X.x3 + noise, truth).terms == []
 
 
+def test_of_two_columns_that_differ_by_their_unit_the_first_is_named():
+    X, truth, random = planted()
+    X = X.join((17 * X).round(2).add_prefix("scaled_"))
+    assert set(path_for(X, truth + random.normal(size=len(X)), truth, 2).terms) == PLANTED
+
+
 def test_pairs_are_screened_among_many_columns():
     X, truth, random = planted(1500, 160)
     assert set(path_for(X, truth + random.normal(size=len(X)), truth, 2).terms) == PLANTED
