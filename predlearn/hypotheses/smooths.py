@@ -11,13 +11,15 @@ from predlearn.data.features import Features
 from predlearn.hypotheses.spline import _Basis, _thinned
 from predlearn.linalg.sparse import Column, column_of
 
-KNOTS = 40
+KNOTS = 64
 #: A surface has so many products of two functions, or of a function and a level.
-PRODUCTS = 64
+PRODUCTS = 80
 #: The roughness of a straight line within a surface, where the gentlest bend has 1.
 LINE = 0.2
 #: A column is compressed until it has this correlation with its ranks.
 EVEN = 0.95
+#: How far a function, whose typical size is 1, may leave the straight line between two knots.
+_SWING = 2.5
 _SAMPLE = 4096
 
 
@@ -58,6 +60,10 @@ class NumberMargin(nn.Module):
         span = float(knots[-1] - knots[0])
         knots = knots[nn.functional.pad(knots.diff() > 1e-4 * span, (1, 0), value=True)]
         self.splines.place(knots, float(knots.std(correction=0)))
+        # A rough function would swing far out in a wide gap beside close knots, so it bends less.
+        gaps = nn.functional.pad(self.splines.knots.diff(), (1, 1))
+        most = _SWING * 8 / torch.maximum(gaps[1:], gaps[:-1]).square().unsqueeze(1)
+        self.splines.bends = self.splines.bends.clamp(-most, most)
 
     @property
     def roughness(self) -> Tensor:

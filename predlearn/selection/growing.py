@@ -1,6 +1,7 @@
 """The linear model as it gains smooth pieces, each with a strength of its own."""
 
 import math
+from functools import cached_property
 from typing import Any, cast
 
 import numpy as np
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor
 
 from predlearn.data.features import blocks_by_source
+from predlearn.data.splits import Split
 from predlearn.data.terms import ALL, smooth_term
 from predlearn.estimator import ERM
 from predlearn.estimator.encoded import Encoded
@@ -18,11 +20,12 @@ from predlearn.linalg.sparse import column_of
 from predlearn.losses import ClassLoss
 from predlearn.selection.smooth_search import Piece, Residuals
 from predlearn.selection.working_model import WorkingModel, working_curvature
+from predlearn.validation import CrossValidation
 
 #: Where strengths start, in curvatures of one row: for the linear columns, and for a new piece.
 _LINEAR_START, _PIECE_START = 5.0, 30.0
 #: Marginal likelihood takes rows as independent. Others get the best of these multiples of it.
-_FACTORS = [300.0, 30.0, 5.0, 1.0]
+_FACTORS, _FOLDS = [1.0, 3.0, 10.0, 1e2, 1e3, 1e5], 3
 
 
 class SomeRows:
@@ -32,8 +35,17 @@ class SomeRows:
         self.index, features = torch.from_numpy(places), encoded.objective.features
         self.y, self.column = encoded.y[self.index], column_of(features.x[self.index])
         self.weight = features.weight[self.index] / features.weight[self.index].mean()
+        self._structure = encoded.objective.rows.take(places)
         #: The model's columns on these rows: by piece, and the linear ones under ().
         self.columns: dict[Piece, Tensor] = {}
+
+    @cached_property
+    def folds(self) -> list[Split]:
+        """Splits that respect groups, times or alike neighbours; none for independent rows."""
+        rows = self._structure
+        if rows.groups is None and rows.time is None and not rows.dependence.serial:
+            return []
+        return CrossValidation.of(rows, self.weight, _FOLDS, 0).splits
 
 
 class GrowingModel:
@@ -75,7 +87,7 @@ class GrowingModel:
         score = score if offset is None else self.loss.shifted(score, offset)
         self.unit = float(working_curvature(self.loss, score, encoded.y, features.weight).mean())
         self.strengths = features.weight.new_full((len(self.keys),), _LINEAR_START * self.unit)
-        self.dispersion, self.start = 1.0, cast(Tensor | None, None)
+        self.factor, self.dispersion, self.start = 1.0, 1.0, cast(Tensor | None, None)
 
     def refit(self, terms: list[Piece]) -> ERM:
         """The exact fit to all rows. ``terms`` are those that brought the pieces, in order."""
@@ -84,10 +96,7 @@ class GrowingModel:
             "terms": [ALL, *map(smooth_term, terms)],
             "weights": dict(zip(self.keys, weights, strict=True)),
         }
-        rows, roughness = self.encoded.objective.rows, dict[str, Any](strength=1.0)
-        if terms and (rows.groups is not None or rows.time is not None or rows.dependence.serial):
-            roughness = {"strength": "cv", "grid": _FACTORS, "folds": 3}
-        changed = {"hypothesis": {"basis": basis}, "penalty": {"roughness": roughness}}
+        changed = {"hypothesis": {"basis": basis}, "penalty": {"roughness": self.factor}}
         self.model = ERM(**self.model.get_params(deep=False) | changed)
         score = fit_encoded(self.model, self.encoded, self.start)
         self.score = self.model.fitted_state().with_offset(score, self.offset)
@@ -110,12 +119,22 @@ class GrowingModel:
         now = torch.cat([intercept + self.center @ slopes[self.kept], slopes[used] * scale])
 
         design, score = self._design(rows, [*self.pieces, *pieces]), self.score[rows.index]
-        working = WorkingModel.of(self.loss, design, now, score, rows.y, rows.weight)
-        strengths, found = working.tuned(roughness, block, strengths)
+
+        def on(some: Any) -> WorkingModel:
+            given = score[some], rows.y[some], rows.weight[some]
+            return WorkingModel.of(self.loss, design[some], now, *given)
+
+        strengths, found = (working := on(slice(None))).tuned(roughness, block, strengths)
         for own in (self.strengths, strengths) if pieces else ():
             if found.evidence_over(working.minimum(self.roughness * own[self.block])) < needed:
                 return False
 
+        if pieces and rows.folds:
+            ridge = roughness * strengths[block]
+            models = [(on(train), on(test)) for train, test in rows.folds]
+            self.factor = min(_FACTORS, key=lambda factor: sum(
+                test.change(train.minimum(factor * ridge).coefficients) for train, test in models
+            ))  # fmt: skip
         self.keys += map(smooth_term, pieces)
         self.pieces += pieces
         self.block, self.roughness, self.strengths = block, roughness, strengths

@@ -22,7 +22,7 @@ from predlearn.selection.smooth_search import Piece, SmoothSearch
 #: Strengths are chosen on at most so many rows.
 _TUNING_ROWS = 20_000
 #: The path ends when so many proposals in a row fail to add this much log marginal likelihood.
-_TRIES, _EVIDENCE = 3, 1.0
+_TRIES, _EVIDENCE = 3, 0.0
 #: The arguments that say what is predicted, and from what.
 _SHARED = [
     "loss", "offset", "categorical", "missing", "class_weight", "multiclass", "random_state",

@@ -98,6 +98,11 @@ class WorkingModel:
         floor = float(_flattens(loss))
         return cls(hessian, gradient, coefficients, outputs, len(y), dispersion, floor)
 
+    def change(self, coefficients: Tensor) -> float:
+        """How much the loss rises at these coefficients."""
+        step = coefficients - self.coefficients
+        return float((step * (self.gradient + self.hessian @ step / 2)).sum())
+
     def minimum(self, ridge: Tensor) -> Smoothed:
         """Add ``ridge @ coefficients ** 2 / 2``, and use only that many of the columns."""
         own, count = slice(len(ridge)), self.rows * self.outputs

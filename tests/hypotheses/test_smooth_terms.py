@@ -37,6 +37,14 @@ def test_an_unpenalized_curve_is_the_natural_cubic_spline():
     assert model.predict(grid[:, None]) == pytest.approx(CubicSpline(x, y, bc_type="natural")(grid))
 
 
+def test_a_rough_curve_does_not_swing_out_between_uneven_values():
+    values = np.r_[0:4:0.02, 10, 20][[0, 1, 2, 3, 4, 100, 101, 102, 103, 200, 201]]
+    x = np.repeat(values, 20)[:, None]
+    y = np.repeat(np.arange(len(values)) % 2, 20)
+    model = basis(["s(x0)"], penalty={"roughness": 1e-6}).fit(x, y)
+    assert np.abs(model.predict(np.linspace(0, 20, 500)[:, None]) - 0.5).max() < 3
+
+
 def test_a_strong_roughness_leaves_the_lines():
     X, y = table(200)
     stiff = basis(["s(a, b)"], penalty={"roughness": 1e9}).fit(X, y)

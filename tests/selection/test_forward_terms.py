@@ -90,6 +90,18 @@ def test_of_two_columns_that_differ_by_their_unit_the_first_is_named():
     assert set(path_for(X, truth + random.normal(size=len(X)), truth, 2).terms) == PLANTED
 
 
+def test_a_curve_that_only_tells_groups_apart_is_shrunk():
+    random = np.random.default_rng(0)
+    groups = np.repeat(np.arange(30), 15)
+    X, effect = random.uniform(size=(30, 1))[groups], random.normal(size=30)[groups]
+    y, rows = effect + 0.3 * random.normal(size=len(X)), np.arange(len(X))
+    plain, grouped = (
+        forward_terms(Fit(pr.ERM(), X, y, groups=own), rows, effect, 1).models[-1]
+        for own in (None, groups)
+    )
+    assert grouped.score(X, y) < 0.5 < plain.score(X, y)
+
+
 def test_pairs_are_screened_among_many_columns():
     X, truth, random = planted(1500, 160)
     assert set(path_for(X, truth + random.normal(size=len(X)), truth, 2).terms) == PLANTED

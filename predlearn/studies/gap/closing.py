@@ -2,18 +2,20 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
+import torch
 from sklearn.base import clone
 
 from predlearn.data.labels import class_indices, learn_classes
 from predlearn.errors import InputError
 from predlearn.estimator import ERM
+from predlearn.linalg.threads import map_blocks, slices
 from predlearn.process import heard
 from predlearn.selection.terms import forward_terms
 from predlearn.studies.gap import findings
@@ -29,6 +31,9 @@ from predlearn.studies.running.adapters import as_fit, fit_all, predict
 from predlearn.studies.running.execution import in_workers
 from predlearn.studies.running.fitting import Setup, condensed, scored_rows
 from predlearn.studies.running.progress import tracked
+
+#: Up to so many entries, one search leaves cores idle, so splits are searched side by side.
+_THREADED_ENTRIES = 400_000
 
 
 @dataclass(frozen=True)
@@ -97,7 +102,12 @@ def _found(
             paths[path.split] = path
             yield [Record("terms", path.split, seconds=path.seconds)]
 
-    with closing(in_workers(work, tasks, jobs)) as arrivals:
+    def in_threads() -> Generator[_Path, None, None]:
+        blocks = slices(len(tasks), 1)
+        yield from map_blocks(lambda own: work(*tasks[own]), blocks, torch.empty(0))
+
+    small = jobs == 1 and setup.sample.X.size <= _THREADED_ENTRIES
+    with closing(in_threads() if small else in_workers(work, tasks, jobs)) as arrivals:
         list(tracked(ticks(arrivals), Counter(terms=len(tasks)), jobs, progress, "Explaining"))
     final, tested = paths[last], [paths[split] for split in splits if gap]
     model = final.model
