@@ -99,7 +99,7 @@ def test_a_curve_that_only_tells_groups_apart_is_shrunk():
         forward_terms(Fit(pr.ERM(), X, y, groups=own), rows, effect, 1).models[-1]
         for own in (None, groups)
     )
-    assert grouped.score(X, y) < 0.5 < plain.score(X, y)
+    assert grouped.result_.objective > 2 * plain.result_.objective
 
 
 def test_pairs_are_screened_among_many_columns():
