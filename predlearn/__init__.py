@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from predlearn.suite import Suite, load_suite
     from predlearn.training.module import ERMModule
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "ERM",
