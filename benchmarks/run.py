@@ -1,7 +1,8 @@
-"""Run a suite of benchmarks, and print its figures as a table.
+"""Run a suite of benchmarks, and print its figures as Markdown.
 
 A case runs if its name contains one of the names given. A ratio is the peer's time over ours, so
-above 1 it is in predlearn's favour.
+above 1 it is in predlearn's favour. The main suite's output is ready to paste into
+docs/benchmarks.md; each case's memory is among the progress lines on stderr.
 """
 
 import argparse
@@ -20,6 +21,7 @@ from contextlib import chdir
 
 import cases
 import numpy as np
+from main_table import Outcome, main_table, markdown, milliseconds
 from races import CASES, Race, contest
 
 import predlearn as pr
@@ -41,27 +43,22 @@ def parser():
     return parser
 
 
-def race_row(name, shape, race, ours, peer):
-    def milliseconds(run):
-        return f"{1000 * run.seconds:,.{2 if run.seconds < 0.01 else 0}f}"
-
+def race_row(outcome, race):
     def megabytes(run):
         return "" if math.isnan(run.peak) else f"{run.peak / 1e6:,.0f}"
 
-    row = {"Case": name, "Shape": " x ".join(f"{size:,}" for size in shape)}
+    ours, peer = outcome.ours, outcome.peer
+    row = {"Case": outcome.name, "Shape": outcome.shape_text}
     if peer is None:
-        return row | {"ms": milliseconds(ours), "MB": megabytes(ours)}
-    ratio = peer.seconds / ours.seconds
-    digits = 3 if ratio < 0.01 else 2 if ratio < 1 else 1
-    remark = " (better result)" * peer.better + " (worse result)" * (not peer.reached)
+        return row | {"ms": milliseconds(ours.seconds), "MB": megabytes(ours)}
     row = {
-        "Ratio": f"{'' if peer.reached else '>'}{ratio:.{digits}f}", **row,
-        "ms": milliseconds(ours), "Peer ms": milliseconds(peer),
+        "Ratio": outcome.ratio_text, **row,
+        "ms": milliseconds(ours.seconds), "Peer ms": milliseconds(peer.seconds),
         "MB": megabytes(ours), "Peer MB": megabytes(peer),
-        "Peer": peer.name + remark,
+        "Peer": peer.name + outcome.remark,
     }  # fmt: skip
     if race.goal is not None:
-        row |= {"Goal": f"{race.goal:g}", "Met": "yes" if ratio >= race.goal else "NO"}
+        row |= {"Goal": f"{race.goal:g}", "Met": "yes" if outcome.ratio >= race.goal else "NO"}
     if race.describe is not None:
         row |= {"Result": ours.result, "Peer's result": peer.result}
     return row
@@ -74,30 +71,26 @@ def profile(race):
     pstats.Stats(profiler).strip_dirs().sort_stats("cumulative").print_stats(45)
 
 
-def rows_of(case, shape, first, options):
-    """The rows of one case at one size."""
-    given = {name: getattr(options, name) for name in case.options}
+def rows_of(case, size, first, options):
+    """The rows of one case at one size, each with its outcome if it is a race."""
+    shape, given = case.shapes[size], {name: getattr(options, name) for name in case.options}
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         built = case.build(np.random.default_rng(options.seed), *shape, **given)
         for part in [built] if isinstance(built, Race) else built:
             if not isinstance(part, Race):
-                yield part
+                yield part, None
             elif options.profile:
                 profile(part)
             else:
-                yield race_row(case.name, shape, part, *contest(part, first, options.ours_only))
+                outcome = Outcome(case.name, size, shape, *contest(part, first, options.ours_only))
+                yield race_row(outcome, part), outcome
 
 
 def print_tables(rows):
     """One Markdown table for each set of columns."""
     for header in dict.fromkeys(map(tuple, rows)):
-        lines = [header, *(list(map(str, row.values())) for row in rows if tuple(row) == header)]
-        columns = list(zip(*lines, strict=True))
-        sides = ["<" if any(cell[:1].isalpha() for cell in c[1:]) else ">" for c in columns]
-        forms = [f"{side}{max(map(len, c))}" for side, c in zip(sides, columns, strict=True)]
-        text = ["| " + " | ".join(map(format, line, forms)) + " |" for line in lines]
-        rule = "|" + "".join("---:|" if side == ">" else "---|" for side in sides)
-        print("", text[0], rule, *text[1:], sep="\n")
+        lines = [list(map(str, row.values())) for row in rows if tuple(row) == header]
+        print("", markdown(header, lines), sep="\n")
 
 
 def main(arguments=None):
@@ -114,23 +107,25 @@ def main(arguments=None):
     if options.list:
         print("\n".join(case.name for case in chosen))
         return 0
-    rows, failed = [], []
+    rows, outcomes, failed = [], [], []
     for case in chosen:
-        shapes = [shape for size, shape in case.shapes.items() if size in (options.size or sizes)]
-        if shapes and (missing := [name for name in case.needs if not getattr(options, name)]):
+        wanted = [size for size in case.shapes if size in (options.size or sizes)]
+        if wanted and (missing := [name for name in case.needs if not getattr(options, name)]):
             print(f"{case.name} needs --{missing[0].replace('_', '-')}", file=sys.stderr)
             continue
         try:
-            for place, shape in enumerate(shapes):
-                for row in rows_of(case, shape, place == 0, options):
+            for place, size in enumerate(wanted):
+                for row, outcome in rows_of(case, size, place == 0, options):
                     rows.append(row)
+                    outcomes.append(outcome)
                     print(*row.values(), sep=" | ", file=sys.stderr, flush=True)
         except Exception:
             traceback.print_exc()
             failed.append(case.name)
-    if options.suite == "main" and not options.ours_only:
-        rows.sort(key=lambda row: float(row["Ratio"].lstrip(">")))
-    print_tables(rows)
+    if options.suite == "main" and outcomes and not options.ours_only:
+        print(main_table(outcomes))
+    else:
+        print_tables(rows)
     if failed:
         print(f"\nFailed: {', '.join(failed)}")
     return int(bool(failed))
