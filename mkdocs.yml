@@ -37,32 +37,39 @@ plugins:
             members_order: [__all__, source]
 nav:
   - Home: index.md
-  - Studies:
+  - Start:
       - first-study.md
-      - splits.md
       - verdict.md
       - explanations.md
-      - config.md
+  - Compare models:
+      - files.md
+      - studies.md
+      - splits.md
       - search.md
+      - runs.md
       - suites.md
-      - tables.md
       - paper.md
-  - Models:
-      - components.md
-      - solvers.md
+      - simulators.md
+  - Work with a model:
+      - fitting.md
+      - inference.md
+      - selection.md
       - networks.md
+      - training.md
+      - images.md
       - sparse.md
+      - differentiable.md
       - extending.md
       - gpus.md
-      - files.md
       - migrating.md
-  - Statistics:
-      - inference.md
-      - differentiable.md
-      - simulators.md
-      - gallery.md
-      - lecture.md
   - Reference:
+      - commands.md
+      - config.md
+      - components.md
+      - metrics.md
+      - solvers.md
+      - formats.md
+  - Python reference:
       - reference/estimator.md
       - reference/studies.md
       - reference/data.md
@@ -76,13 +83,9 @@ nav:
       - reference/simulators.md
       - reference/plots.md
       - reference/errors.md
-  - Benchmarks:
+  - About:
       - benchmarks.md
-      - benchmarks-solvers.md
-      - benchmarks-scale.md
-      - benchmarks-networks.md
-      - benchmarks-inference.md
-      - benchmarks-studies.md
-  - Project:
+      - gallery.md
+      - lecture.md
       - architecture.md
       - changelog.md

@@ -1,5 +1,5 @@
 # Cats and dogs of CIFAR-10: does a convolutional network beat logistic regression on pixels?
-# The images are not bundled; docs/benchmarks-networks.md says where they come from.
+# The images are not bundled; docs/benchmarks.md says where they come from.
 data: {path: ../data/cats-dogs/train}  # one subfolder for each class
 split: {test_path: ../data/cats-dogs/test}
 seed: 0
