@@ -6,7 +6,6 @@ for a squared loss with a quadratic penalty that step is exact.
 """
 
 import warnings
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,6 +25,7 @@ from predlearn.estimator.fitted import Fitted
 from predlearn.inference.covariance import LEVERAGE_TOL
 from predlearn.inference.tables import CoefficientTable
 from predlearn.limits import check_entries
+from predlearn.linalg.products import product, sums_of_squares
 from predlearn.linalg.threads import single_threaded
 from predlearn.linear.columns import reconditioned
 from predlearn.objective import risk
@@ -131,24 +131,24 @@ def leave_one_out(
     solved = FitOnRows.of(model, X, y, sample_weight)
     with torch.no_grad(), single_threaded():
         minimum, _ = _expansion(solved)
-        problem, score = minimum.problem, minimum.score.clone()
-        leverage = score.new_empty(len(score))
-        for rows, step, own in _steps(minimum, deletion=True):
-            score[rows] -= torch.einsum("np,npc->nc", problem.design.dense(rows), step)
-            leverage[rows] = own
+        problem = minimum.problem
+        own, pull, leverage = _pulls(minimum, deletion=True)
+        score = minimum.score - (own * pull.unsqueeze(1)).sum(2)
         known = _determined(score.isfinite().all(1), solved.index)
-        moved = (score - minimum.score).norm(dim=1).nan_to_num(-1.0)
+        moved = (score - minimum.score).square().sum(1).nan_to_num(-1.0)
         for row in moved.topk(min(refit, int(known.sum()))).indices.tolist():
             theta = minimize(without_row(problem, row), minimum.theta)
             score[row] = problem.design.dense(slice(row, row + 1))[0] @ theta
         fitted, given = solved.fitted, solved.rows
         score = fitted.with_offset(score.squeeze(1), fitted.encoder.offsets(given.table))
         y = fitted.targets(given)
-        table = pd.DataFrame(fitted.predictions(score))[known.numpy()].reindex(range(len(y)))
+        table = pd.DataFrame(fitted.predictions(score))
+        if not known.all():
+            table = table[known.numpy()].reindex(range(len(y)))
         table.columns = _prediction_names(fitted, table.shape[1])
-        table = table.assign(loss=fitted.loss(score, y).numpy(), leverage=leverage.numpy())
-        table = table.set_axis(solved.index)
-        mean = risk(fitted.loss, score[known], y[known], given.weight[known])
+        values, weight = fitted.loss(score, y), given.weight * known
+        table = table.assign(loss=values.numpy(), leverage=leverage.numpy()).set_axis(solved.index)
+        mean = values.masked_fill(~known, 0.0) @ weight / weight.sum()
     return LeaveOneOut(float(mean), table, score.numpy())
 
 
@@ -206,15 +206,21 @@ def influence(
             terms = CoefficientTable(hypothesis, problem.loss, penalized, solved.fitted.outputs)
             check_entries("The influences would fill a table", len(solved.index), len(terms.index))
         shift_invariant = minimum.hessian.curvature.shift_invariant
-        gram, parts, coefs = problem.gram(), [], []
-        for _, step, leverage in _steps(minimum, deletion):
+        gram, root = problem.gram(), minimum.root
+        _, pull, leverage = _pulls(minimum, deletion)
+
+        def effects(whitened: Tensor, rows: slice) -> tuple[Tensor, Any]:
+            along = (whitened * pull[rows].unsqueeze(2)).sum(1)
+            step = product(root.flatten(0, 1), along.T).view(*root.shape[:2], len(along))
             # A common shift of softmax's scores changes no prediction.
-            change = step - step.mean(2, keepdim=True) if shift_invariant else step
-            columns = [leverage, (change * (gram @ change)).sum((1, 2)).clamp_min(0).sqrt()]
-            columns += [] if gradient is None else [(step * gradient).sum((1, 2))]
-            parts.append(torch.stack(columns, dim=1))
-            if terms is not None:
-                coefs.append(terms.of((lift @ step).permute(1, 2, 0)).T)
+            change = step - step.mean(1, keepdim=True) if shift_invariant else step
+            squares = (change * torch.tensordot(gram, change, 1)).sum((0, 1))
+            columns = [leverage[rows], squares.clamp_min(0).sqrt()]
+            columns += [] if gradient is None else [torch.tensordot(gradient, step, 2)]
+            coef = None if terms is None else terms.of(torch.tensordot(lift, step, 1)).T
+            return torch.stack(columns, dim=1), coef
+
+        parts, coefs = zip(*minimum.map_whitened(effects), strict=True)
     values = torch.cat(parts)
     _determined(values[:, 1].isfinite(), solved.index)
     names = ["leverage", "distance", "test_risk"][: values.shape[1]]
@@ -240,21 +246,36 @@ def _expansion(solved: FitOnRows) -> tuple[Minimum, Tensor]:
     return Minimum.at(inner, theta), problem.coordinates.lift(change)
 
 
-def _steps(minimum: Minimum, deletion: bool) -> Iterator[tuple[slice, Tensor, Tensor]]:
-    """Blocks of rows, with what each adds to the parameters (rows, p, c) and its leverage."""
-    identity = torch.eye(minimum.theta.shape[1]).to(minimum.theta)
-    for rows, response, own in minimum.responses():
-        hat, descent = minimum.hessian.curvature.take(rows).blocks() @ own, -minimum.slope[rows]
-        if deletion:
-            # The row's curvature leaves the Hessian with it: Woodbury's identity.
-            alone = torch.linalg.det(identity - hat) < LEVERAGE_TOL
-            if len(identity) > 1 and alone.any():
-                # Many outputs of moderate leverage have a small determinant too.
-                least = torch.linalg.eigvals(identity - hat[alone]).real.amin(1)
-                alone[alone.clone()] = least < LEVERAGE_TOL
-            solved = torch.linalg.solve(identity - hat * ~alone[:, None, None], descent[..., None])
-            descent = solved.squeeze(2).masked_fill(alone.unsqueeze(1), torch.nan)
-        yield rows, torch.einsum("na,napb->npb", descent, response), hat.diagonal(0, 1, 2).sum(1)
+def _pulls(minimum: Minimum, deletion: bool) -> tuple[Tensor, Tensor, Tensor]:
+    """Each row's ``z' H⁻¹ z`` (n, c, c), its pull (n, c), and its leverage (n,).
+
+    What a row adds to the parameters is ``H⁻¹ z`` times its pull.
+    """
+
+    def inner(whitened: Tensor, _: slice) -> Tensor:
+        if whitened.shape[1] == 1:
+            return sums_of_squares(whitened[:, 0], 1).view(-1, 1, 1)
+        return whitened @ whitened.mT
+
+    own, weight = torch.cat(minimum.map_whitened(inner)), minimum.problem.weight.unsqueeze(1)
+    blocks, pull = minimum.hessian.curvature.blocks(), -minimum.slope * weight
+    hat = (blocks * own if own.shape[1] == 1 else blocks @ own) * weight.unsqueeze(2)
+    pull = _without_own_curvature(hat, pull) if deletion else pull
+    return own, pull, hat.diagonal(0, 1, 2).sum(1)
+
+
+def _without_own_curvature(hat: Tensor, pull: Tensor) -> Tensor:
+    """A row's curvature leaves the Hessian with it, by Woodbury's identity; NaN at leverage 1."""
+    identity = torch.eye(hat.shape[1]).to(hat)
+    rest = identity - hat
+    if len(identity) == 1:
+        return (pull / rest[:, 0]).masked_fill(rest[:, 0] < LEVERAGE_TOL, torch.nan)
+    alone = torch.linalg.det(rest) < LEVERAGE_TOL
+    if alone.any():
+        # Many outputs of moderate leverage have a small determinant too.
+        alone[alone.clone()] = torch.linalg.eigvals(rest[alone]).real.amin(1) < LEVERAGE_TOL
+    rest[alone] = identity
+    return torch.linalg.solve(rest, pull[..., None])[..., 0].masked_fill(alone[:, None], torch.nan)
 
 
 def _determined(known: Tensor, index: pd.Index) -> Tensor:

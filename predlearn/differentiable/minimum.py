@@ -1,12 +1,14 @@
 """A linear objective around its minimizer, where it is a quadratic in the free parameters."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
-import torch
 from torch import Tensor
 
 from predlearn.errors import InputError
+from predlearn.linalg.products import product
+from predlearn.linalg.threads import map_blocks, slices
 from predlearn.linear.optimum import Hessian
 from predlearn.linear.problem import LinearProblem
 from predlearn.linear.solvers import exact_solver_for
@@ -70,7 +72,9 @@ class Minimum:
         """The expansion at a minimizer; one that is not unique is refused."""
         loss, score = problem.loss, problem.design.matvec(theta)
         slope = loss.value_and_slope(score.squeeze(1), problem.y)[1].reshape(score.shape)
-        hessian = Hessian.of(problem, loss.curvature(score.squeeze(1), problem.y), theta)
+        gram = problem.gram_cache.value if loss.quadratic and loss.outputs == 1 else None
+        curvature = loss.curvature(score.squeeze(1), problem.y)
+        hessian = Hessian.of(problem, curvature, theta, None if gram is None else 2 * gram)
         if hessian is None:
             raise InputError(
                 "This fit has no derivative: its minimizer is not unique, as when columns are "
@@ -87,17 +91,19 @@ class Minimum:
         crossed = (moved * theta < 0) & shrinkage.sparse.unsqueeze(1)
         return theta if crossed.any() else moved
 
-    def responses(self) -> Iterator[tuple[slice, Tensor, Tensor]]:
-        """Blocks of rows, with the response of ``theta``, and of their own scores, to each slope.
+    @cached_property
+    def root(self) -> Tensor:
+        """A root (p, c, r) of the Hessian's pseudo-inverse."""
+        root = self.hessian.inverse_root()
+        return root - root.mean(1, keepdim=True) * self.hessian.pinned[:, None, None]
 
-        The shapes are (rows, c, p, c) and (rows, c, c). They are ``H⁻¹ w z`` and ``z' H⁻¹ w z``.
-        """
-        design, outputs = self.problem.design, self.theta.shape[1]
-        size = max(2**17 // (self.theta.numel() * outputs), 256 // outputs, 1)
-        identity = torch.eye(outputs).to(self.theta)
-        for start in range(0, design.rows, size):
-            rows = slice(start, start + size)
-            block = design.dense(rows)
-            weighted = block * self.problem.weight[rows].unsqueeze(1)
-            response = self.hessian.solve(weighted[:, None, :, None] * identity[:, None, :])
-            yield rows, response, torch.einsum("np,napb->nab", block, response)
+    def map_whitened[T](self, visit: Callable[[Tensor, slice], T]) -> list[T]:
+        """``visit`` of blocks of rows of the design times ``root`` (rows, c, r)."""
+        design, root = self.problem.design, self.root
+        size = max(2**17 // self.theta.numel() // root.shape[1], 256 // root.shape[1], 1)
+
+        def whiten(rows: slice) -> T:
+            whitened = product(design.dense(rows), root.flatten(1))
+            return visit(whitened.unflatten(1, root.shape[1:]), rows)
+
+        return map_blocks(whiten, slices(design.rows, size), self.theta)

@@ -1,6 +1,7 @@
 """One ridge strength for each feature, found by the gradient of the cross-validated risk."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -9,14 +10,18 @@ import pandas as pd
 import torch
 from scipy.optimize import minimize
 from torch import Tensor
+from torch.nn import functional as F
 
 from predlearn.data.dummies import dense_rows
 from predlearn.differentiable.models import check_model
-from predlearn.differentiable.tensors import solve_linear
+from predlearn.differentiable.tensors import linear_problem, solve_linear
 from predlearn.errors import InputError, check_integer, check_number
 from predlearn.estimator import ERM
 from predlearn.estimator.fitted import Fitted
+from predlearn.linalg.factors import Cholesky
 from predlearn.linalg.threads import single_threaded
+from predlearn.linear.problem import LinearProblem
+from predlearn.linear.solvers.folds import FoldProblems
 from predlearn.objective import risk
 from predlearn.penalties import ColumnRidge, Ridge
 from predlearn.validation import CrossValidation
@@ -129,9 +134,9 @@ def tune_ridge(
 
     start = fitted_with(ColumnRidge("cv", folds=folds))
     [shared] = start.strengths_.values()
-    held_out = _HeldOut(start.fitted_state(), folds)
-    count = len(held_out.names)
-    with torch.no_grad():
+    with torch.inference_mode(False), torch.no_grad(), single_threaded():
+        held_out = _HeldOut(start.fitted_state(), folds, shared)
+        count = len(held_out.names)
         validation = [held_out(torch.full((count,), shared, dtype=torch.float64)).item()]
     latest = validation[0]
 
@@ -160,7 +165,7 @@ def tune_ridge(
 class _HeldOut:
     """The cross-validated risk as a function of the strengths, on one fit's preprocessing."""
 
-    def __init__(self, fitted: Fitted, folds: int) -> None:
+    def __init__(self, fitted: Fitted, folds: int, shared: float) -> None:
         assert fitted.inference is not None and fitted.inference.training is not None
         hypothesis, data = fitted.inference.hypothesis, fitted.inference.training
         x = dense_rows(data.features.x, data.features.columns, "Tuning a ridge for each column")
@@ -171,9 +176,21 @@ class _HeldOut:
         self.loss, self.intercept = data.task.loss, hypothesis.intercept
         self.names, self.block = list(layout.names), layout.block
         self.folds = CrossValidation.of(data.structure, self.weight, folds, data.task.seed)
+        self.risks: Callable[[Tensor], Tensor] = self._by_refits
+        if self.loss.quadratic:
+            none = self.x.new_zeros(self.intercept + self.x.shape[1])
+            center = none[self.intercept :]
+            problem = linear_problem(
+                self.loss, self.intercept, self.x, center, center + 1, self.y, self.weight, none,
+                none,
+            )  # fmt: skip
+            self.risks = _by_gram_matrices(problem, self.folds, shared)
 
     def __call__(self, strengths: Tensor) -> Tensor:
-        ridge, x, y, weight = strengths[self.block], self.x, self.y, self.weight
+        return self.folds.mean(self.risks(strengths[self.block]))
+
+    def _by_refits(self, ridge: Tensor) -> Tensor:
+        x, y, weight = self.x, self.y, self.weight
 
         def held_out(train: np.ndarray, test: np.ndarray) -> Tensor:
             table = solve_linear(
@@ -183,4 +200,37 @@ class _HeldOut:
             score = torch.addmm(table[0], x[test], table[1:]).squeeze(1)
             return risk(self.loss, score, y[test], weight[test])
 
-        return self.folds.mean(self.folds.risks(held_out))
+        return self.folds.risks(held_out)
+
+
+def _by_gram_matrices(
+    problem: LinearProblem, folds: CrossValidation, shared: float
+) -> Callable[[Tensor], Tensor]:
+    """The folds' risks under a squared loss, as a function of the ridge that reads no rows."""
+    parts, share = FoldProblems(problem, folds.splits), problem.loss.output_share
+    trains, first = parts.problems()[1:], int(problem.coordinates.intercept)
+    origins = [train.origin() for train in trains]
+    grams, test_grams = (
+        share * torch.stack([own.gram() for own in side]) for side in (trains, parts.tests)
+    )
+    constants = torch.stack([origin.theta for origin in origins])
+    right = torch.stack([origin.gradient for origin in origins]) / -2
+
+    def fits(ridge: Tensor) -> Tensor:
+        ridge = F.pad(ridge, (first, 0))
+        factor = Cholesky.nearest(grams + ridge.detach().diag())
+        steps = factor.solve(right)
+        # The last term is 0, and has the derivative that the implicit function theorem gives.
+        return constants + steps - factor.solve((ridge - ridge.detach()).unsqueeze(1) * steps)
+
+    # Expanded about the first fits, a risk that is small beside a constant's keeps its digits.
+    starts = fits(grams.new_full((problem.design.width - first,), shared))
+    points = [test.evaluate(start) for test, start in zip(parts.tests, starts, strict=True)]
+    risks = grams.new_tensor([point.risk for point in points])
+    gradients = torch.stack([point.gradient for point in points])
+
+    def held_out(ridge: Tensor) -> Tensor:
+        steps = fits(ridge) - starts
+        return risks + (steps * torch.baddbmm(gradients, test_grams, steps)).sum((1, 2))
+
+    return held_out

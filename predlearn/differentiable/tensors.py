@@ -14,8 +14,8 @@ from predlearn.data.labels import class_indices, learn_classes
 from predlearn.differentiable.implicit import attach, differentiable_vjp
 from predlearn.differentiable.minimum import Minimum, check_smooth, minimize
 from predlearn.errors import InputError, InputTypeError, check_flag, check_keys
-from predlearn.linalg.design import Design
 from predlearn.linalg.moments import column_moments
+from predlearn.linalg.standardized import standardized
 from predlearn.linalg.threads import single_threaded
 from predlearn.linear.problem import Coordinates, LinearProblem
 from predlearn.losses import Loss, MarginLoss
@@ -183,31 +183,36 @@ def solve_linear(
     # Constant coordinates: they only help the solver, so nothing is differentiated through them.
     mean, deviation = column_moments(x.detach(), weight.detach())
     center, scale = mean * first, deviation.masked_fill(deviation == 0, 1.0)
-    z = (x - center) / scale
-    unit = 1 / scale
-    if standardize:
-        unit = torch.where(deviation == 0, 1.0, weight @ (z - weight @ z).square()).sqrt()
-    design = F.pad(z, (first, 0), value=1.0)
+    # Products on the raw columns spare a copy and its gradient, where they cancel few digits.
+    far = x.is_inference() or bool((center.abs() > 16 * scale).any())
+    x, shift = (x - center, torch.zeros_like(center)) if far else (x, center)
+    unit = torch.ones_like(scale) if standardize else 1 / scale
+    if standardize and (x.requires_grad or weight.requires_grad):
+        z = (x - weight @ x) / scale
+        unit = torch.where(deviation == 0, 1.0, weight @ z.square()).sqrt()
     quadratic, absolute = (F.pad(s, (first, 0)) for s in (ridge * unit.square(), lasso * unit))
-    inputs = (design, y, weight, quadratic, absolute)
+    inputs = (y, weight, quadratic, absolute)
+
+    def raw(theta: Tensor, origin: Tensor) -> Tensor:
+        coef = theta[first:] / scale.unsqueeze(1)
+        return torch.cat([(theta[:first].sum(0) - origin @ coef).unsqueeze(0), coef])
 
     def gradient(theta: Tensor, *inputs: Tensor) -> Tensor:
-        design, y, weight, quadratic, absolute = inputs
+        x, y, weight, quadratic, absolute = inputs
 
         def objective(theta: Tensor) -> Tensor:
-            penalty = quadratic @ theta.square() + absolute @ theta.abs()
-            return risk(loss, (design @ theta).squeeze(1), y, weight) + penalty.sum()
+            table, penalty = raw(theta, shift), quadratic @ theta.square() + absolute @ theta.abs()
+            return risk(loss, (x @ table[1:] + table[0]).squeeze(1), y, weight) + penalty.sum()
 
         return differentiable_vjp(objective, theta, None)
 
     with torch.inference_mode(False), torch.no_grad(), single_threaded():
-        problem = _problem(loss, intercept, *(part.detach().clone() for part in inputs))
+        given = (part.detach().clone() for part in inputs)
+        problem = linear_problem(loss, intercept, x.detach(), shift, scale, *given)
         minimum = Minimum.at(problem, minimize(problem))
         root = minimum.polished()
-    theta = attach(root, gradient, minimum.hessian.solve, *inputs)
-    coef = theta[first:] / scale.unsqueeze(1)
-    table = torch.cat([(theta[:first].sum(0) - center @ coef).unsqueeze(0), coef])
-    return loss.identified(table, bool(problem.penalty.terms()))
+    theta = attach(root, gradient, minimum.hessian.solve, x, *inputs)
+    return loss.identified(raw(theta, center), bool(problem.penalty.terms()))
 
 
 class _Given(Penalty):
@@ -221,17 +226,19 @@ class _Given(Penalty):
         return Form(self.strength * self.quadratic, self.strength * self.kinked)
 
 
-def _problem(
-    loss: Loss, intercept: bool, design: Tensor, y: Tensor, weight: Tensor, quadratic: Tensor,
-    absolute: Tensor,
+def linear_problem(
+    loss: Loss, intercept: bool, x: Tensor, center: Tensor, scale: Tensor, y: Tensor,
+    weight: Tensor, quadratic: Tensor, absolute: Tensor,
 ) -> LinearProblem:  # fmt: skip
+    """The problem on ``(x - center) / scale``, with two strengths (p,) for each parameter."""
     first, kinked = int(intercept), bool(absolute.any())
     # A form has one lasso strength, so each feature's own goes into the unit of its weight.
     unit = absolute[first:] if kinked else torch.ones_like(absolute[first:])
     terms = [_Given(quadratic[first:] / unit.square(), kinked)] if kinked or quadratic.any() else []
-    columns = torch.arange(1 - first, len(unit) + 1, device=design.device)
+    columns = torch.arange(1 - first, len(unit) + 1, device=x.device)
     coordinates = Coordinates(len(unit) + 1, columns, F.pad(unit, (first, 0)), intercept)
-    return LinearProblem(Design(design), y, weight, loss, Sum(terms), coordinates)
+    design = standardized(x, center, scale, columns)
+    return LinearProblem(design, y, weight, loss, Sum(terms), coordinates)
 
 
 def _loss(spec: Any, labels: Tensor) -> tuple[Loss, np.ndarray | None]:
@@ -307,6 +314,7 @@ def _checked(
             f"{name} must have the shape ({axes}{',' * (len(shape) == 1)}), not "
             f"{tuple(tensor.shape)}."
         )
-    if not tensor.isfinite().all():
+    # A finite sum settles it in one pass; only one that overflows needs a closer look.
+    if not (tensor.detach().sum().isfinite() or tensor.isfinite().all()):
         raise InputError(f"{name} must be finite, but holds NaN or infinity.")
     return tensor.to(device, torch.float64)

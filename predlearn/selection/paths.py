@@ -1,5 +1,6 @@
 """Selection along the lasso's path: the path itself, its best point, and its stable columns."""
 
+import itertools
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -7,16 +8,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from torch import Tensor
 
 from predlearn.errors import InputError, check_choice, check_integer, check_number
 from predlearn.linalg.threads import single_threaded
 from predlearn.penalties import Sum
 from predlearn.selection.candidates import Candidates, Selection, SelectionData
+from predlearn.selection.least_angle import first_to_enter
 from predlearn.tuning import tune_strengths
 from predlearn.tuning.grids import all_zero_strength, penalty_grid
 
 #: A standardized coefficient below this share of the scores' spread is rounding error.
 _NOTHING = 1e-7
+#: Entries of the weights and covariances of the half-samples that are followed together.
+_STACK = 2**21
 
 
 @dataclass(frozen=True)
@@ -193,23 +198,39 @@ def stability(
     usual = max(1, math.isqrt(int((2 * threshold - 1) * len(candidates.names))))
     size = usual if size is None else check_integer("size", size)
     seeds = np.random.SeedSequence(candidates.objective.task.seed)
-    counts = torch.zeros(len(candidates.names), dtype=torch.float64)
+    rows, counts = candidates.objective.rows, torch.zeros(len(candidates.names)).double()
+    draws, width = check_integer("draws", draws), candidates.problem.design.width
+    together = max(1, _STACK // (rows.count + min(size, width) * width))
+    splits = (rows.parts(2, int(seed)) for seed in seeds.generate_state(draws)[::2])
+    halves = itertools.islice((part == side for part in splits for side in (0, 1)), draws)
     with single_threaded():
-        for draw, seed in enumerate(seeds.generate_state(check_integer("draws", draws))):
-            if draw % 2 == 0:
-                halves = candidates.objective.rows.parts(2, int(seed))
-            counts[_first_to_enter(candidates, np.flatnonzero(halves == draw % 2), size)] += 1
+        for batch in itertools.batched(halves, together):
+            counts += _first_to_enter(candidates, np.stack(batch), size).sum(0)
     frequency = pd.Series(counts.numpy() / draws, candidates.names, name="frequency")
     columns = frequency.index[frequency >= threshold].tolist()
     ranked = frequency.sort_values(ascending=False, kind="stable").to_frame()
     return Selection(columns, data.refit(columns), ranked)
 
 
-def _first_to_enter(candidates: Candidates, rows: np.ndarray, size: int) -> torch.Tensor:
+def _first_to_enter(candidates: Candidates, halves: np.ndarray, size: int) -> Tensor:
+    """A mask (k, columns) of the first ``size`` to enter the lasso on each of ``halves`` (k, n)."""
+    problem, block = candidates.problem, candidates.block
+    least = _NOTHING * float(candidates.objective.task.units[1].min())
+    chosen = torch.zeros(len(halves), len(candidates.names), dtype=torch.bool)
+    plain = problem.loss.outputs == 1 and len(block.unique()) == len(block) > 1
+    if problem.loss.quadratic and plain:
+        weights = problem.weight * torch.from_numpy(halves).to(problem.weight.device)
+        chosen[:, block[1:].cpu()] = first_to_enter(problem, weights, size, least).cpu()
+        return chosen
+    for own, half in zip(chosen, halves, strict=True):
+        own[_first_on_grid(candidates, np.flatnonzero(half), size, least)] = True
+    return chosen
+
+
+def _first_on_grid(candidates: Candidates, rows: np.ndarray, size: int, least: float) -> Tensor:
     half = candidates.on_rows(rows)
     top = all_zero_strength(half.at(Sum([half.penalty.terms()[0].at(1.0)])))
     penalties = [Sum([half.penalty.terms()[0].at(top * 0.8**step)]) for step in range(1, 32)]
-    least = _NOTHING * float(candidates.objective.task.units[1].min())
     entered = torch.zeros(len(candidates.names)).double()
     for solution in candidates.solver.path(half, penalties, inexact=True):
         sizes = candidates.sizes(solution.theta)

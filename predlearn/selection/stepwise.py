@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,10 @@ from predlearn.validation import CrossValidation
 _PATIENCE = 4
 #: Single terms that are refitted at each step, of those that a quadratic model ranks first.
 _SHORTLIST = 10
+#: Terms up to which the Gram matrix of all costs less than the passes of a search.
+_GRAM_WIDTH = 500
+#: Below this pivot, or this share of a constant's risk, a Gram matrix leaves too few digits.
+_FEW_DIGITS = 1e-6
 
 
 @dataclass(frozen=True)
@@ -152,12 +156,17 @@ def _held_out_risks(candidates: Candidates, cost: float) -> Iterator[float]:
 def _search(candidates: Candidates, problem: LinearProblem, cost: float) -> Iterator[_Step]:
     """The intercept alone, then one more column at a time, while any can still gain."""
     block, inside = candidates.block, candidates.block < 0
+    design = problem.design
+    if problem.loss.quadratic and design.width <= min(design.rows, _GRAM_WIDTH):
+        # From here on the Gram matrix stands in for the rows.
+        problem.origin()
 
     def fit(column: int, start: Tensor) -> _Step:
         mask = inside | (block == column)
         terms = mask.nonzero()[:, 0]
-        design, coordinates = problem.design.keep(terms), problem.coordinates.keep(mask)
-        part = replace(problem.reweighted(problem.weight), design=design, coordinates=coordinates)
+        if (known := _by_gram_matrix(problem, terms)) is not None:
+            return _Step(column, *known, len(terms))
+        part = problem.keep(mask)
         solution = next(candidates.solver.path(part, [problem.penalty], start=start[terms]))
         theta = problem.zeros().index_copy_(0, terms, solution.theta)
         return _Step(column, theta, solution.objective, len(terms))
@@ -168,11 +177,25 @@ def _search(candidates: Candidates, problem: LinearProblem, cost: float) -> Iter
         yield step
         shortlist = _shortlist(problem, block, inside, step.theta)
         trials = [fit(column, step.theta) for column in shortlist]
-        useful = [t for t in trials if t.risk < step.risk - least and t.terms < problem.design.rows]
+        useful = [t for t in trials if t.risk < step.risk - least and t.terms < design.rows]
         if not useful:
             return
         step = min(useful, key=lambda t: _information(problem, t, cost) if cost else t.risk)
         inside = inside | (block == step.column)
+
+
+def _by_gram_matrix(problem: LinearProblem, terms: Tensor) -> tuple[Tensor, float] | None:
+    """Least squares on these terms and its risk, if a known Gram matrix gives them accurately."""
+    if not problem.loss.quadratic or (origin := problem.origin_cache.value) is None:
+        return None
+    factor, gradient = Cholesky.attempt(problem.gram()[terms][:, terms]), origin.gradient[terms]
+    if factor is None or float(factor.lower.diagonal().min()) ** 2 < _FEW_DIGITS:
+        return None
+    step = factor.solve(gradient) / (-2 * problem.loss.output_share)
+    value = origin.risk + float((step * gradient).sum()) / 2
+    # Large coefficients of opposite signs magnify the rounding of the matrix.
+    size = max(origin.risk, float((step / factor.unit).square().sum()))
+    return (origin.theta.index_add(0, terms, step), value) if value > _FEW_DIGITS * size else None
 
 
 def _shortlist(problem: LinearProblem, block: Tensor, inside: Tensor, theta: Tensor) -> list[int]:
@@ -182,13 +205,17 @@ def _shortlist(problem: LinearProblem, block: Tensor, inside: Tensor, theta: Ten
     room = 1 if loss.quadratic else _SHORTLIST
     if not (loss.smooth and loss.convex) or loss.outputs > 1 or len(columns) <= room:
         return columns.tolist()
-    slope, curvature = loss.derivatives(design.matvec(theta)[:, 0], problem.y)
-    weight = problem.weight * curvature
-    present = design.keep(inside.nonzero()[:, 0]).dense()
-    weighted = torch.cat([present * weight[:, None], (slope * problem.weight)[:, None]], 1)
-    across = design.rmatvec(weighted)
-    overlap, gradient = across[:, :-1], across[:, -1]
-    own = design.column_squares(weight)
+    if loss.quadratic and (origin := problem.origin_cache.value) is not None:
+        hessian = 2 * problem.gram()
+        gradient = (origin.gradient + hessian @ (theta - origin.theta))[:, 0]
+        overlap, own = hessian[:, inside], hessian.diagonal()
+    else:
+        slope, curvature = loss.derivatives(design.matvec(theta)[:, 0], problem.y)
+        weight = problem.weight * curvature
+        present = design.keep(inside.nonzero()[:, 0]).dense()
+        weighted = torch.cat([present * weight[:, None], (slope * problem.weight)[:, None]], 1)
+        across = design.rmatvec(weighted)
+        overlap, gradient, own = across[:, :-1], across[:, -1], design.column_squares(weight)
     left = own - (overlap.T * Cholesky.nearest(overlap[inside]).solve(overlap.T)).sum(0)
     single = ~inside & torch.isin(block, columns[counts == 1]) & (left > 1e-12 * own)
     gains = (gradient.square() / left)[single]
