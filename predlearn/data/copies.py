@@ -19,6 +19,7 @@ from predlearn.data.numeric import as_matrix
 from predlearn.data.sparse_tables import SparseTable
 from predlearn.errors import InputError
 from predlearn.linalg.sparse import Matrix, Sparse
+from predlearn.linalg.threads import map_blocks, slices
 
 #: A column with this many fractional values is continuous: it repeats none by chance.
 _CONTINUOUS_VALUES = 30
@@ -127,7 +128,7 @@ class RowHashes:
         """The hashes (n,), sorted. The rows are let go."""
         if (rows := self.rows) is not None:
             hashes = _stored_hashes(*rows) if self._hashes is None else self._hashes
-            self._hashes, self.rows = hashes.sort().values, None
+            self._hashes, self.rows = torch.from_numpy(np.sort(hashes.numpy())), None
         assert self._hashes is not None
         return self._hashes
 
@@ -147,7 +148,10 @@ def hash_training_rows(x: Matrix, y: Tensor) -> RowHashes:
 def refuse_training_rows(row_hashes: RowHashes, x: Matrix, y: Tensor, purpose: str) -> None:
     """Raise if these encoded rows include rows that the model was fitted to."""
     training, new = row_hashes.hashes().numpy(), _stored_hashes(x, y).numpy()
-    if not (matches := _among(new, training).sum()):
+    matched = _among(new, training)
+    # Among many rows, a few hashes of 32 bits meet by chance.
+    few = (matches := matched.sum()) <= _STRAYS * len(new)
+    if few and _among(training, new[matched]).mean() <= 0.5:
         return
     # A file of format 1 has only a sample of the hashes, all of which a whole table holds.
     whole = len(training) >= 8 and _among(training, new).mean() > _repeated_share(new) + 0.5
@@ -215,16 +219,17 @@ def _stored_hashes(x: Matrix, y: Tensor) -> Tensor:
     if isinstance(x, Sparse):
         sums = _row_sums(x, lambda *entries: _stored_terms(*map(torch.tensor, entries)).numpy())
         return (torch.from_numpy(sums) + of_targets).int()
-    blocks, places = x.split(max(1, 2 * _BLOCK_ENTRIES // max(1, width))), torch.arange(width)
-    parts = [_stored_terms(block.flatten(1).double(), places).sum(1) for block in blocks]
+    places = torch.arange(width)
+    blocks = slices(max(1, len(x)), max(1, 2 * _BLOCK_ENTRIES // max(1, width)))
+    parts = map_blocks(lambda r: _stored_terms(x[r].flatten(1).double(), places).sum(1), blocks, x)
     return (torch.cat(parts) + of_targets).int()
 
 
 def _stored_terms(values: Tensor, places: Tensor) -> Tensor:
     """What each value adds to the hash of its row. A zero adds nothing."""
     bits = values.contiguous().view(torch.int64)
-    terms = (bits ^ (bits >> 32)) * ((2 * places.long() + 1) * 0x2545F4914F6CDD1D)
-    return terms ^ (terms >> 29)
+    terms = (bits >> 32).bitwise_xor_(bits).mul_((2 * places.long() + 1) * 0x2545F4914F6CDD1D)
+    return terms.bitwise_xor_(terms >> 29)
 
 
 def _has_own_value(distinct: np.ndarray, wanted: np.ndarray) -> np.ndarray:

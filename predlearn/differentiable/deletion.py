@@ -5,6 +5,7 @@ the summed loss stay as in the full fit. One Newton step then gives the fit with
 for a squared loss with a quadratic penalty that step is exact.
 """
 
+import copy
 import warnings
 from dataclasses import dataclass
 from typing import Any
@@ -298,7 +299,7 @@ def _determined(known: Tensor, index: pd.Index) -> Tensor:
 
 def _risk_gradient(solved: FitOnRows, rows: Rows) -> Tensor:
     """The gradient of these rows' risk in the hypothesis's parameters (1 + m, c)."""
-    fitted, hypothesis = solved.fitted, solved.hypothesis
+    fitted, hypothesis = solved.fitted, copy.deepcopy(solved.hypothesis)
     x = dense_rows(fitted.encoder.transform(rows.table), hypothesis.columns, "Influence")
     with torch.enable_grad():
         score = hypothesis.requires_grad_()(x)

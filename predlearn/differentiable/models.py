@@ -62,7 +62,7 @@ class FitOnRows:
         rows = Rows.of(table, y, sample_weight, positions, None, model.missing == "drop")
         if (index := getattr(table, "index", None)) is None:
             index = pd.RangeIndex(len(table))
-        hypothesis, penalty = copy.deepcopy((cast(FeatureMap, fitted.hypothesis), fitted.penalty))
+        hypothesis, penalty = cast(FeatureMap, fitted.hypothesis), copy.deepcopy(fitted.penalty)
         penalty.bind(hypothesis.layout())
         form = penalty.form()
         if form is None or form.group is not None:

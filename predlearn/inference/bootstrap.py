@@ -28,8 +28,11 @@ def bootstrap_root(
     resampling, that never loses a rare level or class.
     """
     kinked, rows = has_kink(problem.loss), problem.design.rows
+    # Least squares does little for each draw, so more of them share a pass over the rows.
+    shared = min(100, 8 * _STACK // rows) if problem.loss.quadratic else 0
+    stack = max(4, _STACK // rows, shared)
     # With many columns, a few passes with one shared factor cost less than a Gram matrix each.
-    closed_form = problem.loss.quadratic and problem.design.has_cheap_grams()
+    closed_form = problem.loss.quadratic and problem.design.has_cheap_grams(stack)
     solver = InteriorPoint() if kinked else LeastSquares() if closed_form else Newton()
     theta = next(solver.path(problem, [problem.penalty])).theta if start is None else start
 
@@ -52,8 +55,7 @@ def bootstrap_root(
         return torch.stack([next(path).theta for path in paths])
 
     def by_unit(codes: Tensor | None) -> Tensor:
-        blocks = slices(draws, max(4, _STACK // rows))
-        thetas = torch.cat(map_blocks(partial(refit, codes), blocks, theta))
+        thetas = torch.cat(map_blocks(partial(refit, codes), slices(draws, stack), theta))
         thetas = problem.loss.identified(thetas.permute(1, 2, 0), penalized=False)
         return thetas.flatten(0, 1).cov().view(theta.numel(), -1)
 

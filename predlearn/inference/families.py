@@ -58,7 +58,9 @@ def draw(
     """``count`` responses for each mean, along a new first axis. A power of 0 is the normal."""
     size = (count, *mean.shape)
     if power == 0:
-        return random.normal(mean, np.sqrt(scale), size)
+        # These are the numbers of random.normal, which broadcasts one entry at a time.
+        drawn = random.standard_normal(size)
+        return np.add(np.multiply(drawn, np.sqrt(scale), out=drawn), mean, out=drawn)
     if power == 1:
         return scale * random.poisson(mean / scale, size)
     if power < 2:

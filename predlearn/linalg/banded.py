@@ -145,7 +145,7 @@ class BandedDesign(Design):
         total, raw, summed = (torch.stack(parts).sum(0) for parts in sums)
         return total, self._mixed(raw, summed), torch.cat(scores)
 
-    def has_cheap_grams(self) -> bool:
+    def has_cheap_grams(self, count: int = 0) -> bool:
         return False
 
     def normal_equations(self, weight: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:

@@ -136,14 +136,15 @@ class Design:
 
     def grams(self, weights: Tensor) -> Tensor:
         """``gram`` (k, p, p) for each row of ``weights`` (k, n)."""
-        if len(weights) == 1 or not self.has_cheap_grams():
+        if len(weights) == 1 or not self.has_cheap_grams(len(weights)):
             return torch.stack([self.gram(weight) for weight in weights])
         pairs, place = self._column_pairs
         return product(weights, pairs).index_select(1, place).view(-1, self.width, self.width)
 
-    def has_cheap_grams(self) -> bool:
+    def has_cheap_grams(self, count: int = 0) -> bool:
         """Whether ``grams`` is one matrix product, as the products of all columns fit in memory."""
-        return self.rows * self.width**2 <= 2**22
+        # A large ``count`` of weightings repays a larger table of products.
+        return self.rows * self.width**2 <= (2**24 if count >= 2 * self.width else 2**22)
 
     @cached_property
     def _column_pairs(self) -> tuple[Tensor, Tensor]:

@@ -142,7 +142,7 @@ class SparseDesign(Design):
 
         return times
 
-    def has_cheap_grams(self) -> bool:
+    def has_cheap_grams(self, count: int = 0) -> bool:
         return False
 
     def normal_equations(self, weight: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
@@ -293,7 +293,7 @@ class _Extended(Design):
     def column_squares(self, weight: Tensor) -> Tensor:
         return self._added("column_squares", weight)
 
-    def has_cheap_grams(self) -> bool:
+    def has_cheap_grams(self, count: int = 0) -> bool:
         return False
 
     def _added(self, method: str, values: Tensor) -> Tensor:

@@ -142,22 +142,26 @@ class SelectionData:
 
     rows: Rows
     options: dict[str, Any]
+    #: Whether the rows were declared or found to be independent, so that no part needs a look.
+    independent: bool
 
     @classmethod
     def of(
-        cls, X: Any, y: Any, sample_weight: Any, groups: Any, time: Any, options: dict[str, Any]
-    ) -> "SelectionData":
-        """Checked rows and options."""
+        cls, X: Any, y: Any, sample_weight: Any, groups: Any, time: Any, options: dict[str, Any],
+        split: bool = True,
+    ) -> "SelectionData":  # fmt: skip
+        """Checked rows and options. Only rows that may be ``split`` are searched for dependence."""
         check_keys("option", options, [*OPTIONS, "independent"])
         dependence = Dependence.declared(options.get("independent", False))
         options = {key: value for key, value in options.items() if key in OPTIONS}
         settings = ERM(**options).settings()
         rows = Rows.of(X, y, sample_weight, groups, time, settings.missing == "drop", dependence)
-        rows = rows.examined(isinstance(settings.loss, ClassLoss))
+        rows = rows.examined(isinstance(settings.loss, ClassLoss)) if split else rows
+        independent = rows.dependence is not None and not rows.dependence.findings()
         table = named(rows.table)
         if isinstance(settings.offset, int):
             options["offset"] = column_named(settings.offset, list(table.columns))
-        return cls(replace(rows, table=table), options)
+        return cls(replace(rows, table=table), options, independent)
 
     def arguments(self, rows: Any) -> tuple[Any, ...]:
         """``X, y, sample_weight, groups, time`` of these positions, or of this slice."""
@@ -180,9 +184,8 @@ class SelectionData:
         kept = {name: levels for name, levels in declared.items() if name in columns}
         model = ERM(penalty=None, **{**self.options, "categorical": kept or None})
         read = offset_columns(self.options.get("offset"), list(X.columns))
-        inference = (
-            model.fit(X[[*dict.fromkeys([*columns, *read])]], *rest).fitted_state().inference
-        )
+        model.fit(X[[*dict.fromkeys([*columns, *read])]], *rest, independent=self.independent)
+        inference = model.fitted_state().inference
         assert inference is not None
         inference.selected = rows is None
         return model

@@ -1,16 +1,18 @@
 """How much a fitted model relies on each column."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 import torch
+from torch import Tensor
 
 from predlearn.data.copies import refuse_training_rows
 from predlearn.data.dummies import dense_rows
 from predlearn.data.rows import Rows
 from predlearn.errors import InputError, check_integer
 from predlearn.estimator import ERM
+from predlearn.hypotheses import FeatureMap, Hypothesis
 from predlearn.selection.candidates import offset_columns
 
 
@@ -65,19 +67,35 @@ def permutation_importance(
     names = [name for name in encoder.names if name not in read]
     sources = [feature.source for feature in encoder.features()]
     random = np.random.default_rng(random_state)
-    orders = [random.permutation(len(x)) for _ in range(check_integer("repeats", repeats, 2))]
+    count = check_integer("repeats", repeats, 2)
+    orders = [torch.from_numpy(random.permutation(len(x))) for _ in range(count)]
 
-    def risk() -> float:
-        score = fitted.with_offset(fitted.hypothesis.scores(x), offset)
-        return fitted.risk(score, target, rows.weight, loss)
+    def risk(score: Tensor) -> float:
+        return fitted.risk(fitted.with_offset(score, offset), target, rows.weight, loss)
 
-    plain, rises = risk(), np.zeros((len(names), repeats))
+    hypothesis, rises = fitted.hypothesis, np.zeros((len(names), repeats))
+    score = hypothesis.scores(x)
+    plain, slopes = risk(score), _slopes(hypothesis)
     for column, name in enumerate(names):
         places = [place for place, source in enumerate(sources) if source == name]
         own = x[:, places]
+        if slopes is not None:
+            # In a sum of terms, shuffling a column only shuffles its part of the score.
+            part = ((own - own.mean(0)).double() @ slopes[places]).view_as(score)
+            rest = score - part
+            rises[column] = [risk(part.index_select(0, o).add_(rest)) - plain for o in orders]
+            continue
         for repeat, order in enumerate(orders):
-            x[:, places] = own[torch.from_numpy(order)]
-            rises[column, repeat] = risk() - plain
+            x[:, places] = own.index_select(0, order)
+            rises[column, repeat] = risk(hypothesis.scores(x)) - plain
         x[:, places] = own
     table = pd.DataFrame({"importance": rises.mean(1), "sd": rises.std(1, ddof=1)}, names)
     return table.sort_values("importance", ascending=False, kind="stable")
+
+
+def _slopes(hypothesis: Hypothesis) -> Tensor | None:
+    """The scores' slopes (d, c) in the features, if they are the same at every row."""
+    if not (hypothesis.has_coefficients and hypothesis.layout().slopes):
+        return None
+    linear = cast(FeatureMap, hypothesis)
+    return linear.theta.detach()[1:] / linear.scale.unsqueeze(1)

@@ -75,8 +75,10 @@ def lasso_path(X: Any, y: Any, sample_weight: Any = None, **options: Any) -> Las
     >>> sorted(pr.selection.lasso_path(X, y).order[:2])
     ['x0', 'x1']
     """
+    # No rows are held out, so their dependence is of no account.
+    data = SelectionData.of(X, y, sample_weight, None, None, {"independent": True} | options)
     with single_threaded():
-        candidates = Candidates(SelectionData.of(X, y, sample_weight, None, None, options), True)
+        candidates = Candidates(data, sparse=True)
         penalties = penalty_grid(candidates.objective, candidates.solver, candidates.device)
         thetas = [s.theta for s in candidates.solver.path(candidates.problem, penalties)]
         sizes = torch.stack([candidates.sizes(theta) for theta in thetas]).numpy()

@@ -64,6 +64,8 @@ def split_inference(
     half = rows.structure(classes).parts(2, settings.seed)
     table, target, weight, ties, _ = data.arguments(np.flatnonzero(half == 0))
     given = {"sample_weight": None if sample_weight is None else weight, "groups": ties}
+    if not callable(select):
+        options["independent"] = data.independent
     found = method(table, target, **{k: v for k, v in given.items() if v is not None}, **options)
     columns = found.columns if isinstance(found, Selection) else list(found)
     check_keys("selected column", columns, table.columns)

@@ -87,7 +87,8 @@ def forward(
     ['x0', 'x1']
     """
     check_choice("criterion", criterion, ["auto", "bic", "aic", "cv"])
-    data = SelectionData.of(X, y, sample_weight, groups, time, options)
+    may_split = size is None and criterion in ("auto", "cv")
+    data = SelectionData.of(X, y, sample_weight, groups, time, options, may_split)
     candidates = Candidates(data, sparse=False)
     loss, design = candidates.loss, candidates.problem.design
     power, reweighted = variance_power(loss), data.options.get("class_weight") is not None

@@ -270,7 +270,7 @@ class Friedman(Regression):
         super().__init__(check_integer("features", features, least=5), noise, scale, df)
 
     def draw_features(self, rows: int, random: np.random.Generator) -> np.ndarray:
-        return random.uniform(0, 1, (rows, self.features))
+        return random.random((rows, self.features))
 
     def mean(self, x: np.ndarray) -> np.ndarray:
         curved = 10 * np.sin(np.pi * x[:, 0] * x[:, 1]) + 20 * (x[:, 2] - 0.5) ** 2

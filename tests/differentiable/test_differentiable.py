@@ -203,3 +203,17 @@ X, Y, _ = problem()
 def test_refusals(change, message):
     with pytest.raises(pr.InputError, match=message):
         fit(**{"X": X, "y": Y} | change)
+
+
+@pytest.mark.parametrize("offset", [3.0, 1e6])
+def test_the_gradient_in_many_rows_is_that_through_the_normal_equations(offset):
+    generator = torch.Generator().manual_seed(0)
+    X = torch.randn(30_000, 10, generator=generator, dtype=torch.float64).add(offset)
+    y = X[:, 0] - offset + torch.randn(30_000, generator=generator, dtype=torch.float64)
+    Z = X.requires_grad_() - X.mean(0)
+    coef = torch.linalg.solve(Z.T @ Z + 0.5 * Z.square().sum(0).diag(), (y - y.mean()) @ Z)
+    found, wanted = (
+        torch.autograd.grad(own.square().sum(), X)[0]
+        for own in (fit(X, y, penalty={"ridge": 0.5}).coef, coef)
+    )
+    torch.testing.assert_close(found, wanted, rtol=0, atol=1e-12)

@@ -239,3 +239,19 @@ def test_tuning_starts_from_cv_and_keeps_a_columns_dummies_together():
 def test_tuning_refusals(model, options, message):
     with pytest.raises(pr.InputError, match=message):
         tune_ridge(model, X, Y, **options)
+
+
+@pytest.mark.parametrize(("targets", "intercept", "timed"), [(1, True, False), (2, False, True)])
+def test_tuning_on_gram_matrices_follows_tuning_by_refits(targets, intercept, timed):
+    class Undeclared(pr.losses.Squared):
+        quadratic = False
+
+    random = np.random.default_rng(0)
+    X, weight = random.normal(1, 2, size=(90, 3)), random.uniform(0.5, 2, 90)
+    y = (X[:, :targets] / 4 + random.normal(size=(90, targets))).squeeze()
+    models = (pr.ERM(pr.hypotheses.Linear(intercept), loss) for loss in ("squared", Undeclared()))
+    time = np.arange(90) if timed else None
+    quick, slow = (tune_ridge(own, X, y, weight, time=time, folds=3, steps=2) for own in models)
+    assert len(quick.validation) == 3
+    np.testing.assert_allclose(quick.validation, slow.validation, rtol=1e-6)
+    np.testing.assert_allclose(quick.strengths, slow.strengths, rtol=1e-4)

@@ -5,10 +5,11 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 from matplotlib.figure import Figure
-from sklearn.linear_model import Lasso
+from sklearn.linear_model import Lasso, lars_path
 
 import predlearn as pr
 from predlearn import selection
+from predlearn.data.splits import RowStructure
 
 TRUE = ["x0", "x1", "kind"]
 
@@ -74,6 +75,46 @@ def test_wide_noise_yields_next_to_nothing(method):
     assert found.columns or "No column" in str(found.summary())
 
 
+@pytest.mark.parametrize(("n", "size"), [(60, 12), (24, 9), (200, 3)])
+def test_stability_counts_the_first_columns_of_scikit_learns_lasso_path(n, size):
+    random = np.random.default_rng(n)
+    # Columns this much alike leave the path and enter it again.
+    X = random.normal(size=(n, 20)) + 3 * random.normal(size=(n, 3)) @ random.normal(size=(3, 20))
+    y, weight = X @ random.normal(size=20) + random.normal(size=n), random.uniform(0.2, 2, n)
+    Z = X / np.sqrt(np.cov(X.T, aweights=weight).diagonal())
+    counts = np.zeros(20)
+    for seed in np.random.SeedSequence(0).generate_state(9)[::2]:
+        part = RowStructure(n).parts(2, int(seed))
+        for rows in (part == 0, part == 1):
+            both = np.column_stack([Z, y])[rows]
+            both = (both - np.average(both, 0, weight[rows])) * np.sqrt(weight[rows, None])
+            inside = np.abs(lars_path(both[:, :-1], both[:, -1], method="lasso")[2]) > 1e-12
+            first = np.where(inside.any(1), inside.argmax(1), np.inf)
+            counts[np.argsort(first)[: min(size, inside.any(1).sum())]] += 1
+    found = selection.stability(X, y, weight, size=size, draws=10, independent=True).table
+    np.testing.assert_allclose(found["frequency"][[f"x{j}" for j in range(20)]], counts / 10)
+
+
+def test_stability_picks_one_of_two_copies_and_stops_at_an_exact_fit():
+    X = np.random.default_rng(0).normal(size=(80, 6))
+    X[:, 2], X[:, 5] = -3 * X[:, 1], 7.0
+    found = selection.stability(X, X[:, 0] + 1e-4 * X[:, 1], size=5, draws=10).table["frequency"]
+    assert (found["x0"], found["x1"] + found["x2"], found.sum()) == pytest.approx((1, 1, 2))
+
+
+@pytest.mark.parametrize(("noise", "gap"), [(1.0, 1.0), (1e-7, 1.0), (1e-3, 1e-4)])
+def test_forward_reports_accurate_risks_for_tight_fits_and_close_columns(noise, gap):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(200, 5))
+    X[:, 1] = X[:, 0] + gap * X[:, 1]
+    y = (X[:, 1] - X[:, 0]) / gap + 5 * X[:, 0] + noise * random.normal(size=200)
+    steps = selection.forward(X, y, size=2).table
+    assert set(steps["column"][1:]) == {"x0", "x1"}
+    assert steps["risk"][2] == pytest.approx(
+        sm.OLS(y, sm.add_constant(X[:, :2])).fit().ssr / 200, rel=1e-6, abs=0
+    )
+
+
 def test_split_inference_tests_on_groups_that_did_not_select():
     X, y = table()
     groups, seen = np.arange(400) // 4, []
@@ -100,6 +141,19 @@ def test_permutation_importance_is_twice_a_columns_share_of_the_variance():
         selection.permutation_importance(model, *table(3000))
 
 
+@pytest.mark.parametrize("loss", ["squared", "logistic"])
+def test_permutation_importance_is_the_rise_in_risk_on_shuffled_tables(loss):
+    X, y = table(300, 2)
+    y = np.digitize(y, [0, 2]) if loss == "logistic" else y
+    model, new = pr.ERM(loss=loss, penalty={"ridge": 0.1}).fit(X[:150], y[:150]), X[150:]
+    found = selection.permutation_importance(model, new, y[150:], repeats=2)["importance"]
+    random = np.random.default_rng(0)
+    orders = [random.permutation(150) for _ in range(2)]
+    for name in TRUE:
+        risks = [model.risk(new.assign(**{name: new[name].array[o]}), y[150:]) for o in orders]
+        assert found[name] == pytest.approx(np.mean(risks) - model.risk(new, y[150:]))
+
+
 def test_permutation_importance_serves_a_network():
     X, y = table(300, 3)
     model = pr.ERM({"mlp": {"width": 16}}, "logistic", solver={"lightning": {"epochs": 60}})
@@ -115,12 +169,14 @@ def test_a_misspelled_option_is_named():
 
 @pytest.mark.cuda
 @pytest.mark.parametrize(
-    ("method", "options"),
-    [("lasso", {}), ("forward", {"criterion": "cv"}), ("stability", {"size": 4, "draws": 4}),
-     ("split_inference", {"select": "forward"})],
+    ("method", "options", "text"),
+    [("lasso", {}, False), ("forward", {"criterion": "cv"}, True),
+     ("stability", {"size": 2, "draws": 4}, False), ("stability", {"size": 2, "draws": 2}, True),
+     ("split_inference", {"select": "forward"}, True)],
 )  # fmt: skip
-def test_a_gpu_selects_what_the_cpu_does(method, options):
+def test_a_gpu_selects_what_the_cpu_does(method, options, text):
     X, y = table(120, 3)
+    X = X if text else X.select_dtypes(float)
     cpu, gpu = (getattr(selection, method)(X, y, device=d, **options) for d in ("cpu", "cuda"))
     assert (gpu.columns, gpu.model.device) == (cpu.columns, "cuda")
     pd.testing.assert_frame_equal(gpu.table, cpu.table, atol=1e-6)
