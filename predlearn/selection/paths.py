@@ -158,7 +158,8 @@ def stability(
     """Choose the columns that enter the lasso early on most half-samples.
 
     By Meinshausen and Bühlmann's bound, at most ``size**2 / ((2 * threshold - 1) * d)``
-    irrelevant ones are expected.
+    irrelevant ones are expected. The order of entry is exact for least squares of one target on
+    numeric columns, and otherwise read from strengths that fall by a fifth at each step.
 
     Parameters
     ----------

@@ -68,7 +68,8 @@ def forward(
         ``gamma`` and ``tweedie``, whose variance function may be wrong. For the last two, AIC and
         BIC take the dispersion from the fit to all columns.
     size : int, default=None
-        Take this many columns instead.
+        Take this many columns instead. Rows without ``groups`` or ``time`` then count as
+        independent.
     **options : dict
         ``ERM``'s ``loss``, ``offset``, ``class_weight``, ``categorical``, ``missing``,
         ``multiclass``, ``device`` and ``random_state``, and ``independent`` of its ``fit``. Under

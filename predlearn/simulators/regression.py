@@ -273,5 +273,9 @@ class Friedman(Regression):
         return random.random((rows, self.features))
 
     def mean(self, x: np.ndarray) -> np.ndarray:
-        curved = 10 * np.sin(np.pi * x[:, 0] * x[:, 1]) + 20 * (x[:, 2] - 0.5) ** 2
-        return curved + 10 * x[:, 3] + 5 * x[:, 4]
+        def of_rows(x: np.ndarray) -> np.ndarray:
+            curved = 10 * np.sin(np.pi * x[:, 0] * x[:, 1]) + 20 * (x[:, 2] - 0.5) ** 2
+            return curved + 10 * x[:, 3] + 5 * x[:, 4]
+
+        # Each column is a pass over the rows, so they are taken in blocks that stay in cache.
+        return np.concatenate([*map(of_rows, np.array_split(x, 1 + len(x) // 4096))])
