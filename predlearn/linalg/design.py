@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from predlearn.linalg.products import is_even, product, sums_of_squares
-from predlearn.linalg.threads import map_blocks, row_blocks, sum_blocks
+from predlearn.linalg.threads import map_blocks, row_blocks, slices, sum_blocks
 
 Index = Tensor | slice
 
@@ -24,6 +24,7 @@ class Design:
 
     - products: ``matvec``, ``rmatvec``, and both in one pass, ``value_and_grad``;
     - Gram matrices: ``gram``, ``grams`` (with ``has_cheap_grams``) and ``normal_equations``;
+      that of the rows, ``row_gram``;
     - norms: ``column_squares`` and ``row_squares``;
     - parts, as designs: ``keep`` for columns, ``take``, ``subsample``, ``extended`` for rows;
     - entries: ``dense`` for chosen rows; ``row_blocks`` and ``map_rows`` for a block at a time.
@@ -43,8 +44,10 @@ class Design:
         #: The entries that a product goes through.
         self.entries = matrix.numel()
         self.blocks = row_blocks(matrix, copied=self._copies)
-        #: Whether it is held whole, and the bookkeeping of blocks would outweigh the arithmetic.
-        self._is_small = type(self) is Design and matrix.numel() <= 20_000
+        #: Whether ``matrix`` is ``Z`` itself.
+        self.is_held = type(self) is Design
+        #: Whether the bookkeeping of blocks would outweigh the arithmetic.
+        self._is_small = self.is_held and matrix.numel() <= 20_000
 
     @property
     def matrix_free(self) -> bool:
@@ -177,6 +180,11 @@ class Design:
         sums = [reduce(Tensor.add_, part) for part in parts]
         return [total.mul_(weight[0]) for total in sums] if even else sums
 
+    def row_gram(self, factor: Tensor) -> Tensor:
+        """The inner products (n, n) of the rows of ``Z * factor``."""
+        scaled = self.dense() * factor
+        return product(scaled, scaled.T)
+
     def column_squares(self, weight: Tensor) -> Tensor:
         """The diagonal of ``gram(weight)``."""
         parts = self.map_rows(lambda block, rows: sums_of_squares(block, 0, weight[rows]))
@@ -231,6 +239,19 @@ class StandardizedView(Design):
             return self
         view = StandardizedView(self.matrix, self.center, self.scale, self.columns[columns])
         return Design(view.dense()) if 4 * view.width < self.matrix.shape[1] else view
+
+    def row_gram(self, factor: Tensor) -> Tensor:
+        whole = factor.new_zeros(len(self.scale) + 1).index_copy_(0, self.columns, factor)
+        multiplier = whole[1:] / self.scale
+
+        def visit(part: slice) -> Tensor:
+            block = (self.matrix[:, part] - self.center[part]).mul_(multiplier[part])
+            return product(block, block.T)
+
+        # Few parts at a time, as each gives a whole matrix.
+        parts = row_blocks(self.matrix.T, 2 * self.rows, copied=True)
+        batches = (sum_blocks(visit, parts[own], factor) for own in slices(len(parts), 8))
+        return reduce(Tensor.add_, batches).add_(whole[0] ** 2)
 
     @cached_property
     def row_squares(self) -> Tensor:

@@ -1,14 +1,19 @@
 """Factorizations that say when they cannot be trusted, and the rank of a design."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
 import torch
-from scipy.linalg.lapack import dpstrf
+from scipy.linalg.lapack import dpotrf, dpotrs, dpstrf
 from torch import Tensor
 
 from predlearn.linalg.design import Design
 from predlearn.linalg.products import cholesky, product, triangular_inverse
 from predlearn.linalg.threads import slices, threads_for
+
+#: The shares of its diagonal that are added to a matrix in turn, until it has a factor.
+_JITTERS = (0.0, *np.geomspace(1e-14, 1.0, 8))
 
 
 @dataclass(frozen=True)
@@ -84,6 +89,21 @@ class Pencil:
     def solve(self, right: Tensor, a: Tensor | float, b: Tensor | float) -> Tensor:
         """The solutions (p, c); ``a`` and ``b`` may hold one number for each of the c columns."""
         return self.vectors @ (self.vectors.T @ right / (a * (1 - self.shares) + b * self.shares))
+
+
+def cholesky_solver(
+    matrix: np.ndarray, ridge: np.ndarray | float
+) -> Callable[[np.ndarray], np.ndarray]:
+    """What solves ``matrix + diag(ridge)``, with any jitter that rounding calls for, in place."""
+    diagonal = matrix.diagonal() + ridge
+    for jitter in _JITTERS:
+        np.fill_diagonal(matrix, diagonal * (1 + jitter))
+        factor, failed = dpotrf(matrix.T, lower=1, overwrite_a=1, clean=0)
+        if not failed:
+            break
+        # LAPACK leaves the other triangle as it was.
+        matrix = np.tril(matrix) + np.tril(matrix, -1).T
+    return lambda right: dpotrs(factor, right, lower=1)[0]
 
 
 def is_well_conditioned(design: Design, weight: Tensor) -> bool:
@@ -175,8 +195,7 @@ def _independent_by_gram(design: Design, weight: Tensor) -> Tensor | None:
 def gram_rank(design: Design, weight: Tensor, gram: Tensor | None = None) -> int:
     """The design's rank as its Gram matrix shows it, which is to about six digits."""
     if gram is None and design.rows < design.width:
-        dense = design.dense()
-        gram = product(dense, dense.T)
+        gram = design.row_gram(weight.new_ones(design.width))
     if gram is None and _pivoted_rank(_sampled_gram(design, weight)) == design.width:
         return design.width
     return _pivoted_rank(design.gram(weight) if gram is None else gram)

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from predlearn.data.features import Features
 from predlearn.errors import InputError
@@ -19,7 +20,7 @@ from predlearn.linalg.products import product
 from predlearn.linalg.sparse import Matrix, Sparse
 from predlearn.linalg.standardized import standardized
 from predlearn.linalg.threads import threads_for
-from predlearn.linear.problem import Coordinates, LinearProblem, shrinkage_of
+from predlearn.linear.problem import Coordinates, LinearProblem, RowBasis, shrinkage_of
 from predlearn.penalties import Form, Sum
 
 #: Entries up to which a sparse design may be treated as a dense one, for the sake of its digits.
@@ -70,9 +71,7 @@ def reduced_problem(
         norm = hypothesis.unit if task.penalized else hypothesis.standard
         norm = _with_intercept(norm, 0.0, device)[columns]
         design, basis = _row_space(design, weight, norm, None if task.penalized else noise)
-        ones = torch.ones_like(basis[0])
-        ones[: int(intercept)] = 0.0
-        coordinates = Coordinates(size, columns, ones, intercept, basis)
+        coordinates = Coordinates(size, columns, 1 - basis.intercept[0], intercept, basis)
     elif not (conditioned := conditioned or factors.is_well_conditioned(design.keep(free), weight)):
         kept = _identified(design, weight, free, noise)
         design, coordinates = design.keep(kept.nonzero()[:, 0]), coordinates.keep(kept)
@@ -151,40 +150,50 @@ def _identified(design: Design, weight: Tensor, free: Tensor, noise: Tensor) -> 
 
 def _row_space(
     design: Design, weight: Tensor, norm: Tensor, noise: Tensor | None
-) -> tuple[Design, Tensor]:
+) -> tuple[Design, RowBasis]:
     """A design of about n columns, and their basis, orthonormal for the weights ``norm * theta``.
 
     Directions outside the span of the rows change no score, so the minimum of a ridge and the
     solution of least norm both lie inside it. Given ``noise``, dependent directions go as well.
     """
-    dense, first = design.dense(), int(norm[0] == 0)
-    scaled = dense[:, first:] / norm[first:]
-    quick = _by_inner_products(scaled, weight, bool(first)) if noise is None else None
+    first, factor = int(norm[0] == 0), (1 / norm).masked_fill_(norm == 0, 0.0)
+    quick = _by_inner_products(design, factor, weight) if noise is None else None
+    rows, mix, reduced = quick or _by_qr(design, factor, weight, noise)
+    mix, reduced = pad(mix, (first, 0)), pad(reduced, (first, 0), value=1.0)
+    intercept = torch.zeros_like(mix[:1])
+    intercept[0, :first] = 1.0
+    return Design(reduced), RowBasis(rows, factor.unsqueeze(1), mix, intercept)
+
+
+def _by_qr(
+    design: Design, factor: Tensor, weight: Tensor, noise: Tensor | None
+) -> tuple[Design, Tensor, Tensor]:
+    """A ``RowBasis``'s ``rows`` and ``mix``, and the design's rows in it."""
+    first = int(factor[0] == 0)
     with threads_for(design.width):
-        basis, upper = quick or torch.linalg.qr(scaled.T)
-        reduced = upper.T
+        basis, upper = torch.linalg.qr((design.dense() * factor)[:, first:].T)
+        basis = pad(basis, (0, 0, first, 0))
+        mix = torch.eye(len(upper), dtype=upper.dtype, device=upper.device)
         if noise is not None:
-            _, sizes, vectors = torch.linalg.svd(reduced * weight.sqrt().unsqueeze(1))
-            error = (noise[first:] / norm[first:]).abs() @ (basis @ vectors.T).abs()
-            vectors = vectors[sizes > error.clamp_min(design.width * EPSILON * float(sizes[0]))].T
-            basis, reduced = basis @ vectors, reduced @ vectors
-    whole = basis.new_zeros(first + len(basis), first + basis.shape[1])
-    whole[:first, :first] = 1.0
-    torch.div(basis, norm[first:, None], out=whole[first:, first:])
-    return Design(torch.cat([dense[:, :first], reduced], dim=1)), whole
+            _, sizes, vectors = torch.linalg.svd(upper.T * weight.sqrt().unsqueeze(1))
+            error = (noise * factor).abs() @ (basis @ vectors.T).abs()
+            mix = vectors[sizes > error.clamp_min(design.width * EPSILON * float(sizes[0]))].T
+    return Design(basis.T.div_(factor.where(factor != 0, 1.0))), mix, upper.T @ mix
 
 
-def _by_inner_products(rows: Tensor, weight: Tensor, centred: bool) -> tuple[Tensor, Tensor] | None:
-    """``Q`` and ``R`` of ``rows.T`` by Cholesky, or None if ``Q`` would not be orthonormal."""
-    inner = product(rows, rows.T)
+def _by_inner_products(
+    design: Design, factor: Tensor, weight: Tensor
+) -> tuple[Design, Tensor, Tensor] | None:
+    """The same by Cholesky, or None if the basis would not be orthonormal."""
+    inner, centred = design.row_gram(factor), bool(factor[0] == 0)
     # Centred rows have a weighted sum of 0, so the heaviest adds nothing to their span.
-    kept = torch.arange(len(rows), device=rows.device) != (weight.argmax() if centred else -1)
-    factor = factors.Cholesky.attempt(inner[kept][:, kept])
-    if factor is None or not factor.smallest_eigenvalue() > 1e-3:
+    kept = torch.arange(len(inner), device=inner.device) != (weight.argmax() if centred else -1)
+    cholesky = factors.Cholesky.attempt(inner[kept][:, kept])
+    if cholesky is None or not cholesky.smallest_eigenvalue() > 1e-3:
         return None
-    mix = inner.new_zeros(len(rows) - centred, len(rows))
-    mix[:, kept] = factor.whitener()
-    upper = product(mix, inner)
-    if not (upper.square().sum(0) >= (1 - 1e-10) * inner.diagonal()).all():
+    mix = inner.new_zeros(len(inner), len(inner) - centred)
+    mix[kept] = cholesky.whitener().T
+    reduced = product(inner, mix)
+    if not (reduced.square().sum(1) >= (1 - 1e-10) * inner.diagonal()).all():
         return None
-    return product(rows.T, mix.T), upper
+    return design, mix, reduced

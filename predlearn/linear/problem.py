@@ -37,10 +37,39 @@ class Point:
 
 
 @dataclass(frozen=True)
+class RowBasis:
+    """Directions ``factor**2 * (rows.T @ mix)``, orthonormal when divided by ``factor`` (m, 1).
+
+    They are never formed, which would cost more than the fit. The intercept has a ``factor`` of
+    0, and is taken from the row ``intercept`` (1, p) instead.
+    """
+
+    rows: Design
+    factor: Tensor
+    mix: Tensor
+    intercept: Tensor
+
+    def times(self, theta: Tensor) -> Tensor:
+        """The combinations (m, c) of the directions."""
+        mixed = self.factor * (self.factor * self.rows.rmatvec(self.mix @ theta))
+        mixed[:1] += self.intercept @ theta
+        return mixed
+
+    def project(self, values: Tensor) -> Tensor:
+        """The inverse of ``times``."""
+        scores = self.rows.matvec(values * (self.factor != 0))
+        return self.mix.T @ scores + self.intercept.T @ values[:1]
+
+    def keep(self, mask: Tensor) -> "RowBasis":
+        """These directions alone."""
+        return replace(self, mix=self.mix[:, mask], intercept=self.intercept[:, mask])
+
+
+@dataclass(frozen=True)
 class Coordinates:
     """How a design's parameters (p, c) stand to the hypothesis's own (``size``, c).
 
-    They are its rows ``columns``; or, with a ``basis``, the mix ``basis @ theta`` of those rows.
+    They are its rows ``columns``; or, with a ``basis``, combinations of those rows.
     ``unit`` (p,) turns them into penalized weights, and is 0 for the intercept.
     """
 
@@ -48,23 +77,23 @@ class Coordinates:
     columns: Tensor
     unit: Tensor
     intercept: bool
-    basis: Tensor | None = None
+    basis: RowBasis | None = None
 
     def lift(self, theta: Tensor) -> Tensor:
         """The hypothesis's parameters."""
-        mixed = theta if self.basis is None else self.basis @ theta
+        mixed = theta if self.basis is None else self.basis.times(theta)
         return theta.new_zeros(self.size, theta.shape[1]).index_copy(0, self.columns, mixed)
 
     def lower(self, theta: Tensor) -> Tensor:
         """The inverse of ``lift``."""
         own = theta[self.columns]
-        return own if self.basis is None else torch.linalg.lstsq(self.basis, own, driver="gels")[0]
+        return own if self.basis is None else self.basis.project(own)
 
     def keep(self, mask: Tensor) -> "Coordinates":
         """The coordinates of a design with only these columns."""
         if self.basis is None:
             return replace(self, columns=self.columns[mask], unit=self.unit[mask])
-        return replace(self, basis=self.basis[:, mask], unit=self.unit[mask])
+        return replace(self, basis=self.basis.keep(mask), unit=self.unit[mask])
 
 
 @dataclass(frozen=True)
@@ -145,6 +174,13 @@ class LinearProblem:
         kept = 0 if outputs > 1 and (self.loss.quadratic or large) else None
         value, gradient, score = self.design.value_and_grad(theta, block_loss, kept)
         return Point(theta, float(value), gradient, None if kept == 0 else score.squeeze(1))
+
+    def by_gram(self, theta: Tensor) -> Point:
+        """``evaluate`` for a squared loss, without a pass over the rows."""
+        origin = self.origin()
+        change = self.gram() @ (step := theta - origin.theta) * self.loss.output_share
+        value = origin.risk + float((step * (origin.gradient + change)).sum())
+        return Point(theta, value, origin.gradient + 2 * change)
 
     def evaluate_stack(self, thetas: Tensor, weights: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The risks (k,), their gradients (k, p, c) and the first model's scores.

@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from scipy.linalg.lapack import dpotrf, dpotrs
 
 from predlearn.linalg.design import Design
+from predlearn.linalg.factors import cholesky_solver
 from predlearn.linear.kernels.matrix import KernelMatrix, Task
 from predlearn.losses.curvature import Curvature
 
@@ -185,21 +185,6 @@ class NewtonSystem:
             length = size / float(np.vdot(direction, image))
             step, z = step.plus(along, length), z - length * image
         return step, False
-
-
-def cholesky_solver(
-    matrix: np.ndarray, ridge: np.ndarray | float
-) -> Callable[[np.ndarray], np.ndarray]:
-    """What solves ``matrix + diag(ridge)``, with any jitter that rounding calls for, in place."""
-    diagonal = matrix.diagonal() + ridge
-    for jitter in (0.0, *np.geomspace(1e-14, 1.0, 8)):
-        np.fill_diagonal(matrix, diagonal * (1 + jitter))
-        factor, failed = dpotrf(matrix.T, lower=1, overwrite_a=1, clean=0)
-        if not failed:
-            break
-        # LAPACK leaves the other triangle as it was.
-        matrix = np.tril(matrix) + np.tril(matrix, -1).T
-    return lambda right: dpotrs(factor, right, lower=1)[0]
 
 
 def line_search(
