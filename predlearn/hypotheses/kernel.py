@@ -154,8 +154,13 @@ class Kernel(FeatureMap):
         squares = points.square().sum(1)
         return torch.ones_like(squares) if self.kernel == "rbf" else self._of_products(squares)
 
-    def spanning_rows(self) -> Tensor | None:
+    def spanning_rows(self, few: int | None = None) -> Tensor | None:
         """For solvers: a few of ``points`` whose kernel functions span those of all, to rounding.
+
+        Parameters
+        ----------
+        few : int, default=None
+            Up to so many points, all are taken, whatever the rank. None stands for 300.
 
         Returns
         -------
@@ -163,10 +168,11 @@ class Kernel(FeatureMap):
             Their positions, by pivoted Cholesky; None unless the kernel's rank is low.
         """
         points, left = self.points, self.diagonal(self.points)
-        if len(points) <= _PROBE:
+        if len(points) <= (few or _PROBE):
             return torch.arange(len(points))
-        sample = points[np.random.default_rng(0).choice(len(points), _PROBE, replace=False)]
-        if len(self._pivoted(sample)[1]) > 0.9 * len(sample.unique(dim=0)) > _PROBE / 2:
+        size = min(len(points), _PROBE)
+        sample = points[np.random.default_rng(0).choice(len(points), size, replace=False)]
+        if len(self._pivoted(sample)[1]) > 0.9 * len(sample.unique(dim=0)) > size / 2:
             return None
         columns, least = points.new_empty(_LOW_RANK, len(points)), _PIVOT * left.max()
         rows: list[int] = []

@@ -9,6 +9,8 @@ from predlearn.linalg.sparse import Matrix, Sparse
 from predlearn.linalg.threads import map_blocks, row_blocks, sum_blocks
 
 EPSILON = torch.finfo(torch.float64).eps
+#: A size is wild beyond this multiple of an ordinary one.
+_WILD = 100
 
 
 def column_moments(matrix: Matrix, weight: Tensor) -> tuple[Tensor, Tensor]:
@@ -91,3 +93,15 @@ def robust_deviation(residual: Tensor, weight: Tensor) -> float:
     """The SD of a normal sample with these absolute residuals; outliers barely move it."""
     size = residual.abs()
     return 1.4826 * float(weighted_median(size, weight)) or float(size @ weight / weight.sum())
+
+
+def largest_tame(sizes: np.ndarray, share: float = 0.5) -> float:
+    """A cap for ``sizes``, of which at least this ``share`` are taken to be ordinary.
+
+    Under a loss with a kink, a wild target adds to the objective without moving the fit, so it must
+    set no scale.
+    """
+    if len(positive := sizes[sizes > 0]) == 0:
+        return np.inf
+    place = int(share * (len(positive) - 1))
+    return _WILD * float(np.partition(positive, place)[place])

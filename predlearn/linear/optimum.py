@@ -7,8 +7,10 @@ from torch import Tensor
 
 from predlearn.limits import check_entries
 from predlearn.linalg.factors import Cholesky, gram_rank
+from predlearn.linalg.moments import largest_tame
 from predlearn.linalg.products import product, sums_of_squares
 from predlearn.linear.problem import LinearProblem
+from predlearn.losses import Loss
 from predlearn.losses.curvature import Curvature
 from predlearn.objective import Objective
 
@@ -144,3 +146,17 @@ def rows_on_kink(problem: LinearProblem | Objective, score: Tensor) -> Tensor:
     target, present = loss.output_targets(y)
     spread = loss.output_units(y, problem.weight)[1]
     return (((target - score.view_as(target)).abs() <= _ON_KINK * spread) & present).sum(0)
+
+
+def typical_curvature(
+    loss: Loss, score: Tensor, y: Tensor, weight: Tensor, gradient: float = 0.0
+) -> float:
+    """The factor of the squared loss that has the same risk and slopes at these scores.
+
+    Slopes count as no less than the ``gradient``, which is larger in a wide design's row space.
+    """
+    values, slope = loss.value_and_slope(score, y)
+    if loss.summand.smooth is False:
+        values = values.clamp_max(largest_tame(values.cpu().numpy(), 0.95))
+    size, squares = abs(float(values @ weight)), slope.reshape(len(y), -1).square().sum(1)
+    return (size and max(float(squares @ weight), gradient**2) / (4 * size)) or 1.0

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from predlearn.linalg.moments import largest
 from predlearn.linear.model import LinearObjective
+from predlearn.linear.optimum import typical_curvature
 from predlearn.linear.problem import LinearProblem
-from predlearn.linear.solvers.interior_point import with_tame_targets
 from predlearn.losses import Loss
 from predlearn.losses.curvature import BlockCurvature
 from predlearn.objective import Objective, risk
@@ -101,16 +101,13 @@ def _half_curvatures(loss: Loss, score: Tensor, y: Tensor, weight: Tensor) -> Te
 
 def _quadratic_range(problem: LinearProblem) -> tuple[float, float]:
     """Strengths well above and below those at which columns are shrunk by half."""
-    if problem.loss.outputs == 1 and problem.loss.slopes(problem.y[:1]) is not None:
-        # A wild target adds to such a risk without moving the fit.
-        problem = with_tame_targets(problem) or problem
     ridge = problem.shrinkage.quadratic[:, 0]
     halving = (problem.design.column_squares(problem.weight) / ridge)[ridge > 0]
     point = problem.evaluate(problem.constant())
-    curvature = (point.risk and problem.slope_size(point) ** 2 / (4 * abs(point.risk))) or 1.0
-    least = most = curvature
+    score = problem.design.matvec(point.theta) if point.score is None else point.score
+    gradient = largest(point.gradient)
+    least = most = typical_curvature(problem.loss, score, problem.y, problem.weight, gradient)
     if _lacks_natural_zero(problem.loss):
-        score = problem.design.matvec(point.theta) if point.score is None else point.score
         curvatures = _half_curvatures(problem.loss, score, problem.y, problem.weight)
         least, most = float(curvatures.min()) or least, float(curvatures.max()) or most
     if not halving.any():

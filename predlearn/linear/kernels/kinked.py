@@ -9,6 +9,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
+from predlearn.linalg.factors import cholesky_solver
+from predlearn.linalg.moments import largest_tame
 from predlearn.linear.kernels.matrix import CACHE_BYTES, KernelMatrix
 from predlearn.linear.kernels.steps import (
     MAX_ORDER,
@@ -16,7 +18,6 @@ from predlearn.linear.kernels.steps import (
     Found,
     NewtonSystem,
     Root,
-    cholesky_solver,
     line_search,
 )
 from predlearn.losses.curvature import Curvature
@@ -29,8 +30,6 @@ _ALLOWANCE = 100
 _SINGLE_GAP = 1e-5
 #: Objectives this far below that of a constant are not resolved any further.
 _NEGLIGIBLE = 1e-6
-#: A residual counts in those objectives up to this multiple of the typical one.
-_WILD = 100
 #: The rows of a working set, and the share of the largest violation that is left in it.
 _WORKING_SET, _INNER = 384, 0.15
 #: A round of SMO leaves at least this share of the largest violation.
@@ -149,14 +148,6 @@ def solve_kinked(matrix: KernelMatrix, terms: Kinked, start: Expansion, inexact:
     value = terms.total(terms.y - point.score[:, 0]) + point.half_norm
     converged = gap <= _ALLOWANCE * goal * (value + floor)
     return Found(point, value, max(gap, 0.0), converged, steps)
-
-
-def largest_tame(sizes: np.ndarray, share: float = 0.5) -> float:
-    """A cap for ``sizes``, of which at least this ``share`` are taken to be ordinary.
-
-    A wild target adds to the objective without moving the fit, so it must set no scale.
-    """
-    return _WILD * float(np.quantile(sizes[sizes > 0], share)) if sizes.any() else np.inf
 
 
 def _warm(matrix: KernelMatrix, terms: Kinked, start: Expansion) -> Expansion:

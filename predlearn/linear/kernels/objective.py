@@ -12,15 +12,16 @@ from torch import Tensor
 
 from predlearn.hypotheses import Hypothesis, Kernel
 from predlearn.hypotheses.kernel import FACTORED_ROWS, LANDMARKS
-from predlearn.linear.kernels.kinked import largest_tame
 from predlearn.linear.kernels.matrix import KernelMatrix
-from predlearn.linear.optimum import rows_on_kink
+from predlearn.linear.optimum import rows_on_kink, typical_curvature
 from predlearn.losses import Loss
 from predlearn.objective import Objective
 from predlearn.penalties import Sum
 
 #: The rows up to which a kernel is exact: under one strength, and where "cv" needs many fits.
 EXACT_ROWS, TUNED_ROWS = 40_000, 20_000
+#: The rows up to which features are the quicker way to tune a loss with a kink.
+_FEW_TUNED_ROWS = 100
 #: The strengths of "cv": their number in a decade, and the decades, with a kink and without.
 _PER_DECADE, _KINKED_DECADES, _SMOOTH_DECADES = 2, 9, 11
 
@@ -50,7 +51,10 @@ class KernelObjective(Objective):
         if len(y) > most or not _is_served(template, loss, penalty):
             return None
         objective = cls(template, *arguments)
-        return objective if objective.hypothesis.spanning_rows() is None else None
+        # Under a kink, features need factorizations for each step, strength and fold.
+        costly = loss.summand.smooth is False and penalty.is_tuned()
+        spanning = objective.hypothesis.spanning_rows(_FEW_TUNED_ROWS if costly else None)
+        return objective if spanning is None else None
 
     def on_rows(self, rows: np.ndarray, penalty: Sum) -> Any:
         # Only training asks for this, and training needs features.
@@ -58,12 +62,8 @@ class KernelObjective(Objective):
 
     def _strengths(self) -> list[float]:
         """From where the fit is nearly constant to where float64 ends."""
-        kernel, loss, constant = self.hypothesis, self.loss, self.task.constant
-        values, slope = loss.value_and_slope(constant, self.y)
-        if loss.summand.smooth is False:
-            values = values.clamp_max(largest_tame(values.numpy(), 0.95))
-        null, slope = float(values @ self.weight), slope.reshape(len(self.y), -1)
-        curvature = (null and float(slope.square().sum(1) @ self.weight) / (4 * null)) or 1.0
+        kernel, loss = self.hypothesis, self.loss
+        curvature = typical_curvature(loss, self.task.constant, self.y, self.weight)
         top = 10 * curvature * (float(kernel.diagonal(kernel.points) @ self.weight) or 1.0)
         decades = _KINKED_DECADES if loss.summand.smooth is False else _SMOOTH_DECADES
         return np.geomspace(top, top / 10**decades, 1 + _PER_DECADE * decades).tolist()
