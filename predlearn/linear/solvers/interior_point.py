@@ -6,12 +6,13 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from predlearn.linalg.moments import largest_tame, weighted_median
 from predlearn.linalg.threads import map_blocks, slices
 from predlearn.linear.problem import LinearProblem
 from predlearn.linear.solvers.exact import ExactSolver, Solution
-from predlearn.linear.solvers.multipliers import BandSystem, multipliers
+from predlearn.linear.solvers.multipliers import MULTIPLIER_STEPS, BandSystem, multipliers
 from predlearn.linear.solvers.piecewise import Piecewise, interior_point
-from predlearn.linear.solvers.screening import ScreenedProblem, working_set_size
+from predlearn.linear.solvers.screening import ScreenedProblem, has_ridge_alone, working_set_size
 from predlearn.losses import Loss
 from predlearn.penalties import Form, Sum
 
@@ -19,10 +20,10 @@ from predlearn.penalties import Form, Sum
 _GAP, _INEXACT_GAP = 1e-10, 1e-5
 #: Entries of one per-row array of a stack, at which Python's share of a step is small.
 _STACK = 2**17
-#: Steps after which the method of multipliers gives way.
-_MULTIPLIER_STEPS = 150
-#: A target is wild at so many robust standard deviations from the median.
-_WILD = 1e4
+#: Entries of a design up to which a pass over it costs little beside the rest of a step.
+_IN_CACHE = 2**19
+#: Targets are moved only so far beyond the tame ones that a fit hardly ever reaches them.
+_BEYOND_TAME = 100
 
 
 class InteriorPoint(ExactSolver):
@@ -30,8 +31,8 @@ class InteriorPoint(ExactSolver):
 
     It takes any loss ``max(low * r, high * r)`` of the residual that declares these ``slopes``,
     with ridge, roughness and lasso. With many rows, those clearly on one side of the kink are
-    merged into one term, and checked at the end. With fewer rows and a ridge or roughness, the
-    method of multipliers goes first, as its Newton steps involve only the rows near the kink.
+    merged into one term, and checked at the end. Under a ridge or roughness, the method of
+    multipliers goes first, as its Newton steps involve only the rows near the kink.
     Beyond 1,000 sparse columns, dual coordinate descent goes first under a ridge, and a lasso is
     solved on a working set of up to 3,000 columns.
 
@@ -64,7 +65,7 @@ class InteriorPoint(ExactSolver):
     def _minimize_path(
         self, problem: LinearProblem, penalties: Sequence[Sum], start: Tensor | None, inexact: bool
     ) -> Iterator[Solution]:
-        tame = with_tame_targets(problem)
+        tame = _with_tame_targets(problem)
         path = self._path(tame or problem, penalties, start, inexact)
         if tame is None:
             yield from path
@@ -96,11 +97,11 @@ class InteriorPoint(ExactSolver):
     ) -> Iterator[Tensor] | None:  # fmt: skip
         if problem.design.is_sparse or problem.design.rows > 3 * working_set_size(problem):
             return None
-        if with_tame_targets(problem) is not None:
+        if _with_tame_targets(problem) is not None:
             # Only a path of its own checks that a wild target may be moved.
             return None
         # On few columns, a stack's shared steps cost less than following the path.
-        narrow = problem.design.width <= 32 and problem.design.has_cheap_grams()
+        narrow = problem.design.width <= 80 and problem.design.has_cheap_grams()
         if not narrow and _suits_multipliers(problem.at(penalties[0])):
             return _by_multipliers(problem, penalties, weights, start)
         size = max(1, min(_stack_size(problem) // len(weights), 8))
@@ -108,7 +109,7 @@ class InteriorPoint(ExactSolver):
         return (thetas for chunk in chunks for thetas in _stacked(problem, chunk, weights, start))
 
 
-def with_tame_targets(problem: LinearProblem) -> LinearProblem | None:
+def _with_tame_targets(problem: LinearProblem) -> LinearProblem | None:
     """The problem with wild targets moved closer, if it has any.
 
     One such target adds a huge constant to the objective, beside which a relative gap would
@@ -117,15 +118,16 @@ def with_tame_targets(problem: LinearProblem) -> LinearProblem | None:
     if problem.loss.classifies:
         return None
     rows = (problem.weight > 0).nonzero()[:: 1 + len(problem.y) // 2000, 0]
-    weight = problem.weight[rows]
-    center, spread = problem.loss.score_units(problem.y[rows], weight / weight.sum())
-    y = problem.y.clamp(center - _WILD * spread, center + _WILD * spread)
+    center = float(weighted_median(some := problem.y[rows], problem.weight[rows]))
+    reach = _BEYOND_TAME * largest_tame((some - center).abs().cpu().numpy())
+    y = problem.y.clamp(center - reach, center + reach)
     return None if y.equal(problem.y) else problem.relabelled(y, problem.loss)
 
 
 def _suits_multipliers(problem: LinearProblem) -> bool:
-    shrinkage, few_rows = problem.shrinkage, problem.design.rows <= 3 * working_set_size(problem)
-    return few_rows and shrinkage.smooth and not (shrinkage.absent or problem.weight.is_cuda)
+    """Whether steps on all rows cost less than the smoothed fits that would screen them."""
+    sets = 10 if problem.design.entries <= _IN_CACHE else 3
+    return problem.design.rows <= sets * working_set_size(problem) and has_ridge_alone(problem)
 
 
 def _by_multipliers(
@@ -151,8 +153,8 @@ def _solve_path(
             if system is None or not system.serves(whole.ridge[0].numpy()):
                 system = BandSystem(problem.design, whole.ridge[0].numpy())
             first = (screened.origin if start is None else start)[:, 0].numpy()
-            budget = min(max_iterations, _MULTIPLIER_STEPS)
-            theta, dual, steps = multipliers(whole, system, first, dual, scales, goal, budget)
+            budget = min(max_iterations, MULTIPLIER_STEPS)
+            theta, dual, steps, _ = multipliers(whole, system, first, dual, scales, goal, budget)
             duals = torch.from_numpy(dual)
             solution = screened.certified(torch.from_numpy(theta)[:, None], duals, duals[:0])[0]
             solution = replace(solution, iterations=steps)

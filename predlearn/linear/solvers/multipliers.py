@@ -4,6 +4,7 @@ Its semismooth Newton steps involve only the rows near the kink, and it gains fr
 An interior point method does neither. The steps are many and short, so this runs in NumPy.
 """
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Protocol
 
@@ -12,15 +13,20 @@ import torch
 from scipy.linalg.lapack import dpotrf, dpotrs
 
 from predlearn.linalg.design import Design
-from predlearn.linalg.products import product
 from predlearn.linear.solvers.piecewise import Piecewise, Scales, dual_error_cost
 
+#: Steps after which a dense problem is handed to the interior point method.
+MULTIPLIER_STEPS = 150
 #: The width of the rounded kink, in typical residuals: from cold, from warm, and at the least.
 _COLD, _WARM, _NARROWEST = 1.0, 0.3, 1e-6
 #: How far it narrows after a round of one step. A round of more steps narrows it less.
 _NARROWING = 0.1
 #: Entries up to which a design is copied, so that its products need no corrections.
 _COPIED = 2**23
+#: The lengths between which a line search looks.
+_ENDS = np.array([0.0, 2.0])
+
+type Product = Callable[[np.ndarray], np.ndarray]
 
 
 class System(Protocol):
@@ -58,14 +64,14 @@ class BandSystem:
         damping: float,
     ) -> np.ndarray:  # fmt: skip
         """The solution (p,). ``damping`` stands in for the ``diagonal`` of unpenalized columns."""
-        rows, free = self.design.dense(torch.from_numpy(band)).numpy(), self.free
+        rows, free = self._rows(band), self.free
         if not 0 < len(band) < 0.9 * self.design.width:
             rows *= np.sqrt(rho)[:, None]
             return _solved(rows.T @ rows, np.where(diagonal > 0, diagonal, damping), right)
         # Woodbury's identity leaves a system with one equation for each row of the band.
         ratio = diagonal.max() / self.ridge.max()
         alone, border = right * self._variance, rows[:, free]
-        sides = np.column_stack([rows @ alone, ratio * border])
+        sides = np.concatenate([(rows @ alone)[:, None], ratio * border], 1)
         duals = _solved(self._inner_products(band, rows), ratio / rho, sides)
         dual, own = duals[:, 0], right[free]
         if len(free):
@@ -75,6 +81,11 @@ class BandSystem:
         step[free] = own
         return step
 
+    def _rows(self, band: np.ndarray) -> np.ndarray:
+        if self.design.is_held:
+            return self.design.matrix.numpy().take(band, 0)
+        return self.design.dense(torch.from_numpy(band)).numpy()
+
     def _inner_products(self, band: np.ndarray, rows: np.ndarray) -> np.ndarray:
         if self.design.rows <= 3 * self.design.width:
             return self._kernel.take(band, 0).take(band, 1)
@@ -83,13 +94,12 @@ class BandSystem:
 
     @cached_property
     def _kernel(self) -> np.ndarray:
-        scaled = self.design.dense() * torch.from_numpy(np.sqrt(self._variance))
-        return product(scaled, scaled.T).numpy()
+        return self.design.row_gram(torch.from_numpy(np.sqrt(self._variance))).numpy()
 
 
 def _solved(matrix: np.ndarray, diagonal: np.ndarray | float, right: np.ndarray) -> np.ndarray:
     """``matrix`` is symmetric, and is used up. Without a factor, the solution is NaN."""
-    matrix.flat[:: len(matrix) + 1] += diagonal
+    matrix.flat[:: len(matrix) + 1] = matrix.diagonal() + diagonal
     factor, failed = dpotrf(matrix.T, lower=1, overwrite_a=1, clean=0)
     return right * np.nan if failed else dpotrs(factor, right, lower=1)[0]
 
@@ -97,9 +107,11 @@ def _solved(matrix: np.ndarray, diagonal: np.ndarray | float, right: np.ndarray)
 @np.errstate(all="ignore")
 def multipliers(
     problem: Piecewise, system: System, theta: np.ndarray, dual: np.ndarray | None,
-    scales: Scales, goal: float, max_iterations: int,
-) -> tuple[np.ndarray, np.ndarray, int]:  # fmt: skip
-    """Parameters (p,), duals (n,) and the number of steps, for one sum; the caller certifies them.
+    scales: Scales, goal: float, max_iterations: int, reach: float = 1.0,
+) -> tuple[np.ndarray, np.ndarray, int, bool]:  # fmt: skip
+    """Parameters (p,), duals (n,), the number of steps and whether they reached the ``goal``.
+
+    It takes one sum, whose rows lie within about ``reach`` typical residuals of the kink.
 
     The kink is rounded, and shifted by the duals. Once Newton steps have nearly minimized that
     smooth problem, its slopes become the duals, and the rounding narrows.
@@ -107,16 +119,14 @@ def multipliers(
     design, y, diagonal = system.design, problem.y.numpy(), 2 * problem.ridge[0].numpy()
     low, high = problem.low[0].numpy(), problem.high[0].numpy()
 
-    def scores(values: np.ndarray) -> np.ndarray:
-        return design.matvec(torch.from_numpy(values[:, None])).numpy()[:, 0]
-
-    width = _COLD if dual is None else _WARM
+    times, transposed_times = _products(design)
+    width = reach * (_COLD if dual is None else _WARM)
     dual = np.zeros_like(y) if dual is None else dual
-    residual, rho = y - scores(theta), (high - low) / (width * scales.spread)
+    residual, rho = y - times(theta), (high - low) / (width * scales.spread)
     steps, round_start, decrement = 0, 0, np.inf
     while True:
         trial = dual + rho * residual
-        slope = trial.clip(low, high)
+        slope = np.minimum(np.maximum(trial, low), high)
         risk = np.maximum(low * residual, high * residual).sum()
         allowed = goal * max(risk + diagonal @ theta**2 / 2, scales.floor)
         gap, change = risk - slope @ residual, slope - dual
@@ -126,39 +136,52 @@ def multipliers(
             dual, rho = slope, (high - low) / (width * scales.spread)
             round_start, decrement = steps, np.inf
             continue
-        descent = design.rmatvec(torch.from_numpy(slope[:, None])).numpy()[:, 0] - diagonal * theta
+        descent = transposed_times(slope) - diagonal * theta
         if gap <= allowed:
             radius = torch.from_numpy(np.abs(theta - scales.origin.numpy()[:, 0]) + scales.spread)
             gap += float(dual_error_cost(torch.from_numpy(descent), problem.ridge[0], radius))
         if gap <= allowed or steps >= max_iterations:
-            return theta, slope, steps
+            return theta, slope, steps, gap <= allowed
         # Semismooth Newton step: only rows whose trial dual is inside its bounds have curvature.
-        band = np.flatnonzero((low < trial) & (trial < high))
+        [band] = ((low < trial) & (trial < high)).nonzero()
         step = system.solve(diagonal, band, rho[band], descent, 1e-9 * rho.max())
-        shift, decrement = scores(step), descent @ step
+        shift, decrement = times(step), descent @ step
         if not 0 <= decrement < np.inf:
-            return theta, slope, steps
-        length = _line_minimum(trial, rho * shift, low, high, shift, decrement, diagonal @ step**2)
+            return theta, slope, steps, False
+        rate, curvature = rho * shift, diagonal @ step**2
+        [rows] = (slope != np.minimum(np.maximum(trial - 2 * rate, low), high)).nonzero()
+        bounds = (trial - high)[rows], (trial - low)[rows]
+        length = _line_minimum(*bounds, rate[rows], shift[rows], decrement, curvature)
         theta, residual, steps = theta + length * step, residual - length * shift, steps + 1
         # A whole step that meets no kink ends at the minimum.
         decrement *= abs(1 - length) > 1e-9
 
 
+def _products(design: Design) -> tuple[Product, Product]:
+    """``Z @ vector`` and ``Z.T @ vector``; of a matrix held whole, without torch's calls."""
+    if design.is_held:
+        matrix = design.matrix.numpy()
+        return matrix.dot, matrix.T.dot
+
+    def on_vectors(method: Callable[[torch.Tensor], torch.Tensor]) -> Product:
+        return lambda vector: method(torch.from_numpy(vector[:, None])).numpy()[:, 0]
+
+    return on_vectors(design.matvec), on_vectors(design.rmatvec)
+
+
 def _line_minimum(
-    trial: np.ndarray, rate: np.ndarray, low: np.ndarray, high: np.ndarray, shift: np.ndarray,
+    above_high: np.ndarray, above_low: np.ndarray, rate: np.ndarray, shift: np.ndarray,
     decrement: float, curvature: float,
 ) -> float:  # fmt: skip
     """The exact minimum along a step, up to twice its length.
 
     The derivative starts at ``-decrement``. It rises by ``curvature``, and by ``rate * shift`` for
-    each row while its ``trial - length * rate`` lies between ``low`` and ``high``.
+    each row while ``length * rate`` lies between its ``above_high`` and ``above_low``.
     """
-    rows = np.flatnonzero(trial.clip(low, high) != (trial - 2 * rate).clip(low, high))
-    trial, rate = trial[rows], rate[rows]
-    first, second = (trial - high[rows]) / rate, (trial - low[rows]) / rate
-    times = np.concatenate([[0.0, 2.0], np.minimum(first, second), np.maximum(first, second)])
-    rises = rate * shift[rows]
-    order = times.clip(0, 2, out=times).argsort()
-    times, changes = times[order], np.concatenate([[curvature, 0.0], rises, -rises])[order]
-    gains = (changes.cumsum()[:-1] * (times[1:] - times[:-1])).cumsum()
-    return float(np.interp(decrement, np.concatenate([[0.0], gains]), times))
+    first, second, rises = above_high / rate, above_low / rate, rate * shift
+    times = np.concatenate([_ENDS, np.minimum(first, second), np.maximum(first, second)])
+    order = np.minimum(np.maximum(times, 0.0, out=times), 2.0, out=times).argsort()
+    times, changes = times[order], np.concatenate([(curvature, 0.0), rises, -rises])[order]
+    gains = np.zeros(len(times))
+    (changes.cumsum()[:-1] * (times[1:] - times[:-1])).cumsum(out=gains[1:])
+    return float(np.interp(decrement, gains, times))

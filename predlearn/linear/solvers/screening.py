@@ -11,6 +11,7 @@ from predlearn.linalg.moments import largest
 from predlearn.linear.problem import LinearProblem
 from predlearn.linear.solvers.exact import Solution, status_of
 from predlearn.linear.solvers.hessian_estimate import sampled
+from predlearn.linear.solvers.multipliers import BandSystem, multipliers
 from predlearn.linear.solvers.newton import newton_path
 from predlearn.linear.solvers.piecewise import Piecewise, Scales, dual_error_cost, interior_point
 from predlearn.linear.solvers.proximal import proximal_path
@@ -20,6 +21,11 @@ from predlearn.losses import Loss
 def working_set_size(problem: LinearProblem) -> int:
     """How many rows are first taken to lie near the kink."""
     return 600 + 30 * problem.design.width
+
+
+def has_ridge_alone(problem: LinearProblem) -> bool:
+    """Whether the method of multipliers applies, which also needs the rows on the CPU."""
+    return problem.shrinkage.smooth and not (problem.shrinkage.absent or problem.weight.is_cuda)
 
 
 class ScreenedProblem:
@@ -189,10 +195,28 @@ class ScreenedProblem:
         if merged:
             total, one = whole.rmatvec(settled[None]), side.new_ones(1, 1)
             part = part.with_rows(total, (settled @ whole.y).view(1), 0 * one, one)
-        found, [dual], _, steps = interior_point(part, theta.T, barrier, self.scales, goal, budget)
+        quick = None
+        if merged and has_ridge_alone(self.problem) and not design.is_sparse:
+            quick = self._by_multipliers(part, theta, largest(residual[rows]), budget)
+        found, [dual], _, steps = quick or interior_point(
+            part, theta.T, barrier, self.scales, goal, budget
+        )
         own, lasso_dual = dual[: len(rows)], dual[len(rows) : len(rows) + len(self.lasso)]
         everywhere = (settled * dual[-1] if merged else settled).index_copy(0, rows, own)
         return found.T, everywhere, lasso_dual, steps
+
+    def _by_multipliers(
+        self, part: Piecewise, theta: Tensor, reach: float, budget: int
+    ) -> tuple[Tensor, Tensor, None, int] | None:
+        """As ``interior_point``, for rows within ``reach`` of the kink and the merged term."""
+        system, dual = BandSystem(part.design, part.ridge[0].numpy()), (part.low + part.high)[0] / 2
+        dual[-1] = 1.0
+        found, duals, steps, reached = multipliers(
+            part, system, theta[:, 0].numpy(), dual.numpy(), self.scales, self.goal, budget - 1,
+            max(reach / self.spread, 1e-3),
+        )  # fmt: skip
+        result = torch.from_numpy(found)[None], torch.from_numpy(duals)[None], None, steps
+        return result if reached else None
 
     def certified(self, theta: Tensor, dual: Tensor, lasso_dual: Tensor) -> tuple[Solution, Tensor]:
         """The solution with its gap on the whole problem, and its residuals."""

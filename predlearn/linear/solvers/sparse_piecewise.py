@@ -75,7 +75,7 @@ def _under_ridge(
             theta, duals = first, None if dual is None else dual.numpy()
     has_gram = design.width <= MAX_GRAM
     budget = min(max_iterations, _MULTIPLIER_STEPS) if has_gram else max_iterations
-    theta, duals, more = multipliers(whole, system, theta, duals, scales, goal, budget)
+    theta, duals, more, _ = multipliers(whole, system, theta, duals, scales, goal, budget)
     steps += more
     solution, done = certified()
     return solution if done or not has_gram else screened.run(start, max_iterations)
