@@ -72,9 +72,6 @@ class LinearObjective(Objective):
 
     def parameters_for(self, coefficients: Tensor, device: str) -> Tensor:
         """The design's parameters (p, c) for an intercept and coefficients (1 + m, c)."""
-        if self.loss.free_outputs < self.loss.outputs:
-            # The penalty is least where softmax's coefficients sum to 0, and steps keep that sum.
-            coefficients = coefficients - coefficients.mean(1, keepdim=True)
         problem, slopes = self.problem(device), coefficients[1:]
         intercept = coefficients[:1] + self.hypothesis.center @ slopes
         theta = torch.cat([intercept, slopes * self.hypothesis.scale.unsqueeze(1)])

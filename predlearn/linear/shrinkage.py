@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -14,6 +16,7 @@ class Shrinkage:
     ``sum(quadratic * theta**2 + absolute * abs(theta)) + sum_g norms[g] * |(unit * theta)_g|``
 
     ``group`` (p,) is each row's place in ``norms``. Each output has its own group norms.
+    After ``numpy()``, it holds and takes arrays, whose operations cost less on small models.
     """
 
     quadratic: Tensor
@@ -22,10 +25,23 @@ class Shrinkage:
     group: Tensor | None = None
     norms: Tensor | None = None
 
+    @property
+    def _library(self) -> Any:
+        return torch if isinstance(self.unit, Tensor) else np
+
+    @cached_property
+    def _has_absolute(self) -> bool:
+        return bool(self.absolute.any())
+
+    @cached_property
+    def _membership(self) -> np.ndarray:
+        assert self.group is not None and self.norms is not None
+        return (np.arange(len(self.norms))[:, None] == self.group).astype(float)
+
     @cached_property
     def smooth(self) -> bool:
         """Whether the quadratic part is all there is."""
-        return self.group is None and not bool(self.absolute.any())
+        return self.group is None and not self._has_absolute
 
     @cached_property
     def absent(self) -> bool:
@@ -42,56 +58,72 @@ class Shrinkage:
         """A mask (p,) of the rows that no penalty touches."""
         return (self.quadratic[:, 0] == 0) & ~self.sparse
 
-    def value(self, theta: Tensor) -> float:
+    def value(self, theta: Any) -> float:
         """The penalty at ``theta``."""
         if self.absent:
             return 0.0
-        size = theta.abs()
-        total = float((torch.addcmul(self.absolute, self.quadratic, size) * size).sum())
+        size = abs(theta)
+        total = float(((self.absolute + self.quadratic * size) * size).sum())
         if self.norms is not None:
             total += float((self.norms @ self.group_norms(self.unit * theta)).sum())
         return total
 
-    def group_sums(self, values: Tensor) -> Tensor:
+    def group_sums(self, values: Any) -> Any:
         """The sum of each group's ``values`` (groups, c)."""
         assert self.group is not None and self.norms is not None
+        if self._library is np:
+            return self._membership @ values
         return values.new_zeros(len(self.norms), values.shape[1]).index_add_(0, self.group, values)
 
-    def group_norms(self, values: Tensor) -> Tensor:
+    def group_norms(self, values: Any) -> Any:
         """The norm of each group's ``values`` (groups, c)."""
-        return self.group_sums(values.square()).sqrt_()
+        return self._library.sqrt(self.group_sums(values * values))
 
-    def subgradient(self, theta: Tensor, gradient: Tensor) -> Tensor:
+    def subgradient(self, theta: Any, gradient: Any) -> Any:
         """The objective's smallest subgradient (p, c), given the risk's ``gradient``."""
-        total = torch.addcmul(gradient, self.quadratic, theta, value=2)
-        if self.smooth:
+        xp, total = self._library, gradient + self._ridge_slope * theta
+        if self._has_absolute:
+            held = total.clip(-self.absolute, self.absolute)
+            total = xp.where(theta == 0, total - held, total + self.absolute * xp.sign(theta))
+        if self.group is None:
             return total
-        held = total.clamp(-self.absolute, self.absolute)
-        total = torch.where(theta == 0, total - held, total + self.absolute * theta.sign())
-        if self.group is None or self.norms is None:
-            return total
-        strength = self.norms[self.group].unsqueeze(1)
-        size = self.group_norms(self.unit * theta)[self.group]
-        dual_norm = self.group_norms(total / self.unit.where(self.unit != 0, 1.0))[self.group]
-        excess = total * (1 - strength / dual_norm.clamp_min(1e-300)).clamp_min(0)
-        return torch.where(size > 0, total + strength * self.unit**2 * theta / size, excess)
+        weights = self.unit * theta
+        size = self.group_norms(weights)[self.group]
+        dual_norm = self.group_norms(total / (self.unit + (self.unit == 0)))[self.group]
+        pull = self._strength * self.unit * (weights / (size + 1e-300))
+        return xp.where(size > 0, total + pull, total * _share_left(dual_norm, self._strength))
 
-    def proximal(self, values: Tensor, step: Tensor) -> Tensor:
+    def proximal(self, values: Any, step: Any) -> Any:
         """The proximal map of the kinks; ``step * unit ** 2`` must be even within each group."""
-        values = values - values.clamp(-step * self.absolute, step * self.absolute)
-        if self.group is None or self.norms is None:
+        if self._has_absolute:
+            values = values - values.clip(-step * self.absolute, step * self.absolute)
+        if self.group is None:
             return values
-        size = self.group_norms(self.unit * values)[self.group].clamp_min(1e-300)
-        strength = self.norms[self.group].unsqueeze(1)
-        return values * (1 - step * self.unit.square() * strength / size).clamp_min(0)
+        size = self.group_norms(self.unit * values)[self.group]
+        return values * _share_left(size, step * self.unit**2 * self._strength)
 
-    def cpu(self) -> "Shrinkage":
-        """The penalty on the CPU."""
+    @cached_property
+    def _ridge_slope(self) -> Any:
+        return 2 * self.quadratic
+
+    @cached_property
+    def _strength(self) -> Any:
+        """That of each row's group (p, 1)."""
+        assert self.norms is not None
+        return self.norms[self.group][:, None]
+
+    def numpy(self) -> Any:
+        """The penalty in arrays."""
         parts = (self.quadratic, self.absolute, self.unit, self.group, self.norms)
-        return Shrinkage(*(None if part is None else part.cpu() for part in parts))  # type: ignore[arg-type]
+        return Shrinkage(*(None if part is None else part.cpu().numpy() for part in parts))  # type: ignore[arg-type]
 
     def keep(self, rows: Tensor) -> "Shrinkage":
         """The penalty on these rows of ``theta`` alone."""
         parts = [part.index_select(0, rows) for part in (self.quadratic, self.absolute, self.unit)]
         group = None if self.group is None else self.group[rows]
         return Shrinkage(parts[0], parts[1], parts[2], group, self.norms)
+
+
+def _share_left(size: Any, cut: Any) -> Any:
+    """What is left of a norm after a ``cut``, as a share of it."""
+    return (1 - cut / (size + (size == 0))).clip(0.0, None)

@@ -13,7 +13,9 @@ from sklearn.svm import SVC
 
 import predlearn as pr
 from predlearn.importing import import_quickly
+from predlearn.linalg.design import Design
 from predlearn.linalg.products import product
+from predlearn.linear.problem import Coordinates, LinearProblem
 from predlearn.linear.solvers import interior_point, separation
 
 
@@ -42,7 +44,7 @@ def test_multipliers_agree_with_the_interior_point(hypothesis, penalty, loss, mo
 def test_multipliers_that_fall_short_hand_over(kind, monkeypatch):
     model, rows = pr.ERM("linear", "hinge", {"ridge": 0.01}), problem(kind, 1, classify=True)
     value = model.fit(*rows).objective_
-    monkeypatch.setattr(interior_point, "_MULTIPLIER_STEPS", 1)
+    monkeypatch.setattr(interior_point, "MULTIPLIER_STEPS", 1)
     assert model.fit(*rows).result_.status == "optimal"
     assert model.objective_ == pytest.approx(value, rel=1e-8)
 
@@ -84,7 +86,8 @@ def test_a_kernel_hinge_is_a_support_vector_machine():
 
 def test_weak_ridges_on_separable_rows_all_validate_as_the_hard_margin():
     X, y = curved(150, 8, labels=True)
-    model = pr.ERM("kernel", "hinge", {"ridge": {"grid": np.geomspace(1e-2, 1e-12, 11)}}).fit(X, y)
+    penalty = {"ridge": {"grid": np.geomspace(1e-2, 1e-12, 11)}}
+    model = pr.ERM("kernel", "hinge", penalty, solver="interior_point").fit(X, y)
     np.testing.assert_allclose(model.path_.validation[5:], model.path_.validation[5], rtol=1e-2)
 
 
@@ -140,3 +143,39 @@ def test_importing_leaves_the_collector_as_it_was(enabled, monkeypatch):
         assert (gc.isenabled(), gc.get_freeze_count()) == (enabled, frozen)
     finally:
         gc.enable()
+
+
+def test_softmax_converges_from_a_start_that_is_shifted_over_the_classes():
+    X, y = curved(200, 4)
+    design = Design(torch.from_numpy(np.column_stack([np.ones(200), X])))
+    own = LinearProblem(
+        design, torch.from_numpy(np.digitize(y, [-0.5, 0.5])), design.matrix[:, 0] / 200,
+        pr.losses.Logistic().for_classes(3), pr.penalties.resolve({"ridge": 1e-6}),
+        Coordinates(5, torch.arange(5), torch.arange(5).sign().double(), intercept=True),
+    )  # fmt: skip
+    solver = pr.solvers.Newton(max_iterations=20)
+    [cold] = solver.path(own, [own.penalty])
+    [warm] = solver.path(own, [own.penalty], start=cold.theta + 5)
+    assert warm.status == "optimal"
+    assert warm.objective == pytest.approx(cold.objective, rel=1e-12)
+
+
+def test_a_path_on_few_of_many_columns_meets_the_conditions_of_all():
+    X, y = curved(600, 400, labels=True)
+    strengths = np.geomspace(0.1, 0.02, 6)
+    model = pr.ERM("linear", "logistic", {"lasso": {"grid": strengths}}, standardize=False)
+    path = model.path(X, y)
+    slopes = X.T @ (1 / (1 + np.exp(-X @ path.coef.T - path.intercept)) - y[:, None]) / len(y)
+    assert (np.abs(slopes) <= strengths + 1e-8).all()
+    assert np.abs(slopes + strengths * np.sign(path.coef.T))[path.coef.T != 0].max() < 1e-8
+
+
+@pytest.mark.parametrize("several", ["quantiles", "targets"])
+def test_one_huge_target_leaves_the_grid_of_a_ridge_in_place(several):
+    X, y = curved(60, 2)
+    loss = {"quantile": {"tau": [0.3, 0.7]}} if several == "quantiles" else "absolute"
+    y = y if several == "quantiles" else np.column_stack([y, -y])
+    wild = y.copy()
+    wild[0] = 1e12
+    tame, other = (pr.ERM("linear", loss, "ridge").path(X, own).strengths for own in (y, wild))
+    assert 0.1 < other["ridge"][0] / tame["ridge"][0] < 10

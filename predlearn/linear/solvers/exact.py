@@ -25,6 +25,8 @@ from predlearn.validation import CrossValidation
 
 #: From best to worst.
 _STATUSES = ["optimal", "stationary", "not_converged", "separation", "diverged"]
+#: The parameters of a path that are turned into coefficients at once.
+_TRACED = 2**16
 
 
 @dataclass(frozen=True)
@@ -118,14 +120,16 @@ class ExactSolver(Solver):
 
     def trace(self, objective: LinearObjective, penalties: Sequence[Sum], device: str) -> Trials:  # type: ignore[override]
         problem = objective.problem(device)
-        solutions, table = [], None
+        solutions: list[Solution] = []
+        table, size = None, max(1, _TRACED // (problem.coordinates.size * problem.loss.outputs))
         with single_threaded():
-            # Of a wide path there is room for one copy, so each solution goes straight into it.
-            for place, solution in enumerate(self.path(problem, penalties)):
-                if (own := objective.coefficient_path(problem, solution.theta[None])) is not None:
+            # Of a wide path there is room for one copy, so solutions go into it a few at a time.
+            for batch in itertools.batched(self.path(problem, penalties), size):
+                thetas = torch.stack([solution.theta for solution in batch])
+                if (own := objective.coefficient_path(problem, thetas)) is not None:
                     table = np.empty((len(penalties), *own.shape[1:])) if table is None else table
-                    table[place] = own[0]
-                solutions.append(replace(solution, theta=solution.theta.new_zeros(0), dual=None))
+                    table[len(solutions) : len(solutions) + len(batch)] = own
+                solutions += [replace(s, theta=thetas.new_zeros(0), dual=None) for s in batch]
         return Trials(
             coefficients=table,
             objectives=np.array([solution.objective for solution in solutions]),

@@ -1,6 +1,7 @@
 """Backtracking line search with the Armijo condition."""
 
 import math
+from collections.abc import Callable
 
 from torch import Tensor
 
@@ -15,16 +16,17 @@ _ROUNDING, _INVISIBLE = 1e-13, 1e-17
 
 
 def backtrack(
-    problem: LinearProblem, point: Point, step: Tensor, decrease: float, scale: float
-) -> tuple[Point, float]:
+    problem: LinearProblem, point: Point, step: Tensor, decrease: float, scale: float,
+    evaluate: Callable[[Tensor], Point] | None = None,
+) -> tuple[Point, float]:  # fmt: skip
     """A better point along ``step`` and how far it lies; ``point`` and 0 if there is none.
 
     ``decrease`` is what the whole step gains to first order, and ``scale`` the size of the
-    objective, whose rounding error hides the last gains.
+    objective, whose rounding error hides the last gains. ``evaluate`` stands in for the problem's.
     """
     value, length = problem.value(point), 1.0
     for _ in range(40):
-        trial = problem.evaluate(point.theta + length * step)
+        trial = (evaluate or problem.evaluate)(point.theta + length * step)
         change = problem.value(trial) - value
         noise = max(decrease, change) <= _ROUNDING * scale
         if (change <= -ARMIJO * length * decrease or noise) and math.isfinite(trial.gradient.sum()):

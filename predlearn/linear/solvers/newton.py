@@ -72,7 +72,7 @@ class Newton(ExactSolver):
         # A likelihood with a free variance may fall forever under the weak penalties of a grid.
         unbounded = inexact and problem.loss.outputs > 1 and not problem.loss.convex
         limit = min(self.max_iterations, _UNBOUNDED_STEPS) if unbounded else self.max_iterations
-        return newton_path(problem, penalties, start, tolerance, limit)
+        return newton_path(problem, penalties, _centred(problem, start), tolerance, limit)
 
     def _minimize_stack(
         self, problem: LinearProblem, penalties: Sequence[Sum], weights: Tensor,
@@ -86,7 +86,14 @@ class Newton(ExactSolver):
         # The tolerance may be looser, as one more step follows. It must stay well below the
         # differences between the weightings, which are of the order of parameters / rows.
         tolerance = min(10 * INEXACT_TOLERANCE, 0.003 * start.numel() / problem.design.rows)
-        return minimize_together(problem, penalties, weights, start, tolerance)
+        return minimize_together(problem, penalties, weights, _centred(problem, start), tolerance)
+
+
+def _centred[T: (Tensor, Tensor | None)](problem: LinearProblem, start: T) -> T:
+    """A ridge is least where softmax's parameters sum to 0, and Newton's steps keep their sum."""
+    if start is None or not problem.loss.curvature_type.shift_invariant:
+        return start
+    return start - start.mean(1, keepdim=True)
 
 
 def newton_path(

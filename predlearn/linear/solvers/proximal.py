@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -33,6 +34,8 @@ _WIDE_TOLERANCES = (1e-3, 3e-2)
 _STALLED, _MAX_STALLS = 1e-14, 5
 #: The passes that a cheap Hessian costs, and the strengths of a long path.
 _CHEAP_PASSES, _LONG_PATH = 1.5, 5
+#: Entries of a design that are not worth leaving out of a pass.
+_FEW_ENTRIES = 100_000
 #: Less curvature along a step, as a share of what was predicted, is taken for rounding error.
 _LEAST_CURVATURE = 0.1
 #: On a wide sparse design, the parameters up to which a working set has a Hessian: under a squared
@@ -125,17 +128,22 @@ def proximal_path(
         yield from _on_gram_matrix(problem, penalties, origin, tolerance)
         return
     point, model = origin if start is None else problem.evaluate(start), _Model(problem, by_gram)
+    model.without_rows = by_gram and not alone
     if model.tall and len(penalties) > _LONG_PATH:
         # A long path uses each Hessian many times, so one from all rows pays.
         model.estimator.sample = design.rows
     for penalty in penalties:
         current, iteration, stalls = problem.at(penalty), 0, 0
         violation = largest(residual := current.subgradient(point))
-        while iteration < max_iterations and stalls < _MAX_STALLS:
-            # Stopping test: the KKT conditions.
+        while True:
+            # Stopping test: the KKT conditions, in the end over all columns.
             allowed = tolerance.allowed(largest(point.gradient))
-            if not violation > allowed:
-                break
+            if not violation > allowed or iteration >= max_iterations or stalls >= _MAX_STALLS:
+                if not model.partial:
+                    break
+                point = model.completed(point)
+                violation = largest(residual := current.subgradient(point))
+                continue
             # Minimize the quadratic model, and search along the line to its minimizer.
             scale = max(abs(current.value(point)), RESOLUTION * abs(origin.risk))
             point, progressed = model.step(current, point, residual, allowed / 4, scale)
@@ -196,11 +204,15 @@ class _Model:
         #: Whether the working set has outgrown its Hessian, and what then stands in for that.
         self.outgrown = False
         self.operator: RowHessian | None = None
+        #: Whether the Gram matrix also gives the gradients, as it does for a whole path.
+        self.without_rows = False
+        #: Whether the gradient may be out of date outside the working set.
+        self.partial = False
         self.hessian = 2 * problem.gram() if by_gram else weight.new_zeros(0, 0)
         self.stale, self.slow_steps, self.age = True, 0, 0
         self.tall = not self.estimator.is_small and self.estimator.cost() <= _CHEAP_PASSES
         self.lasso: ActiveSet | None = None
-        self.ridge = weight.new_zeros(0)
+        self.ridge = np.zeros(0)
 
     def record_progress(self, ratio: float) -> None:
         """Decide from the ``ratio`` of successive violations whether the Hessian is stale."""
@@ -233,24 +245,50 @@ class _Model:
             target = self._minimize(shrinkage, point, loosely)
         if problem.loss.quadratic:
             # The model is the objective itself, so its minimizer needs no line search.
-            moved = problem.evaluate(target)
+            moved = problem.by_gram(target) if self.without_rows else problem.evaluate(target)
         else:
             step = target - point.theta
             decrease = shrinkage.value(point.theta) - shrinkage.value(target)
             decrease -= float((point.gradient * step).sum())
-            moved, length = backtrack(problem, point, step, max(decrease, 0.0), scale)
+            evaluate = partial(self._evaluate, point.gradient)
+            moved, length = backtrack(problem, point, step, max(decrease, 0.0), scale, evaluate)
             self.estimator.adapt_damping(length)
-            if self.tall and not self.outgrown:
+            if self._update_pays():
                 self._update(moved.theta - point.theta, moved.gradient - point.gradient)
         return moved, grown or problem.value(point) - problem.value(moved) > _STALLED * scale
 
+    def _evaluate(self, last_gradient: Tensor, theta: Tensor) -> Point:
+        """From the working set alone where that is quicker; other columns keep their gradient."""
+        design = self.problem.design
+        saved = design.entries - self.block.numel()
+        if self.part is None or design.is_sparse or saved < max(design.entries / 4, _FEW_ENTRIES):
+            return self.problem.evaluate(theta)
+        own = replace(self.problem, design=self.part).evaluate(theta[self.columns])
+        self.partial = True
+        gradient = last_gradient.index_copy(0, self.columns, own.gradient)
+        return Point(theta, own.risk, gradient, own.score)
+
+    def completed(self, point: Point) -> Point:
+        """The point with the gradient of every column."""
+        self.partial, problem = False, self.problem
+        if point.score is None:
+            return problem.evaluate(point.theta)
+        slope = problem.loss.value_and_slope(point.score, problem.y)[1].reshape(len(problem.y), -1)
+        return replace(point, gradient=problem.design.rmatvec(slope * problem.weight.unsqueeze(1)))
+
+    def _update_pays(self) -> bool:
+        """Whether factorizing the Hessian anew costs less than a pass over the rows."""
+        cheap = self.tall or len(self.hessian) ** 3 <= 10 * self.problem.design.entries
+        return cheap and not (self.estimator.is_small or self.outgrown)
+
     def _update(self, step: Tensor, change: Tensor) -> None:
         """The BFGS update of the Hessian, which costs little beside a pass over many rows."""
-        step, change = step.flatten(), change.flatten()
+        step, change = step[self.columns].flatten(), change[self.columns].flatten()
         predicted = self.hessian @ step
-        if step @ change > _LEAST_CURVATURE * (step @ predicted) > 0:
-            self.hessian = self.hessian + change.outer(change) / (step @ change)
-            self.hessian -= predicted.outer(predicted) / (step @ predicted)
+        found, expected = float(step @ change), float(step @ predicted)
+        if found > _LEAST_CURVATURE * expected > 0:
+            self.hessian = self.hessian.addr(change, change, alpha=1 / found)
+            self.hessian.addr_(predicted, predicted, alpha=-1 / expected)
             self.lasso = None
 
     def _grow_working_set(self, shrinkage: Shrinkage, point: Point, residual: Tensor) -> bool:
@@ -270,8 +308,9 @@ class _Model:
             return True
         if shrinkage.group is None:
             priority = point.gradient.abs().amax(1) / shrinkage.absolute[:, 0]
-            # A sparse design's Hessian is made anew each time, so its working set grows in leaps.
-            wanted = outside & (priority > (0.0 if design.is_sparse else 0.9))
+            # Where the Hessian is made anew each time, the working set grows in leaps.
+            near = 0.0 if design.is_sparse else 0.9 if self.problem.loss.quadratic else 0.75
+            wanted = outside & (priority > near)
         else:
             priority = shrinkage.group_norms(residual).amax(1)[shrinkage.group]
             wanted = outside & (priority > 0)
@@ -316,28 +355,27 @@ class _Model:
 
     def _minimize(self, shrinkage: Shrinkage, point: Point, allowed: float) -> Tensor:
         """The minimizer (p, c) of the model plus the penalty, over the working set."""
-        own, theta, gradient = shrinkage, point.theta, point.gradient
+        kept, theta, gradient = shrinkage, point.theta, point.gradient
         if self.part is not None:
-            own = own.keep(self.columns)
+            kept = kept.keep(self.columns)
             theta, gradient = theta[self.columns], gradient[self.columns]
-        if theta.is_cuda:
-            own, theta, gradient = own.cpu(), theta.cpu(), gradient.cpu()
-        outputs, gradient = theta.shape[1], torch.addcmul(gradient, own.quadratic, theta, value=2)
-        ridge = own.quadratic.expand(-1, outputs).flatten()
+        own, first, outputs = kept.numpy(), theta.cpu().numpy(), theta.shape[1]
+        slope = gradient.cpu().numpy() + 2 * own.quadratic * first
+        ridge = own.quadratic.repeat(outputs)
 
-        def with_ridge() -> Tensor:
-            return self.hessian.cpu() + 2 * ridge.diag() if ridge.any() else self.hessian.cpu()
+        def with_ridge() -> np.ndarray:
+            hessian = np.ascontiguousarray(self.hessian.cpu().numpy())
+            return hessian + np.diag(2 * ridge) if ridge.any() else hessian
 
         if own.group is not None:
-            solved = GroupModel(with_ridge(), theta, gradient, own).minimize(allowed)
-            return point.theta.index_copy(0, self.columns, solved.to(point.theta))
-        if self.lasso is None or not torch.equal(ridge[: len(self.ridge)], self.ridge):
-            self.lasso = ActiveSet(with_ridge().contiguous().numpy())
-        elif len(ridge) > len(self.ridge):
-            self.lasso.hessian = with_ridge().numpy()
-        self.ridge = ridge
-        absolute = own.absolute.expand_as(theta).flatten().numpy()
-        self.lasso.expand_at(theta.flatten().numpy(), gradient.flatten().numpy(), absolute == 0)
-        self.lasso.minimize(absolute, allowed)
-        solved = torch.from_numpy(self.lasso.theta).view_as(theta)
-        return point.theta.index_copy(0, self.columns, solved.to(point.theta))
+            solved = GroupModel(with_ridge(), first, slope, own).minimize(allowed)
+        else:
+            if self.lasso is None or not np.array_equal(ridge[: len(self.ridge)], self.ridge):
+                self.lasso = ActiveSet(with_ridge())
+            elif len(ridge) > len(self.ridge):
+                self.lasso.hessian = with_ridge()
+            self.ridge, absolute = ridge, own.absolute.repeat(outputs)
+            self.lasso.expand_at(first.ravel(), slope.ravel(), absolute == 0)
+            self.lasso.minimize(absolute, allowed)
+            solved = self.lasso.theta.reshape(first.shape)
+        return point.theta.index_copy(0, self.columns, torch.from_numpy(solved).to(point.theta))
