@@ -18,11 +18,12 @@ if TYPE_CHECKING:
         solvers,
     )
     from predlearn.comparison import compare
-    from predlearn.curves import LearningCurve, learning_curve
+    from predlearn.curves import LearningCurve
     from predlearn.errors import DataWarning, DivergenceError, FitWarning, InputError
     from predlearn.estimator import ERM, OLS, load
     from predlearn.explaining import explain
     from predlearn.explanation import Explanation
+    from predlearn.learning import learning_curve
     from predlearn.many import compare_many
     from predlearn.reading.images import read_images
     from predlearn.reading.tables import read_table
@@ -84,7 +85,8 @@ _HOMES = {
     "explanation": ["Explanation"],
     "many": ["compare_many"],
     "suite": ["Suite", "load_suite"],
-    "curves": ["LearningCurve", "learning_curve"],
+    "curves": ["LearningCurve"],
+    "learning": ["learning_curve"],
     "training.module": ["ERMModule"],
 }
 

@@ -18,7 +18,6 @@ from predlearn.reporting import export
 from predlearn.studies.gap import findings
 from predlearn.studies.gap.closing import explained
 from predlearn.studies.gap.request import checked_request
-from predlearn.studies.judging.excess import known_truth
 from predlearn.studies.planning.baseline import fair_baseline
 from predlearn.studies.planning.config import check_slurm
 from predlearn.studies.planning.contenders import Contender, enlist
@@ -26,6 +25,7 @@ from predlearn.studies.planning.effort import Planned, planned
 from predlearn.studies.planning.leaks import check_columns
 from predlearn.studies.planning.sample import Sample, gather
 from predlearn.studies.planning.scoring import Scoring, choose_scoring, class_metric
+from predlearn.studies.planning.simulated import known_truth
 from predlearn.studies.planning.splitting import Splits, evidence_units, make_splits
 from predlearn.studies.planning.suitability import check_models, check_range
 from predlearn.studies.records import ALL_ROWS, Plan

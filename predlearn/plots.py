@@ -89,14 +89,14 @@ def learning_curve(
     >>> ax.get_xlabel()
     'training rows'
     """
-    from predlearn import curves
+    from predlearn import learning
 
     for fraction in fractions:
         if fraction != 1:
             check_number("A fraction other than 1", fraction, below=1.0)
     data = X, y, sample_weight, groups, time
-    curve = curves.learning_curve(models, *data, sizes=fractions, folds=folds, seed=seed, **options)
-    return curve.plot(ax)
+    options |= {"sizes": fractions, "folds": folds, "seed": seed}
+    return learning.learning_curve(models, *data, **options).plot(ax)
 
 
 def decision_boundary(

@@ -15,8 +15,8 @@ ORDER = """
     errors terminal process files limits components importing devices fingerprint linalg
     data reading validation datasets losses penalties hypotheses objective solving linear
     tuning training solvers inference estimator simulators differentiable selection
-    studies reporting explanation study comparison explaining suite many curves plots cli
-    __main__
+    studies reporting explanation study comparison explaining suite many curves learning plots
+    cli __main__
 """
 RANK = {part: rank for rank, part in enumerate(ORDER.split())}
 SOURCES = [source for source in sorted(PACKAGE.rglob("*.py")) if source != PACKAGE / "__init__.py"]

@@ -15,6 +15,7 @@ from PIL import Image
 
 import predlearn as pr
 from predlearn import cli
+from predlearn.cli import listing
 from predlearn.reporting import report
 from predlearn.studies.planning.config import load_config
 from predlearn.studies.planning.contenders import enlist
@@ -225,6 +226,25 @@ def test_list_shows_names_with_their_arguments(command):
     printed = command("list").out
     for entry in ("quantile(tau=0.5)", "absolute or l1", "resnet(", "lasso(", "newton", "penguins"):
         assert entry in printed
+    mend = "Run: python -c 'from predlearn.cli.listing import write_listing; write_listing()'"
+    assert printed.splitlines() == list(listing.current_lines()), mend
+
+
+def test_list_and_report_import_no_torch(command):
+    X, y = pr.simulators.Friedman().sample(150)
+    models = {"ols": pr.OLS(), "spline": pr.ERM("spline", penalty={"ridge": 1e-3})}
+    explain = {"model": "spline", "terms": 1}
+    pr.compare(models, X, y, time=np.arange(150), folds=2, explain=explain, out="study")
+    pr.compare_many({"ols": pr.OLS()}, {"a": (X, y), "b": (X, -y)}, folds=2, out="suite")
+    script = (
+        "import sys; sys.modules.update(torch=None, sklearn=None, numba=None)\n"
+        "from predlearn.cli import app\n"
+        "for arguments in (['list'], ['report', 'study'], ['report', 'suite']):\n"
+        "    app(arguments, standalone_mode=False)"
+    )
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count("Report: ") == 2
 
 
 def test_a_killed_run_resumes_without_refitting(command):

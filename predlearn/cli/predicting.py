@@ -87,14 +87,15 @@ def _predictions(model: Any, X: Any, probabilities: bool, level: float | None) -
     import numpy as np
 
     from predlearn.studies import outputs
+    from predlearn.studies.loss_outputs import output_names, predicts_sd
     from predlearn.studies.metrics import Output
 
     targets = getattr(model, "target_names_", None)
     probability = model.predict_proba(X) if probabilities else None
     if probability is not None and targets:
         probability = outputs.both_classes(probability)
-    sd = np.exp(model.decision_function(X)[:, 1]) if outputs.predicts_sd(model.loss_) else None
-    names = outputs.output_names(model.loss_, len(targets) if targets else 1) or targets
+    sd = np.exp(model.decision_function(X)[:, 1]) if predicts_sd(model.loss_) else None
+    names = output_names(model.loss_, len(targets) if targets else 1) or targets
     output = Output(model.predict(X), probability, sd=sd)
     columns = outputs.columns(output, names, getattr(model, "classes_", None))
     if level is not None:

@@ -67,7 +67,6 @@ def run_study(settings: Config, out: Path, device: str | None, jobs: int) -> Non
 
 def _compared(settings: Config, code: Any, device: str | None, options: dict[str, Any]) -> Any:
     """The study, the suite or the learning curve that a config asks for."""
-    from predlearn import curves
     from predlearn.studies.planning import dotted, sources, tasks
     from predlearn.studies.planning.contenders import enlist, task_of_models
 
@@ -97,7 +96,7 @@ def _compared(settings: Config, code: Any, device: str | None, options: dict[str
         arguments = sources.study_arguments(settings, classify)
     options |= arguments | {"metric": metric}
     if "sizes" in settings:
-        return curves.learning_curve(models, sizes=settings["sizes"], **options)
+        return predlearn.learning_curve(models, sizes=settings["sizes"], **options)
     return predlearn.compare(models, **options)
 
 

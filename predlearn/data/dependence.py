@@ -1,14 +1,14 @@
 """What ties rows together where the user names no groups or times. Every split follows it."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from predlearn.data.copies import find_copies
-from predlearn.data.inputs import Table
-from predlearn.data.neighbours import find_alike_neighbours
 from predlearn.errors import check_flag
-from predlearn.linalg.threads import single_threaded
+
+if TYPE_CHECKING:
+    from predlearn.data.inputs import Table
 
 
 @dataclass(frozen=True)
@@ -23,11 +23,16 @@ class Dependence:
     span: float = 1.0
 
     @classmethod
-    def find(cls, table: Table, target: np.ndarray, classify: bool) -> "Dependence":
+    def find(cls, table: "Table", target: np.ndarray, classify: bool) -> "Dependence":
         """Look for copies and alike neighbours.
 
         ``target``, (n,) or (n, t), is numbers or class positions.
         """
+        # These load torch, which judging a stored study does without.
+        from predlearn.data.copies import find_copies
+        from predlearn.data.neighbours import find_alike_neighbours
+        from predlearn.linalg.threads import single_threaded
+
         copies = find_copies(table, target)
         # Copies that stand side by side are no sign of a series.
         rows = np.arange(len(target)) if copies is None else np.unique(copies, True)[1]

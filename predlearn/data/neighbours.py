@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from predlearn.data.autocorrelation import lagged_products, persistence
 from predlearn.data.inputs import Table
 from predlearn.data.numeric import as_matrix, is_text, spaced
 
@@ -70,14 +71,6 @@ def find_alike_neighbours(
     ranks = pd.DataFrame(series.round(9)).rank().to_numpy() - (len(series) + 1) / 2
     span = _drift_span(ranks) or _panel_span(ranks)
     return (span, _jumps(table, target, values, classify)) if span else None
-
-
-def persistence(series: np.ndarray) -> float:
-    """The integrated autocorrelation time, summed up to the first lag that is not positive."""
-    covariance = _lagged_products(series - series.mean())
-    if not covariance[0] > 0:
-        return 1.0
-    return float(2 * covariance @ np.cumprod(covariance > 0) / covariance[0] - 1)
 
 
 def _grid_cells(x: np.ndarray) -> np.ndarray | None:
@@ -189,7 +182,7 @@ def _drift_span(series: np.ndarray) -> float:
 def _panel_span(series: np.ndarray) -> float:
     """The same for the rows a fixed number back, where that is more than one."""
     lags = slice(min(_LONGEST_LAG, len(series) // 4) + 1)
-    products, squares = _lagged_products(series)[lags], _lagged_products(series**2)[lags]
+    products, squares = lagged_products(series)[lags], lagged_products(series**2)[lags]
     z = products[1:] / np.sqrt(squares[1:].clip(1e-9 * squares[0]))
     lag, column = np.add(np.unravel_index(z.argmax(), z.shape), (1, 0))
     correlation = products[lag, column] / products[0, column] / (1 - lag / len(series))
@@ -197,12 +190,6 @@ def _panel_span(series: np.ndarray) -> float:
     if lag == 1 or z.max() < -special.ndtri(_LEVEL / z.size) or correlation > 0.99:
         return 0.0
     return float(lag * (1 + correlation) / (1 - correlation))
-
-
-def _lagged_products(series: np.ndarray) -> np.ndarray:
-    """The sum of ``series[i] * series[i + lag]`` for each lag from 0, along the first axis."""
-    spectrum = np.fft.rfft(series, 2 * len(series), axis=0)
-    return np.fft.irfft(np.abs(spectrum) ** 2, axis=0)[: len(series)]
 
 
 def _jumps(table: Table, target: np.ndarray, values: np.ndarray, classify: bool) -> np.ndarray:

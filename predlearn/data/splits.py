@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
-from scipy import ndimage
 
 from predlearn.data.dependence import Dependence
 from predlearn.errors import InputError
@@ -101,7 +100,9 @@ class RowStructure:
         rows = len(held) / np.count_nonzero(np.diff(held, prepend=False) & held)
         length = min(BLOCK_SPANS * self.dependence.span, rows / PARTS_WITHOUT_MARGIN)
         margin = max(0, round((length - rows / parts) / 2))
-        near = ndimage.maximum_filter1d(held, 2 * margin + 1)[unit]
+        before, places = np.cumsum(np.append(0, held)), np.arange(len(held))
+        first, last = (places - margin).clip(0), (places + margin + 1).clip(max=len(held))
+        near = (before[last] > before[first])[unit]
         if (label := self.classes) is not None:
             # A small class in one stretch must still be learned.
             near &= (2 * np.bincount(label, near) <= np.bincount(label))[label]

@@ -8,12 +8,11 @@ import numpy as np
 from matplotlib import dates
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
-from scipy import ndimage
+from numpy.lib.stride_tricks import sliding_window_view
 
 from predlearn.reporting.figures import Picture
 from predlearn.reporting.style import BLUE, GREY, axes, colour, label, legend
-from predlearn.studies.gap.effects import CURVES, LEVELS, Axis, Effect
-from predlearn.studies.gap.findings import Findings
+from predlearn.studies.gap.findings import CURVES, LEVELS, Axis, Effect, Findings
 from predlearn.studies.gap.wording import described
 
 #: A term in two columns needs a panel for each class, and gets them for those that it moves most.
@@ -119,7 +118,7 @@ def _surface(effect: Effect, values: np.ndarray, scale: str, ax: Axes) -> None:
     x, y = map(_places, effect.axes)
     near = counts > 0
     if _is_surface(effect):
-        near = ndimage.maximum_filter(near, 3)
+        near = sliding_window_view(np.pad(near, 1), (3, 3)).any((2, 3))
     reach = np.abs(values[near]).max(initial=0) or 1.0
     image = ax.imshow(
         np.ma.masked_array(values, ~near).T, cmap="RdBu_r", vmin=-reach, vmax=reach, aspect="auto",

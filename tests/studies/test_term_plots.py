@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from predlearn.reporting.term_plots import pictures
-from predlearn.studies.gap.effects import Axis, Effect
+from predlearn.studies.gap.findings import Axis, Effect
 
 
 def captions(levels):

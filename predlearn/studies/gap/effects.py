@@ -1,7 +1,6 @@
 """Each term's part of the score on a grid, so that it can be drawn without the rows."""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,42 +9,18 @@ from predlearn import losses
 from predlearn.data.columns import Categorical, Column
 from predlearn.data.inputs import Table
 from predlearn.data.labels import spelling
-
-if TYPE_CHECKING:
-    from predlearn.estimator import ERM
+from predlearn.estimator import ERM
+from predlearn.studies.gap.findings import CURVES, LEVELS, Axis, Effect
 
 #: The points of a curve, and of each side of a surface.
 CURVE_POINTS, SURFACE_POINTS = 80, 24
-#: The most frequent levels that are shown: as curves, and along a side of a grid.
-CURVES, LEVELS = 7, 12
 #: A numeric column with no more values is shown value by value.
 FEW_VALUES = 5
 #: This share of the rows at each end is left off an axis, which a wild value would stretch.
 TAIL = 0.005
 
 
-@dataclass(frozen=True)
-class Axis:
-    """A column's grid: the names of levels, or evenly spaced points."""
-
-    name: str
-    #: "levels", "numbers", "logarithms" to base 10, or "dates" as days since 1970.
-    kind: str
-    points: list[Any]
-
-
-@dataclass(frozen=True)
-class Effect:
-    """A term on the grid of its one or two ``axes``, of which any with levels comes last."""
-
-    axes: list[Axis]
-    #: The grid's shape and then the outputs. Their mean over the rows is 0.
-    values: np.ndarray
-    #: The number of rows that are nearest to each point of the grid.
-    counts: np.ndarray
-
-
-def scale_of(model: "ERM", target: str) -> tuple[str, list[str]]:
+def scale_of(model: ERM, target: str) -> tuple[str, list[str]]:
     """What the model's scores measure, and their names if there are several."""
     fitted = model.fitted_state()
     logistic = "logistic" in (losses.FAMILY.describe(losses.resolve(model.loss)) or {})
@@ -60,7 +35,7 @@ def scale_of(model: "ERM", target: str) -> tuple[str, list[str]]:
     return f"log of mean {target}" if logarithm else scale, []
 
 
-def effect_of(model: "ERM", term: str, names: tuple[str, ...], X: Table) -> Effect:
+def effect_of(model: ERM, term: str, names: tuple[str, ...], X: Table) -> Effect:
     """The effect of ``term``, whose columns have these ``names``, around the rows ``X``."""
     fitted, frame = model.fitted_state(), pd.DataFrame(X)
     places = [fitted.encoder.names.index(name) for name in names]

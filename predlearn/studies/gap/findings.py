@@ -5,8 +5,9 @@ import json
 from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from predlearn.errors import InputError
-from predlearn.studies.gap.effects import Axis, Effect
 from predlearn.studies.gap.shares import Share, wins
 from predlearn.studies.judging.results import Results
 from predlearn.studies.running.folder import RunFolder
@@ -18,6 +19,29 @@ if TYPE_CHECKING:
 _FINDINGS, TABLE = "explanation.safetensors", "explanation.csv"
 #: In the file name of a user's model, this sign would be spelled %40.
 MODEL = "models/@explanation.safetensors"
+#: The most frequent levels that are shown: as curves, and along a side of a grid.
+CURVES, LEVELS = 7, 12
+
+
+@dataclass(frozen=True)
+class Axis:
+    """A column's grid: the names of levels, or evenly spaced points."""
+
+    name: str
+    #: "levels", "numbers", "logarithms" to base 10, or "dates" as days since 1970.
+    kind: str
+    points: list[Any]
+
+
+@dataclass(frozen=True)
+class Effect:
+    """A term on the grid of its one or two ``axes``, of which any with levels comes last."""
+
+    axes: list[Axis]
+    #: The grid's shape and then the outputs. Their mean over the rows is 0.
+    values: np.ndarray
+    #: The number of rows that are nearest to each point of the grid.
+    counts: np.ndarray
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,7 @@
 
 import math
 
-from predlearn.studies.gap.effects import Effect
-from predlearn.studies.gap.findings import Findings
+from predlearn.studies.gap.findings import Effect, Findings
 from predlearn.studies.gap.shares import Share
 from predlearn.studies.judging.results import Results
 from predlearn.studies.judging.verdict import LEVEL

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from predlearn.data.neighbours import persistence
+from predlearn.data.autocorrelation import persistence
 from predlearn.data.splits import RowStructure
 from predlearn.studies.metrics import Metric, Output, Truth
 

@@ -8,8 +8,8 @@ from predlearn.errors import InputError
 from predlearn.fingerprint import digest
 from predlearn.losses import Loss
 from predlearn.studies import metrics
+from predlearn.studies.loss_outputs import output_names, predicts_sd
 from predlearn.studies.metrics import DEVIANCE, SCALED, SHARED_LOSS, Metric, Output, Truth
-from predlearn.studies.outputs import output_names, predicts_sd
 from predlearn.studies.planning.contenders import Contender
 from predlearn.studies.planning.own_metric import OwnMetric, is_own, own_metric
 from predlearn.studies.planning.sample import Sample

@@ -12,8 +12,9 @@ from predlearn.data.labels import class_indices
 from predlearn.errors import DivergenceError, InputError
 from predlearn.estimator import ERM, Fit, fit_together
 from predlearn.linalg.threads import libraries_single_threaded
+from predlearn.studies.loss_outputs import predicts_sd
 from predlearn.studies.metrics import Output
-from predlearn.studies.outputs import both_classes, predicts_sd
+from predlearn.studies.outputs import both_classes
 from predlearn.studies.planning.baseline import InterceptOnly
 from predlearn.studies.planning.contenders import weight_keyword
 from predlearn.studies.planning.sample import Sample
