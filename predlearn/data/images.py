@@ -25,14 +25,16 @@ def check_image_shape(shape: Sequence[int]) -> None:
 
 def pixels_of(image: Image.Image, subject: str = "An image") -> np.ndarray:
     """An upright image (channels, h, w): bytes, or the numbers of a deeper grey one."""
-    image = ImageOps.exif_transpose(image)
+    # Pillow's search for an orientation costs as much as decoding a small JPEG.
+    if image.format != "JPEG" or "exif" in image.info or "xmp" in image.info:
+        image = ImageOps.exif_transpose(image)
     if image.mode.startswith(("I", "F")):
         # Pillow's own conversion would clip them at 255.
         if not np.isfinite(values := np.asarray(image)).all():
             raise InputError(f"{subject} holds NaN or infinity.")
         return values[None]
     mode = "RGBA" if image.has_transparency_data else "RGB"
-    return np.asarray(image.convert(mode)).transpose(2, 0, 1)
+    return np.asarray(image if image.mode == mode else image.convert(mode)).transpose(2, 0, 1)
 
 
 def as_bytes(pictures: Iterable[np.ndarray], shape: tuple[int, ...]) -> np.ndarray:

@@ -25,9 +25,9 @@ class TextColumn:
     """Distinct ``texts``, each row's place among them, and the values that they may spell."""
 
     texts: pa.Array = None
-    codes: np.ndarray = field(default_factory=lambda: np.empty(0, int))
+    codes: np.ndarray = field(default_factory=np.empty(0, int).view)
     #: A mask of the texts that mark a gap.
-    gaps: np.ndarray = field(default_factory=lambda: np.empty(0, bool))
+    gaps: np.ndarray = field(default_factory=np.empty(0, bool).view)
     #: For each convention (a decimal mark or a date order), the value of each text, or NaN.
     readings: dict[str, np.ndarray] = field(default_factory=dict)
 

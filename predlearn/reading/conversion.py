@@ -19,6 +19,7 @@ from predlearn.reading.guesses import Guess, guess, guess_quickly
 from predlearn.reading.header import is_value, is_word
 from predlearn.reading.levels import as_levels
 from predlearn.reading.settings import Reading, as_text_advice, setting
+from predlearn.reading.threads import in_threads
 
 #: The type of a column that holds levels, which may be numbers or dates.
 LEVELS = "levels"
@@ -42,7 +43,7 @@ class Conversion:
         if reading.date_order:
             self.conventions["date_order"] = reading.date_order
         self.columns = [_without(cells, gaps) for cells in sheet.columns]
-        self.guesses = [self._guess(cells, quickly=True) for cells in self.columns]
+        self.guesses = in_threads(self._guess, self.columns, len(sheet.rows))
         self.lists = self._possible_lists()
         if self._doubts_points():
             for index, (cells, found) in enumerate(zip(self.columns, self.guesses, strict=True)):
@@ -73,7 +74,7 @@ class Conversion:
         found = found if found.kind == "text" else guess(cells, "text")
         return as_levels(self.sheet, cells, found, self.case, self.like.levels.get(cells.name))
 
-    def _guess(self, cells: Cells, quickly: bool) -> Guess:
+    def _guess(self, cells: Cells, quickly: bool = True) -> Guess:
         kind = self.types.get(cells.name)
         kind = None if kind == LEVELS else kind
         found = guess_quickly(cells, kind) if quickly else None

@@ -5,9 +5,10 @@ import io
 import math
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache, partial
 from itertools import islice
 
 import numpy as np
@@ -17,9 +18,20 @@ from predlearn import limits
 from predlearn.data.spellings import MISSING_MARKERS
 from predlearn.errors import InputError
 from predlearn.reading.cells import Cells, Sheet, second_header
-from predlearn.reading.header import HEAD_ROWS, Row, find_header, is_value, is_word, read_header
+from predlearn.reading.header import (
+    HEAD_ROWS,
+    Header,
+    Row,
+    find_header,
+    is_value,
+    is_word,
+    read_header,
+)
 from predlearn.reading.regular import Body
 from predlearn.reading.settings import Reading, setting
+
+#: From a separator, the ``_sample`` of one file.
+type Sampler = Callable[[str], tuple[list[int], list[Row]]]
 
 #: Stands for the separator of a table with one column.
 _NONE = "\x1f"
@@ -29,7 +41,9 @@ _R_TABLE = re.compile(r'(?:"[^"\n]*"[ \t])*"[^"\n]*"\n"[^"\n]*"([ \t])(?![ ,;|])
 _WORD_FOR = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}
 
 
-def read_delimited(content: bytes, source: str, wanted: Collection[str], reading: Reading) -> Sheet:
+def read_delimited(
+    content: memoryview, source: str, wanted: Collection[str], reading: Reading
+) -> Sheet:
     """The table in UTF-8 ``content``. The ``wanted`` names help to find separator and header."""
     end = max(
         _after_lines(content, (reading.header_row or 0) + 12),
@@ -42,8 +56,9 @@ def read_delimited(content: bytes, source: str, wanted: Collection[str], reading
     if declared:
         head = head[declared.end() - 1 :]
     separator = reading.separator or (declared and declared[1])
-    separator = separator or _separator(head, wanted, len(reading.names))
-    numbers, rows = _sample(head, separator)
+    sample = cache(partial(_sample, head))
+    separator = separator or _separator(head, sample, wanted, len(reading.names))
+    numbers, rows = sample(separator)
     # A lone name above R's row numbers would pass for a title.
     if re.match(r'"[^"\n]+"\n"\d+"[ \t]', head) and len(rows[-1]) == 2:
         reading = replace(reading, header_row=reading.header_row or 1)
@@ -64,9 +79,9 @@ def read_delimited(content: bytes, source: str, wanted: Collection[str], reading
     return Sheet(source, columns, places, None if separator == _NONE else separator, short)
 
 
-def _after_lines(content: bytes, count: int, most: float = math.inf) -> int:
+def _after_lines(content: memoryview, count: int, most: float = math.inf) -> int:
     """Where the content goes on after ``count`` lines, or after the line that passes ``most``."""
-    ends = (match.end() for match in re.finditer(rb"\r\n?|\n|\Z", content))
+    ends = (match.end() for match in re.finditer(rb"[^\r\n]*+(?:\r\n?|\n|\Z)", content))
     end = 0
     for end in islice(ends, min(count, len(content))):
         if end >= most:
@@ -74,8 +89,8 @@ def _after_lines(content: bytes, count: int, most: float = math.inf) -> int:
     return end
 
 
-def _text(content: bytes) -> str:
-    return content.decode(errors="replace").replace("\r\n", "\n").replace("\r", "\n")
+def _text(content: memoryview) -> str:
+    return str(content, "utf-8", "replace").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _sample(head: str, separator: str) -> tuple[list[int], list[Row]]:
@@ -101,30 +116,32 @@ def _with_spaces(text: str) -> str:
     return "\n".join(line.rstrip(" ") for line in text.replace("\t", " ").split("\n"))
 
 
-def _separator(head: str, wanted: Collection[str], width: int) -> str:
+def _separator(head: str, sample: Sampler, wanted: Collection[str], width: int) -> str:
     """The separator that gives the ``width``, if known, or most ``wanted`` names and even rows."""
     if from_r := _R_TABLE.match(head):
         return from_r[1]
     for separator in "\t;|, " + _NONE if width else "":
-        sizes = [len(row) for row in _sample(head, separator)[1] if any(row)]
+        sizes = [len(row) for row in sample(separator)[1] if any(row)]
         if 2 * sizes.count(width) > len(sizes) and (width > 1 or separator == _NONE):
             return separator
-    lines = [row[0] for row in _sample(head, _NONE)[1] if any(row)]
+    lines = [row[0] for row in sample(_NONE)[1] if any(row)]
     later = [line for line in lines[1:] if line.casefold() not in MISSING_MARKERS]
     if later and not re.search(r"[,;\t|]", lines[0]) and not is_value(lines[0]):
         # One column of numbers such as 1,5 looks much like two columns.
         lone = re.compile(r"[-+]?\d+([. \xa0]\d{3})*(,\d+)?|[-+]?\d{1,3}(,\d{3})+(\.\d+)?")
         if all(map(lone.fullmatch, later)) and (" " not in lines[0] or " " not in later[0]):
             return _NONE
-    scores = {_NONE: (find_header(_sample(head, _NONE)[1], wanted).matches, 0.0)}
+    scores = {_NONE: (find_header(sample(_NONE)[1], wanted).matches if wanted else 0, 0.0)}
     for separator in "\t;|, ":
         if separator not in head or (separator == " " and len(scores) > 1):
             continue
-        rows = [row for row in _sample(head, separator)[1] if any(row)]
+        rows = [row for row in sample(separator)[1] if any(row)]
         widths = [len(row) for row in rows[len(rows) // 2 :] if len(row) > 1]
         if not widths or 4 * len(widths) < len(rows):
             continue
-        header, usual = find_header(rows, wanted), Counter(widths).most_common(1)[0][0]
+        usual = Counter(widths).most_common(1)[0][0]
+        needs_header = wanted or separator == " "
+        header = find_header(rows, wanted) if needs_header else Header(0, 0, [])
         if separator == " " and header.matches <= scores[_NONE][0]:
             # Spaces stand in names and text too, so they must separate numbers or quotes.
             last = next((row for row in rows[::-1] if not row[0].startswith("#")), [])
@@ -137,14 +154,14 @@ def _separator(head: str, wanted: Collection[str], width: int) -> str:
         even = sum(len(row) == usual for row in rows) + (len(rows[0]) > 1) / 2
         scores[separator] = (header.matches, even)
     best = max(scores, key=scores.__getitem__)
-    return " " if best in ("\t", _NONE) and _mixes_tabs_and_spaces(head, wanted) else best
+    return " " if best in ("\t", _NONE) and _mixes_tabs_and_spaces(head, sample, wanted) else best
 
 
-def _mixes_tabs_and_spaces(head: str, wanted: Collection[str]) -> bool:
+def _mixes_tabs_and_spaces(head: str, sample: Sampler, wanted: Collection[str]) -> bool:
     """Whether all rows fit the header once spaces separate too, and no phrase is cut by that."""
     if "\t" not in head or " " not in head:
         return False
-    tabbed, spaced = (_sample(head, separator)[1] for separator in "\t ")
+    tabbed, spaced = (sample(separator)[1] for separator in "\t ")
     pairs = list(zip(tabbed, spaced, strict=False))[find_header(spaced, wanted).index :]
     pairs = [(tabs, spaces) for tabs, spaces in pairs if spaces]
     if len({len(spaces) for _, spaces in pairs}) != 1:

@@ -33,10 +33,11 @@ class Guess(TextColumn):
 def guess_quickly(cells: Cells, kind: str | None) -> Guess | None:
     """Numbers and dates as programs write them, which one cast reads."""
     if cells.written is not None:
-        parsed = "date" if pa.types.is_timestamp(cells.values.type) else "number"
+        stored = cells.values.type
+        parsed = "date" if isinstance(stored, pa.TimestampType) else "number"
         if kind not in (None, parsed):
             return None
-        pointed = pa.types.is_floating(cells.values.type) and _SURELY_POINT.search(cells.head)
+        pointed = pa.types.is_floating(stored) and _SURELY_POINT.search(cells.head)
         return Guess(kind=parsed, values=cells.values, vote="." if pointed else None)
     if not cells.is_text:
         return Guess(kind="stored", values=cells.values)

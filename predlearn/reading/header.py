@@ -5,6 +5,7 @@ import warnings
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from itertools import filterfalse, zip_longest
 
 from predlearn.data.spellings import MISSING_MARKERS, name_key, tidy
 from predlearn.errors import DataWarning, InputError
@@ -16,6 +17,7 @@ Row = Sequence[str]
 #: How far down a header is looked for.
 HEAD_ROWS = 1000
 _VALUE = re.compile(r"[-+\u2212($€£.,]*\d[-+\d.,:/'\seET]*[%)Z€]?")
+_NUMBERS = re.compile(r"(?:-?[0-9][-+0-9.eE]*+\n)++")
 
 
 def is_value(cell: str) -> bool:
@@ -146,17 +148,21 @@ def _data_cell(row: Row, below: Sequence[Row]) -> str | None:
 def _body(rows: list[Row]) -> tuple[list[int], list[int], int]:
     """The columns that the later rows use, those that hold values, and the rows' usual length."""
     body = rows[len(rows) // 2 :][-20:]
-    filled: Counter[int] = Counter()
-    values: Counter[int] = Counter()
-    for row in body:
-        for column, cell in enumerate(row):
-            if cell:
-                value = is_value(cell)
-                values[column] += value
-                filled[column] += value or cell.casefold() not in MISSING_MARKERS
-    numeric = [column for column in filled if 2 * values[column] > filled[column]]
     widths = Counter(map(len, body))
-    return sorted(filled) or [0], numeric, max(widths, key=lambda w: widths[w] * w, default=0)
+    width = max(widths, key=lambda w: widths[w] * w, default=0)
+    # A wide table of plain numbers is spared a look at each cell.
+    if len(widths) == 1 and all(_NUMBERS.fullmatch("\n".join([*row, ""])) for row in body):
+        return [*range(width)], [*range(width)], width
+    filled, numeric = [], []
+    for column, cells in enumerate(zip_longest(*body, fillvalue="")):
+        if not (present := len(cells) - cells.count("")):
+            continue
+        others = list(filterfalse(_VALUE.fullmatch, filter(None, cells)))
+        gaps = sum(cell.casefold() in MISSING_MARKERS for cell in others) if others else 0
+        filled.append(column)
+        if 2 * (present - len(others)) > present - gaps:
+            numeric.append(column)
+    return filled or [0], numeric, width
 
 
 def _counts(values: list[str], alone: bool) -> bool:

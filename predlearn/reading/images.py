@@ -1,21 +1,24 @@
 """Reading a folder of image files."""
 
+import io
 import math
 import os
+import stat
 import threading
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
-from PIL import Image
+from PIL import Image, UnidentifiedImageError
 
 from predlearn import limits
 from predlearn.data.images import as_bytes, check_image_shape, pixels_of
 from predlearn.errors import DataWarning, InputError, check_integer
+from predlearn.reading.threads import in_threads
 
 Size = tuple[int, int]
 
@@ -67,28 +70,29 @@ def read_images(
     """
     root = Path(folder).expanduser()
     names = _image_files(root)
-    shape = _commonest_size([root / name for name in names]) if size is None else _checked(size)
-    check_image_shape((3, *shape))
-    limits.check_entries(
-        f"The images in {folder} would fill an array", len(names), 3 * math.prod(shape)
-    )
-    pixels = (_file_pixels(root / name) for name in names)
-    images = as_bytes(pixels, (len(names), 3, *shape))
-    loose = [name for name in names if len(name.parts) == 1]
+    paths = [os.sep.join([str(root), *name]) for name in names]
+    with _without_pillow_limit():
+        shape = _commonest_size(paths) if size is None else _checked(size)
+        check_image_shape((3, *shape))
+        subject = f"The images in {folder} would fill an array"
+        limits.check_entries(subject, len(names), 3 * math.prod(shape))
+        images = as_bytes(_pixels_in_order(paths), (len(names), 3, *shape))
+    loose = [name for name in names if len(name) == 1]
     if 0 < len(loose) < len(names):
         warnings.warn(
-            f"{root / loose[0]} is in no subfolder, so the images are read without classes.",
+            f"{root / loose[0][0]} is in no subfolder, so the images are read without classes.",
             DataWarning,
             stacklevel=2,
         )
-    classes = None if loose else np.array([name.parts[0] for name in names], dtype=object)
-    return images, classes, [name.as_posix() for name in names]
+    classes = None if loose else np.array([name[0] for name in names], dtype=object)
+    return images, classes, ["/".join(name) for name in names]
 
 
-def _image_files(root: Path) -> list[Path]:
+def _image_files(root: Path) -> list[tuple[str, ...]]:
+    """The parts of each image's path within ``root``."""
     if not root.is_dir():
         raise InputError(f"Cannot read images from {root}: there is no such folder.")
-    files, visited = [], set()
+    images, others, visited = [], [], set()
     for folder, subfolders, names in os.walk(root, followlinks=True):
         # Links may lead in a circle.
         if (real := os.path.realpath(folder)) in visited:
@@ -96,47 +100,78 @@ def _image_files(root: Path) -> list[Path]:
             continue
         visited.add(real)
         subfolders[:] = sorted(n for n in subfolders if not n.startswith((".", "__MACOSX")))
-        files += [Path(folder, name).relative_to(root) for name in names if name[0] != "."]
-    images = sorted(file for file in files if file.suffix.lower() in _SUFFIXES)
+        within = Path(folder).relative_to(root).parts
+        for name in (name for name in names if name[0] != "."):
+            if name[name.rfind(".") :].lower() in _SUFFIXES:
+                images.append((*within, name))
+            elif within:
+                others.append((*within, name))
     if not images:
         raise InputError(f"{root} holds no images ({', '.join(sorted(_SUFFIXES))}).")
-    if others := sorted(f for f in files if f.suffix.lower() not in _SUFFIXES and f.parent.name):
+    if others:
         warnings.warn(
             f"{len(others)} file(s) are not named like images and are left out, such as "
-            f"{root / others[0]}.",
+            f"{root.joinpath(*min(others))}.",
             DataWarning,
             stacklevel=3,
         )
-    return images
+    return sorted(images)
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Image.Image]:
-    if not path.is_file():
-        raise InputError(f"Cannot read the image {path}: it is not a regular file.")
+def _without_pillow_limit() -> Iterator[None]:
+    """Pillow's own limit would warn, or refuse, whatever ours is set to."""
+    with _PILLOW_LIMIT:
+        theirs, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+        try:
+            yield
+        finally:
+            Image.MAX_IMAGE_PIXELS = theirs
+
+
+def _stream(path: str) -> BinaryIO:
+    """A small file is read at once, as each call to the system passes Python's lock on."""
+    if not stat.S_ISREG((found := os.stat(path)).st_mode):
+        raise OSError("it is not a regular file.")
+    if found.st_size > 2**16:
+        return open(path, "rb")
+    with open(path, "rb", buffering=0) as file:
+        return io.BytesIO(file.read(found.st_size))
+
+
+@contextmanager
+def _opened(path: str) -> Iterator[Image.Image]:
     try:
-        with _PILLOW_LIMIT:
-            # Pillow's own limit would warn, or refuse, whatever ours is set to.
-            theirs, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
-            try:
-                with path.open("rb") as file, Image.open(file, formats=_FORMATS) as image:
-                    subject = f"The image {path} has {image.width:,} x {image.height:,} pixels"
-                    limits.check("MAX_IMAGE_PIXELS", image.width * image.height, subject)
-                    yield image
-            finally:
-                Image.MAX_IMAGE_PIXELS = theirs
+        with _stream(path) as file, Image.open(file, formats=_FORMATS) as image:
+            width, height = image.size
+            subject = f"The image {path} has {width:,} x {height:,} pixels"
+            limits.check("MAX_IMAGE_PIXELS", width * height, subject)
+            yield image
     except InputError:
         raise
+    except UnidentifiedImageError:
+        raise InputError(f"Cannot read the image {path}: its format is not known.") from None
     except (OSError, ValueError, SyntaxError, EOFError) as error:
         raise InputError(f"Cannot read the image {path}: {error}") from error
 
 
-def _file_pixels(path: Path) -> np.ndarray:
+def _pixels_in_order(paths: list[str]) -> Iterator[np.ndarray]:
+    """Each thread decodes a run of files, so short that few large pictures are held at once."""
+    yield (first := _file_pixels(paths[0]))
+    run = min(32, max(1, 2**22 // first.size))
+    runs = [paths[start : start + run] for start in range(1, len(paths), run)]
+    for start in range(0, len(runs), 8):
+        work = runs[start : start + 8]
+        for pictures in in_threads(lambda own: [*map(_file_pixels, own)], work, 2 * first.size):
+            yield from pictures
+
+
+def _file_pixels(path: str) -> np.ndarray:
     with _opened(path) as image:
         return pixels_of(image, f"The image {path}")
 
 
-def _commonest_size(paths: list[Path]) -> Size:
+def _commonest_size(paths: list[str]) -> Size:
     sizes: Counter[Size] = Counter()
     for path in paths[:: -(-len(paths) // 1000)]:
         with _opened(path) as image:

@@ -31,8 +31,12 @@ def as_levels(
         return texts.take(found.codes)
     spelled = list(map(tidy, found.texts.to_pylist()))
     groups: dict[str, dict[str, int]] = {}
-    for text, count in zip(spelled, np.bincount(found.codes, minlength=len(spelled)), strict=True):
-        group = groups.setdefault(level_key(text), {})
+    keys = list(map(level_key, spelled))
+    # Rows are counted only to choose among spellings.
+    counted = found.codes if len(set(keys)) < len(keys) else found.codes[:0]
+    counts = np.bincount(counted, minlength=len(keys))
+    for text, key, count in zip(spelled, keys, counts, strict=True):
+        group = groups.setdefault(key, {})
         group[text] = group.get(text, 0) + int(count)
     advice = f"For two levels or for one, set {setting('case', 'keep', 'merge')}."
     meant = {} if known is None else _as_known(spelled, known, case)
@@ -51,7 +55,8 @@ def as_levels(
     if known is not None and "" in spelled and _has_r_gaps(known):
         sheet.warn(f"empty cells of column {cells.name!r} count as the training level 'NA'.")
         meant[""] = "NA"
-    return pa.array([meant.get(t, t) or None for t in spelled], pa.large_string()).take(found.codes)
+    levels = pa.array([meant.get(text, text) or None for text in spelled], pa.large_string())
+    return pa.DictionaryArray.from_arrays(found.codes, levels, safe=False)
 
 
 def _has_r_gaps(known: Sequence[str]) -> bool:

@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import sparse
 
 from predlearn.errors import DataWarning, InputError
-from predlearn.reading.unpacking import expanded, expanded_start, read_bytes
+from predlearn.reading.unpacking import expanded, expanded_start, mapped
 
 _START_BYTES = 2**16
 _COMMENT = re.compile(rb"#.*")
@@ -34,7 +34,7 @@ def read_svmlight(
     """
     from sklearn.datasets import load_svmlight_file
 
-    raw = expanded(read_bytes(path), str(path))
+    raw = expanded(mapped(path), str(path))
     try:
         matrix, labels = load_svmlight_file(io.BytesIO(raw), zero_based=True)
     except (ValueError, OverflowError) as error:

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any, overload
 
 import pandas as pd
-import pyarrow as pa
 from pandas.api import types as dtypes
 
 from predlearn.data.labels import spelling
@@ -20,10 +19,11 @@ from predlearn.reading import typed_files, workbooks
 from predlearn.reading.cells import Sheet
 from predlearn.reading.conversion import LEVELS, Conversion
 from predlearn.reading.delimited import read_delimited
+from predlearn.reading.frames import as_frame
 from predlearn.reading.settings import NAMES_ADVICE, SETTINGS, Reading
 from predlearn.reading.svmlight import is_svmlight, read_svmlight
 from predlearn.reading.trimming import without_margins
-from predlearn.reading.unpacking import as_utf8, expanded, read_bytes
+from predlearn.reading.unpacking import as_utf8, expanded, mapped
 
 FilePath = str | os.PathLike[str]
 
@@ -178,7 +178,10 @@ def read_sheet(path: FilePath, request: Request, reading: Reading) -> Sheet:
 
 
 def read_columns(sheet: Sheet, request: Request, reading: Reading) -> pd.DataFrame:
-    """The requested columns, as numbers, dates or text."""
+    """The requested columns, as numbers, dates or text, with the ``roles`` last.
+
+    The sheet keeps only those, so that a large table is not held twice.
+    """
     names = [cells.name for cells in sheet.columns]
     chosen = names if request.features is None else [*request.features, *request.roles]
     chosen = [n for n in chosen if n in request.roles or n not in request.drop]
@@ -192,8 +195,15 @@ def read_columns(sheet: Sheet, request: Request, reading: Reading) -> pd.DataFra
     levels = match_names(request.levels, names, sheet.source).values()
     types = {**dict.fromkeys(levels, LEVELS), **request.like.types, **reading.types}
     conversion = Conversion(sheet, types, reading, request.like)
-    table = pa.table({name: conversion.values(places[name]) for name in chosen}).to_pandas()
-    if conventions := {key: value for key, value in conversion.conventions.items() if value}:
+    columns = {name: conversion.values(places[name]) for name in chosen}
+    conventions = {key: value for key, value in conversion.conventions.items() if value}
+    # The features then stay one block of memory when the roles are taken from them.
+    for name in request.roles if request.features is None else ():
+        columns[name] = columns.pop(name)
+    del conversion
+    sheet.columns[:] = [cells for cells in sheet.columns if cells.name in request.roles]
+    table = as_frame(columns)
+    if conventions:
         table.attrs[CONVENTIONS] = conventions
     return table
 
@@ -236,16 +246,16 @@ def without_missing_labels(labels: pd.Series, reading: Reading, source: str) -> 
 def _read_cells(path: Path, wanted: Collection[str], reading: Reading) -> Sheet:
     """The content decides the format, as exports often carry the wrong extension."""
     source = str(path)
-    raw = expanded(read_bytes(path), source)
-    if raw.startswith((workbooks.ZIP, workbooks.OLD_EXCEL)):
-        return workbooks.read_workbook(raw, source, wanted, reading)
+    raw = expanded(mapped(path), source)
+    if raw[:16].tobytes().startswith((workbooks.ZIP, workbooks.OLD_EXCEL)):
+        return workbooks.read_workbook(bytes(raw), source, wanted, reading)
     if typed_files.PARQUET.match(raw):
-        return typed_files.read_parquet(raw, source)
+        return typed_files.read_parquet(bytes(raw), source)
     if typed_files.STATA.match(raw):
-        return typed_files.read_stata(raw, source)
+        return typed_files.read_stata(bytes(raw), source)
     raw = as_utf8(raw, source)
     if typed_files.ARFF.match(raw):
-        return typed_files.read_arff(raw, source)
+        return typed_files.read_arff(bytes(raw), source)
     return read_delimited(raw, source, wanted, reading)
 
 

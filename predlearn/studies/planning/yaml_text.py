@@ -25,7 +25,8 @@ def read_yaml(path: Path) -> Any:
     limits.check("MAX_CONFIG_BYTES", len(raw), f"{path} has too many bytes for a config")
     # Text copied from a web page has no-break spaces where YAML needs plain ones.
     spaces = re.compile(r"(?:^|(?<=[:,-]))[ \xa0]+", re.MULTILINE)
-    text = spaces.sub(lambda match: " " * len(match[0]), as_utf8(raw, str(path)).decode())
+    text = str(as_utf8(memoryview(raw), str(path)), "utf-8")
+    text = spaces.sub(lambda match: " " * len(match[0]), text)
     return parse_yaml(text, str(path))
 
 
