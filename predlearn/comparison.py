@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from predlearn import fingerprint, limits
 from predlearn.data.labels import spelling
 from predlearn.errors import FitWarning, InputError, check_integer
 from predlearn.process import filters_kept, interruptible
-from predlearn.reporting import export
+from predlearn.reporting.spreadsheet import csv
 from predlearn.studies.gap import findings
 from predlearn.studies.gap.closing import explained
 from predlearn.studies.gap.request import checked_request
@@ -279,10 +280,14 @@ def _label(value: Any) -> Any:
 
 def _write_files(study: Study, folder: RunFolder) -> None:
     """Write the run folder's tables and report anew from its fits."""
-    for name in ("scores", "fits", "differences", "predictions"):
-        folder.write(f"{name}.csv", export.csv(getattr(study, name)))
+    for name in ("scores", "fits", "differences"):
+        folder.write(f"{name}.csv", csv(getattr(study, name)))
+    # All predictions at once could outweigh the data.
+    heads = list(study._predictions_by_fit(slice(0)))
+    header = pd.concat(heads) if heads else pd.DataFrame()
+    folder.write("predictions.csv", csv(header, study._predictions_by_fit()))
     if study.explanation is not None:
-        folder.write(findings.TABLE, export.csv(study.explanation.table))
+        folder.write(findings.TABLE, csv(study.explanation.table))
     folder.write("table.md", study.to_markdown().encode(errors="replace"))
     folder.write("table.tex", study.to_latex().encode(errors="replace"))
     # matplotlib is slow to import, and a study without a folder does without it.

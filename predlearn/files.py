@@ -7,7 +7,7 @@ import os
 import sys
 import threading
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +18,8 @@ _NOT_DATA = ("/proc/", "/sys/", "/etc/", "site-packages", "dist-packages", "__py
 _watch = threading.local()
 
 
-def write_atomically(path: str | os.PathLike[str], content: bytes) -> None:
-    """Replace ``path`` with ``content`` in one step."""
+def write_atomically(path: str | os.PathLike[str], content: bytes | Iterable[bytes]) -> None:
+    """Replace ``path`` with ``content``, which may come in pieces, in one step."""
     target = Path(path).expanduser().resolve()
     if not target.parent.is_dir():
         raise InputError(f"Cannot write {path}: the folder {target.parent} does not exist.")
@@ -28,7 +28,7 @@ def write_atomically(path: str | os.PathLike[str], content: bytes) -> None:
     partial = target.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         with partial.open("xb") as file:
-            file.write(content)
+            file.writelines([content] if isinstance(content, bytes) else content)
             file.flush()
             os.fsync(file.fileno())
         partial.replace(target)

@@ -1,7 +1,7 @@
 """A finished study, as its user sees it."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -133,17 +133,20 @@ class Study(Results):
     @cached_property
     def predictions(self) -> pd.DataFrame:
         """Every out-of-fold prediction. ``row`` is a position in the data, counted from 0."""
-        plan, frames = self.plan, []
+        frames = list(self._predictions_by_fit())
+        return pd.concat(frames, ignore_index=True).infer_objects() if frames else pd.DataFrame()
+
+    def _predictions_by_fit(self, rows: slice = slice(None)) -> Iterator[pd.DataFrame]:
+        plan = self.plan
         for record in self.records.values():
             if record.output is None:
                 continue
-            tested, output = plan.tests[record.split], record.output
+            tested, output = plan.tests[record.split][rows], record.output.take(rows)
             output = replace(output, prediction=self._labelled(output.prediction))
             values = outputs.named("target", self._labelled(plan.target[tested]), plan.target_names)
             values |= outputs.columns(output, plan.output_names or plan.target_names, plan.classes)
             place = self._place(record) | {"row": self.plan.row[tested]}
-            frames.append(pd.DataFrame(place | values))
-        return pd.concat(frames, ignore_index=True).infer_objects() if frames else pd.DataFrame()
+            yield pd.DataFrame(place | values)
 
     def _labelled(self, values: np.ndarray) -> np.ndarray:
         """Numbers as they are, and class positions as their labels."""

@@ -64,6 +64,8 @@ class Suite(Overview):
     ({'linear': 1.0, 'baseline': 2.0}, 'linear')
     """
 
+    _key_columns = 2
+
     def __init__(
         self, studies: Mapping[str, Study], errors: Mapping[str, str] | None = None,
         folder: Collection | None = None,

@@ -60,7 +60,7 @@ def predict(
 
     import pandas as pd
 
-    from predlearn.reporting import export
+    from predlearn.reporting.spreadsheet import csv
 
     columns: dict[str, Any] = {}
     if probabilities and not hasattr(fitted, "predict_proba"):
@@ -74,9 +74,9 @@ def predict(
     else:
         X = predlearn.read_table(data, like=fitted if data.exists() else None, **reading)
     columns |= _predictions(fitted, X, probabilities, interval)
-    content = export.csv(pd.DataFrame(columns))
+    content = csv(pd.DataFrame(columns))
     if out is None:
-        sys.stdout.buffer.write(content)
+        sys.stdout.buffer.writelines(content)
         sys.stdout.buffer.flush()
     else:
         write_atomically(out, content)

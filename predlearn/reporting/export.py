@@ -1,4 +1,4 @@
-"""Tables for a terminal, a spreadsheet, Markdown, LaTeX and HTML. In each, a name stays text."""
+"""Tables for a terminal, Markdown, LaTeX and HTML. In each, a name stays text."""
 
 import functools
 import math
@@ -14,8 +14,8 @@ from predlearn.terminal import printable
 
 Cells = list[list[str]]
 
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
-_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+#: In digits of 10 pt type: a page with margins of an inch, and the space between two columns.
+_PAGE_WIDTH, _COLUMN_GAP = 90, 2.4
 #: Signs that are common in models' names, and at which pdfLaTeX would stop.
 _SYMBOLS = (
     "αalpha βbeta γgamma δdelta εvarepsilon ζzeta ηeta θtheta ιiota κkappa λlambda μmu νnu ξxi "  # noqa: RUF001
@@ -106,8 +106,11 @@ def markdown(cells: Cells) -> str:
     return "".join(f"| {' | '.join(row)} |\n" for row in [header, rule, *rows])
 
 
-def latex(cells: Cells) -> str:
-    """A ``tabular`` with booktabs rules."""
+def latex(cells: Cells, keys: int | None = None) -> str:
+    """A ``tabular`` with booktabs rules.
+
+    With ``keys``, columns past a page's width go on below, each time after the first so many.
+    """
 
     def escaped(cell: str) -> str:
         text = printable(cell).translate(str.maketrans(_LATEX))
@@ -117,34 +120,31 @@ def latex(cells: Cells) -> str:
         text = re.sub(r"(?<!e)-", "$-$", text).replace("±", r"$\pm$")
         return rf"\textbf{{\boldmath {text}}}" if cell.bold else text
 
-    header, *rows = [" & ".join(map(escaped, row)) + r" \\" for row in cells]
-    begin = rf"\begin{{tabular}}{{l{'r' * (len(cells[0]) - 1)}}}"
-    lines = [begin, r"\toprule", header, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}"]
-    return "\n".join(lines) + "\n"
+    panels, lines = [cells] if keys is None else _panels(cells, keys), list[str]()
+    for panel in panels:
+        header, *rows = [" & ".join(map(escaped, row)) + r" \\" for row in panel]
+        lines += [r"\midrule" if lines else r"\toprule", header, r"\midrule", *rows]
+    begin = rf"\begin{{tabular}}{{l{'r' * (len(panels[0][0]) - 1)}}}"
+    return "\n".join([begin, *lines, r"\bottomrule", r"\end{tabular}"]) + "\n"
+
+
+def _panels(cells: Cells, keys: int) -> list[Cells]:
+    """The fewest even parts that fit across a page. They share their columns' widths."""
+    widths = [max(map(len, column)) + _COLUMN_GAP for column in zip(*cells, strict=True)]
+    room, widths = _PAGE_WIDTH - sum(widths[:keys]), widths[keys:]
+    for count in range(1, len(widths) + 1):
+        each = -(-len(widths) // count)
+        if sum(max(widths[place::each]) for place in range(each)) <= room:
+            break
+    return [
+        [[*row[:keys], *(row[start:] + [""] * each)[:each]] for row in cells]
+        for start in range(keys, len(cells[0]), each)
+    ]
 
 
 def html(template: str, **values: Any) -> str:
     """One of this package's HTML templates, filled in."""
     return _templates().get_template(template).render(values)
-
-
-def csv(frame: pd.DataFrame) -> bytes:
-    """UTF-8 CSV, with an apostrophe before any text that a spreadsheet would evaluate."""
-    safe = frame.rename(columns=_inert)
-    for name, column in safe.items():
-        if not pd.api.types.is_numeric_dtype(column):
-            changed = {v: _inert(v) for v in column.dropna().unique() if _inert(v) != v}
-            safe[name] = column.replace(changed) if changed else column
-    text = safe.to_csv(index=False, lineterminator="\n")
-    if "\r" in text:
-        # With \r\n as the line end, a lone \r in a cell is quoted too.
-        text = safe.to_csv(index=False, lineterminator="\r\n")
-    return text.encode(errors="replace")
-
-
-def _inert(value: Any) -> Any:
-    evaluated = isinstance(value, str) and _FORMULA.match(value) and not _NUMBER.fullmatch(value)
-    return f"'{value}" if evaluated and value not in ("+", "-") else value
 
 
 def _aligned(cells: Cells) -> Cells:

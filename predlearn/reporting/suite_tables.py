@@ -11,6 +11,7 @@ from predlearn.files import write_atomically
 from predlearn.reporting import export, tables
 from predlearn.reporting.export import Cells
 from predlearn.reporting.figures import Gallery
+from predlearn.reporting.spreadsheet import csv
 from predlearn.studies.judging.results import Results
 from predlearn.terminal import printable
 
@@ -37,6 +38,8 @@ class Overview:
     verdict: Any
     method: Any
     warnings: Any
+    #: How many of the first columns say what a row is.
+    _key_columns = 1
 
     def _cells(self) -> Cells:
         raise NotImplementedError
@@ -57,12 +60,14 @@ class Overview:
     def to_latex(self) -> str:
         """The table as a LaTeX ``tabular``, which needs the booktabs package.
 
+        Models that do not fit across a page go on below the others.
+
         Returns
         -------
         str
             Scores with standard errors. Each row's best, and those not told from it, are bold.
         """
-        return export.latex(self._cells())
+        return export.latex(self._cells(), self._key_columns)
 
     def report(self, path: str | os.PathLike[str]) -> None:
         """Write the report: one HTML file with the verdict, tables and a plot, and no scripts.
@@ -79,7 +84,7 @@ class Overview:
         gallery = Gallery(pdf=True)
         texts = {"table.md": self.to_markdown(), "table.tex": self.to_latex()}
         for name, frame in frames.items():
-            write_atomically(folder / f"{name}.csv", export.csv(frame))
+            write_atomically(folder / f"{name}.csv", csv(frame))
         for name, text in (texts | {"report.html": self._page(gallery, folder)}).items():
             write_atomically(folder / name, text.encode(errors="replace"))
         gallery.save(folder)

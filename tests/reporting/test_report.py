@@ -13,7 +13,7 @@ from markdown_it import MarkdownIt
 from matplotlib.figure import Figure
 
 import predlearn as pr
-from predlearn.reporting import export
+from predlearn.reporting import export, spreadsheet
 
 NAMES = ["<script>", "=1+1", "$x_{$"]
 
@@ -91,9 +91,33 @@ def test_csv_files_are_inert_and_the_reopened_study_has_the_originals(study):
 def test_only_text_that_a_spreadsheet_would_evaluate_is_escaped():
     kept = ["-1", "+1", "-0.5", "-1e-3", "a=b", "-", "a\r=1"]
     escaped = ["=1+1", "-1+1", "@SUM(A1)", "+A1", " =1", "\t=1"]
-    text = export.csv(pd.DataFrame({"=name": kept + escaped})).decode()
+    text = b"".join(spreadsheet.csv(pd.DataFrame({"=name": kept + escaped}))).decode()
     cells = [cell for [cell] in csv.reader(io.StringIO(text, newline=""))]
     assert cells == ["'=name", *kept, *(f"'{cell}" for cell in escaped)]
+
+
+def test_csv_files_are_spelled_as_pandas_spells_them():
+    random = np.random.default_rng(0)
+    numbers = random.normal(size=300) * 10.0 ** random.integers(-20, 20, 300)
+    numbers[:6] = [np.nan, np.inf, -0.0, 3, 1e-4, 1e6]
+    frame = pd.DataFrame({"a,b": numbers, "single": numbers.astype("f4"), "n": np.arange(300)})
+    frame["text"] = random.choice(["é", 'a "b"', "c\nd", "", None], 300)
+    frame["mixed"] = pd.Series([1, 1.0, True, None, "a"] * 60, dtype=object)
+    frame["flag"] = numbers > 0
+    for table in (frame, frame[["a,b"]], frame[:0]):
+        expected = table.to_csv(index=False, lineterminator="\n")
+        assert b"".join(spreadsheet.csv(table)).decode() == expected
+
+
+def test_a_wide_latex_table_goes_on_below():
+    names, scores = [f"m{j}" for j in range(7)], [f"{j}.234 ± 0.012" for j in range(7)]
+    text = export.latex([["dataset", *names], ["concrete", *scores]], keys=1)
+    rows = [line[:-3].split(" & ") for line in text.splitlines() if " & " in line]
+    assert rows == [
+        ["dataset", *names[:4]], ["concrete", *scores[:4]],
+        ["dataset", *names[4:], ""], ["concrete", *scores[4:], ""],
+    ]  # fmt: skip
+    assert text.startswith(r"\begin{tabular}{lrrrr}")
 
 
 def test_a_name_cannot_steer_the_terminal():

@@ -5,7 +5,7 @@ import json
 import os
 import platform
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -103,7 +103,7 @@ class RunFolder:
                 "folder (--out)."
             ) from None
 
-    def write(self, name: str, content: bytes) -> None:
+    def write(self, name: str, content: bytes | Iterable[bytes]) -> None:
         """Replace one file of the folder."""
         write_atomically(self.path / name, content)
 
