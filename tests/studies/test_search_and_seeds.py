@@ -133,6 +133,11 @@ def test_a_bad_range_is_refused(span, words):
         pr.compare({"m": {"penalty": {"ridge": {"tune": span}}}}, X, y)
 
 
+def test_a_range_for_a_whole_number_is_told_of_integer():
+    with pytest.raises(InputError, match=r"degree must be a whole number.*integer: true"):
+        pr.compare({"m": pr.ERM({"polynomial": {"degree": pr.tune(low=1, high=4)}})}, X, y)
+
+
 def test_seeds_average_scores_and_are_no_further_evidence():
     models = {"lucky": Lucky(), "ols": pr.OLS()}
     study = pr.compare(models, X, y, folds=FOLDS, seeds=4, metric="mae")

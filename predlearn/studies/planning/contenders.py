@@ -1,13 +1,14 @@
 """The models of a study: checked, with sweeps written out and tuning candidates listed."""
 
 import inspect
+import re
+import sys
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from sklearn.base import BaseEstimator, clone, is_classifier
-from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
 from predlearn import losses
@@ -83,9 +84,14 @@ def enlist(models: Any, seed: int, weighted: bool) -> tuple[list[Contender], boo
     return [*contenders, Contender(name, baseline, [baseline], [{}])], classify
 
 
+def is_pipeline(model: Any) -> bool:
+    """Whether it is scikit-learn's ``Pipeline``, whose module is too slow to import for asking."""
+    return isinstance(model, getattr(sys.modules.get("sklearn.pipeline"), "Pipeline", ()))
+
+
 def weight_keyword(model: Any) -> str:
     """The argument of ``model.fit`` that takes row weights."""
-    if isinstance(model, Pipeline):
+    if is_pipeline(model):
         name, last = model.steps[-1]
         return f"{name}__{weight_keyword(last)}"
     if has_fit_parameter(model, "sample_weight"):
@@ -117,7 +123,7 @@ def _swept(name: str, model: Any, weighted: bool) -> list[Contender]:
         choices, candidates = zip(*variants(template, "tune"), strict=True)
         for candidate in candidates:
             if isinstance(candidate, ERM):
-                candidate.validate()
+                _validate(candidate, template)
             elif not hasattr(candidate, "predict"):
                 raise InputError(f"{type(candidate).__name__} has no predict method.")
             else:
@@ -128,6 +134,17 @@ def _swept(name: str, model: Any, weighted: bool) -> list[Contender]:
         label = f"{name}[{grids.caption(swept)}]" if swept else name
         contenders.append(Contender(label, template, list(candidates), list(choices)))
     return contenders
+
+
+def _validate(candidate: ERM, template: ERM) -> None:
+    try:
+        candidate.validate()
+    except InputError as error:
+        fractional = re.search(r"whole number.*, not .*\d\.\d", str(error))
+        if fractional and grids.has_range(template.get_params()):
+            advice = "For a range of whole numbers, add integer: true (integer=True in Python)."
+            raise InputError(f"{error} {advice}") from error
+        raise
 
 
 def variants(model: Any, kind: str) -> list[tuple[dict[str, str], Any]]:

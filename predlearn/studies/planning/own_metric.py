@@ -2,6 +2,7 @@
 
 import math
 import re
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,7 +11,6 @@ from typing import Any
 import numpy as np
 import torch
 from sklearn.base import BaseEstimator
-from sklearn.metrics import get_scorer, get_scorer_names
 from sklearn.utils import ClassifierTags
 from torch import nn
 
@@ -18,6 +18,7 @@ from predlearn import losses
 from predlearn.components import own_call, parameters_of
 from predlearn.errors import InputError
 from predlearn.fingerprint import digest
+from predlearn.importing import import_quickly
 from predlearn.process import heard
 from predlearn.studies import metrics
 from predlearn.studies.metrics import Output, Truth
@@ -37,15 +38,20 @@ def _built_in() -> list[str]:
     return [*known, *metrics.loss_metrics(), metrics.SHARED_LOSS, metrics.SCALED + "rmse"]
 
 
+def _scorers() -> Any:
+    """scikit-learn's metrics bring scipy.stats along, which few studies need."""
+    return import_quickly("sklearn.metrics")
+
+
 def is_scorer(spec: Any) -> bool:
     """Whether ``make_scorer`` or ``get_scorer`` made it."""
-    return isinstance(spec, type(get_scorer("r2")))
+    return "sklearn.metrics" in sys.modules and isinstance(spec, type(_scorers().get_scorer("r2")))
 
 
 def is_own(spec: Any) -> bool:
     """Whether ``spec`` is no built-in metric or loss, but code, or the name of a scorer."""
     if isinstance(spec, str):
-        return spec in get_scorer_names() and spec not in (*_built_in(), "accuracy")
+        return spec not in (*_built_in(), "accuracy") and spec in _scorers().get_scorer_names()
     return bool(own_call(spec)) or (callable(spec) and losses.FAMILY.describe(spec) is None)
 
 
@@ -220,7 +226,7 @@ def _is_signed(metric: OwnMetric, truth: Truth, like: Output, good: float, high:
 def _named(spec: Any) -> tuple[str, Any]:
     """The metric's name, and what to call."""
     if isinstance(spec, str):
-        return spec, get_scorer(spec)
+        return spec, _scorers().get_scorer(spec)
     if is_scorer(spec):
         # It prints as make_scorer(function, ...), and negates what is better when lower.
         name = "".join(re.findall(r"^make_scorer\((\w+)", repr(spec))) or "score"

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from predlearn import simulators
 from predlearn.errors import InputError
 from predlearn.studies.planning.sample import Sample
 
@@ -13,6 +12,9 @@ def known_truth(spec: Any, sample: Sample, pointwise: bool) -> dict[str, Any]:
     """The fields of a plan that hold the simulator, and each row's regression function."""
     if spec is None:
         return {}
+    # They bring scipy.stats along, which is slow to import.
+    from predlearn import simulators
+
     simulator = simulators.resolve(spec)
     name, described = type(simulator).__name__, simulators.FAMILY.describe(simulator)
     if described is None:

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
 from predlearn.components import own_call
@@ -24,7 +23,7 @@ from predlearn.losses import MarginLoss
 from predlearn.losses.targets import for_targets, with_offset
 from predlearn.process import heard
 from predlearn.studies.planning.categories import WithCategories
-from predlearn.studies.planning.contenders import Contender
+from predlearn.studies.planning.contenders import Contender, is_pipeline
 from predlearn.studies.planning.offsets import offset_table
 from predlearn.studies.planning.sample import Sample
 
@@ -123,12 +122,12 @@ def _check_foreign(model: Any, sample: Sample) -> None:
         _check_text(model.estimator, sample)
     own = getattr(model, "estimator", None) if isinstance(model, WithCategories) else model
     # A pipeline may make its rows dense on the way.
-    declares = type(own).__module__.startswith("sklearn.") and not isinstance(own, Pipeline)
+    declares = type(own).__module__.startswith("sklearn.") and not is_pipeline(own)
     declares = declares and not hasattr(own, "estimator") and not hasattr(own, "estimators")
     if isinstance(sample.X, SparseTable) and declares and not get_tags(own).input_tags.sparse:
         raise InputError(f"{type(own).__name__} does not take sparse input.")
-    while isinstance(model, Pipeline | WithCategories) or hasattr(model, "refit"):
-        model = model[-1] if isinstance(model, Pipeline) else getattr(model, "estimator", None)
+    while is_pipeline(model) or isinstance(model, WithCategories) or hasattr(model, "refit"):
+        model = model[-1] if is_pipeline(model) else getattr(model, "estimator", None)
     if not sample.target_names or not type(model).__module__.startswith("sklearn."):
         return
     tags = get_tags(model)
