@@ -1,13 +1,16 @@
-"""``read_table`` beside ``pandas.read_csv`` on clean 100 MB files, and on a tenth of their rows."""
+"""``read_table`` beside ``pandas.read_csv`` on clean files, and the memory of ``predlearn run``."""
 
 import csv
+import shutil
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow.csv
 from races import case
-from timing import call, timed, timed_with_peak
+from timing import call, run_command, timed, timed_with_peak
 
 import predlearn as pr
 
@@ -69,4 +72,29 @@ def reading(name, random, size):
         "Ours over pandas": f"{ours / theirs:.2f}",
         "Memory (pandas)": f"{peak / 1e6:.0f} MB ({their_peak / 1e6:.0f})",
         "10x rows: time": f"{ours / tenth:.1f}x", "memory": f"{peak / tenth_peak:.1f}x",
+    }  # fmt: skip
+
+
+@case(
+    {"all": (300_000_000,)},
+    run_long=[20, None], run_short=[40, 5], run_wide=[1000, 5], run_narrow=[8, None],
+)  # fmt: skip
+def run_memory(columns, decimals, random, size):
+    """OLS on five folds with its run folder. Five decimals are about six significant digits."""
+    with open("table.csv", "wb") as file:
+        while file.tell() < size:
+            X = random.normal(size=(10**6 // columns, columns))
+            table = pd.DataFrame(X).add_prefix("x").assign(y=X[:, 0] + random.normal(size=len(X)))
+            table = table if decimals is None else table.round(decimals)
+            options = pyarrow.csv.WriteOptions(include_header=not file.tell())
+            pyarrow.csv.write_csv(pyarrow.table(table), file, options)
+        size = file.tell()
+    Path("study.yaml").write_text("data: {path: table.csv, target: y}\nmodels: {ols: {}}\n")
+    command = partial(run_command, sys.executable, "-m", "predlearn", "run", "study.yaml")
+    _, seconds, peak = timed_with_peak(command)
+    shutil.rmtree("runs")
+    Path("table.csv").unlink()
+    yield {
+        "Columns": columns, "Decimals": decimals or "all", "Seconds": f"{seconds:.0f}",
+        "Peak": f"{peak / 1e6:.0f} MB", "Peak over file": f"{peak / size:.2f}", "At most": 4,
     }  # fmt: skip

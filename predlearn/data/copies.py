@@ -221,8 +221,12 @@ def _stored_hashes(x: Matrix, y: Tensor) -> Tensor:
         return (torch.from_numpy(sums) + of_targets).int()
     places = torch.arange(width)
     blocks = slices(max(1, len(x)), max(1, 2 * _BLOCK_ENTRIES // max(1, width)))
-    parts = map_blocks(lambda r: _stored_terms(x[r].flatten(1).double(), places).sum(1), blocks, x)
-    return (torch.cat(parts) + of_targets).int()
+
+    def add(rows: slice) -> None:
+        of_targets[rows] += _stored_terms(x[rows].flatten(1).double(), places).sum(1)
+
+    map_blocks(add, blocks, x)
+    return of_targets.int()
 
 
 def _stored_terms(values: Tensor, places: Tensor) -> Tensor:

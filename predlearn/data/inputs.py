@@ -14,6 +14,7 @@ from predlearn.data.dates import as_dates
 from predlearn.data.images import as_images, is_image_list, stack_images
 from predlearn.data.labels import in_order
 from predlearn.data.sparse_tables import SparseTable, as_sparse_table, is_sparse
+from predlearn.data.spilling import spilled_rows
 from predlearn.errors import InputError, InputTypeError
 
 type Table = pd.DataFrame | np.ndarray | SparseTable
@@ -80,7 +81,9 @@ def as_table(X: Any) -> Table:
 
 def take_rows(table: Table, rows: np.ndarray) -> Table:
     """These rows of ``table``."""
-    return table.iloc[rows] if isinstance(table, pd.DataFrame) else table[rows]
+    if not isinstance(table, pd.DataFrame):
+        return table[rows]
+    return table.iloc[rows] if (taken := spilled_rows(table, rows)) is None else taken
 
 
 def take_columns(table: Table, places: list[int]) -> pd.DataFrame:

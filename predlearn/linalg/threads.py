@@ -13,6 +13,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from itertools import chain
 
 import torch
 from threadpoolctl import ThreadpoolController
@@ -154,4 +155,7 @@ def map_blocks[T](visit: Callable[[slice], T], blocks: Sequence[slice], like: Te
 
 def sum_blocks(visit: Callable[[slice], Tensor], blocks: Sequence[slice], like: Tensor) -> Tensor:
     """The sum of ``visit`` over the blocks."""
-    return functools.reduce(Tensor.add_, map_blocks(visit, blocks, like))
+    # Parts that all waited for the end would fragment the heap, up to the size of the matrix.
+    step = max(12, 4 * _Lease.cores)
+    runs = (map_blocks(visit, blocks[at : at + step], like) for at in range(0, len(blocks), step))
+    return functools.reduce(Tensor.add_, chain.from_iterable(runs))

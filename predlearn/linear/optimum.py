@@ -102,8 +102,14 @@ class Hessian:
     def leverage(self) -> Tensor:
         """The diagonal (n,) of the hat matrix, for a single output."""
         design, root = self.problem.design, self.inverse_root()[:, 0]
-        norms = design.map_rows(lambda block, _: sums_of_squares(product(block, root), 1))
-        return self.problem.weight * self.curvature.values * torch.cat(norms)
+        leverage = self.problem.weight * self.curvature.values
+
+        def visit(block: Tensor, rows: slice) -> Tensor:
+            # A new tensor kept for each block would fragment the heap, up to the design's size.
+            leverage[rows] *= sums_of_squares(product(block, root), 1)
+            return leverage
+
+        return design.map_rows(visit)[0]
 
     def effective_df(self) -> float:
         """The trace of the hat matrix."""

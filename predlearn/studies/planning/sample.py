@@ -15,6 +15,7 @@ from predlearn.data.labels import class_indices, learn_classes, positions
 from predlearn.data.rows import Rows
 from predlearn.data.sparse_encoding import SparseEncoder
 from predlearn.data.sparse_tables import SparseTable
+from predlearn.data.spilling import release
 from predlearn.data.splits import RowStructure
 from predlearn.errors import DataWarning, InputError, check_flag
 from predlearn.studies.metrics import Truth
@@ -117,6 +118,7 @@ class Sample:
 
 def gather(given: tuple, test: Any, classify: bool, independent: bool) -> Sample:
     """The rows of ``(X, y, sample_weight, groups, time)`` and then of ``test``, checked."""
+    release(given[0])
     independent, train = check_flag("independent", independent), _checked(*given)
     kept, test_X, columns = train.kept, None, _columns(train)
     if test is not None:

@@ -9,8 +9,10 @@ from typing import Any
 import pandas as pd
 from pandas.api import types
 
-from predlearn import datasets, simulators
+import predlearn
+from predlearn import datasets
 from predlearn.data.schema import SOURCE, as_names
+from predlearn.data.spilling import spilled
 from predlearn.data.texts import trimmed
 from predlearn.errors import DataWarning, InputError, check_keys
 from predlearn.reading.cells import Sheet
@@ -34,7 +36,7 @@ def with_task(config: Config, of_models: str | None = None) -> dict[str, Any]:
     data = config["data"]
     task = data.get("task") or of_models
     if task is None and "simulator" in data:
-        classifies = simulators.resolve(data["simulator"]).classifies
+        classifies = predlearn.simulators.resolve(data["simulator"]).classifies
         task = "classification" if classifies else "regression"
     arguments = study_arguments(config, task == "classification")
     if task is None:
@@ -53,7 +55,7 @@ def study_arguments(config: Config, classify: bool) -> dict[str, Any]:
     splitting = {key: split[key] for key in settings if key in split}
     if "simulator" in data:
         check_keys("key of split for simulated data:", split, settings)
-        simulator = simulators.resolve(data["simulator"])
+        simulator = predlearn.simulators.resolve(data["simulator"])
         X, y = simulator.sample(data["rows"], config["seed"])
         return {"X": X, "y": y, "simulator": simulator, **splitting}
     path = Path(data.get("path") or datasets.path(data["dataset"]))
@@ -121,12 +123,14 @@ def _tables(config: Config, paths: list[Path], classify: bool) -> list[tuple]:
             table[target] = without_missing_labels(table[target], reading, str(path))
         if classify and types.is_numeric_dtype(train[target]):
             _keep_spelling(tables, sheets, target)
-    parts = []
+    parts: list[tuple] = []
     for table, sheet in zip(tables, sheets, strict=True):
         table.index = pd.Index(sheet.rows)
-        y = table[data["target"]]
+        # A view of a column would keep the whole table in memory.
+        y, *columns = (None if n is None else table[n].copy() for n in (data["target"], *others))
+        assert y is not None
         y.attrs = {SOURCE: sheet.source}
-        parts.append((table[features], y, *(None if n is None else table[n] for n in others)))
+        parts.append((spilled(table[features]), y, *columns))
     return parts
 
 

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from predlearn.data.spilling import release
 from predlearn.errors import InputError
 from predlearn.files import with_files_read
 from predlearn.process import in_turn
@@ -64,6 +65,7 @@ def run_pending(
     # Closing stops the workers, which must not outlive this run's hold on the folder.
     with closing(arrivals):
         records += tracked(arrivals, left, jobs, progress)
+    release(setup.sample.X)
     real = [record for record in records if record.model != baseline]
     if all(record.mistake for record in real):
         if folder is not None:
@@ -90,6 +92,7 @@ def pending_batches(setup: Setup, done: list[Record]) -> list[Batch]:
 
 def run_batch(setup: Setup, batch: Batch, folder: RunFolder | None) -> list[Record]:
     """Make the fits, and keep them in ``folder``."""
+    release(setup.sample.X)
     work = partial(run_fits, setup, batch.contender, batch.splits)
     if folder is None:
         return work()
@@ -98,6 +101,7 @@ def run_batch(setup: Setup, batch: Batch, folder: RunFolder | None) -> list[Reco
     records, files = with_files_read(work) if reads else (work(), {})
     for record in records if provenance.note else []:
         record.notes.append(provenance.note)
+    release(setup.sample.X)
     folder.store(records, provenance.to_json(files))
     return records
 
