@@ -40,6 +40,7 @@ def parser():
     # Cases run in a temporary folder, so paths are made absolute.
     add("--tables", type=os.path.abspath, help="a folder of CSV files and their tasks.json")
     add("--peer-python", type=os.path.abspath, help="the interpreter that has adelie or pytabkit")
+    add("--older", type=os.path.abspath, help="an older checkout, for the suite release")
     return parser
 
 
