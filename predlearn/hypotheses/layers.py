@@ -1,6 +1,7 @@
 """The stacked layers of networks for tables."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -227,7 +228,8 @@ class Layers(Stack):
     def forward(self, x: Tensor) -> Tensor:
         h = self.body(self.first(x))
         # bfloat16 would round the scores to three digits.
-        with torch.autocast(x.device.type, enabled=False):
+        mixed = torch.is_autocast_enabled(device := h.device.type)
+        with torch.autocast(device, enabled=False) if mixed else nullcontext():
             return self.in_units(self.head(h.to(self.head.weight.dtype)))
 
     def penalized(self) -> Tensor:

@@ -83,6 +83,11 @@ class LinearObjective(Objective):
         theta = problem.coordinates.lower(_theta(solved, problem))
         return problem.design.matvec(theta).squeeze(1).cpu()
 
+    def coefficients_of(self, problem: LinearProblem, thetas: Tensor) -> Tensor:
+        """The intercept and coefficients (1 + terms, k, c) of k solutions (k, p, c)."""
+        lifted = problem.coordinates.lift(thetas.transpose(0, 1).flatten(1)).cpu()
+        return self.hypothesis.coefficients(lifted).unflatten(1, (len(thetas), -1))
+
     def coefficient_path(self, problem: LinearProblem, thetas: Tensor) -> np.ndarray | None:
         """The intercept and coefficients (k, 1 + terms) or (k, c, 1 + terms) of k solutions."""
         if not self.hypothesis.has_coefficients:
@@ -91,8 +96,7 @@ class LinearObjective(Objective):
         path = torch.empty(len(thetas), outputs, size, dtype=torch.float64)
         # Several copies are made on the way, which must be small beside a wide path.
         for part in slices(len(thetas), max(1, 2**18 // (size * outputs))):
-            own = problem.coordinates.lift(thetas[part].transpose(0, 1).flatten(1)).cpu()
-            table = self.hypothesis.coefficients(own).unflatten(1, (-1, outputs)).mT
+            table = self.coefficients_of(problem, thetas[part]).mT
             path[part] = self.loss.identified(table, penalized=True).permute(2, 1, 0)
         return path.squeeze(1).numpy()
 

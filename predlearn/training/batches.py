@@ -22,7 +22,7 @@ class Batch(NamedTuple):
     x: Tensor
     y: Tensor
     weight: Tensor | None
-    #: The rows' positions (k, n), in a training batch.
+    #: The rows' positions (k, n), which penalties on the function look up.
     rows: Tensor | None = None
 
 
@@ -90,7 +90,7 @@ class StackRows:
 
     def training_batch(self, index: Tensor) -> Batch:
         """The batch for rows (k, n) of ``order``."""
-        batch = self._every_row or self._take(index, self.weighted)._replace(rows=index)
+        batch = self._every_row or self._take(index, self.weighted)
         if self.whole:
             self._every_row = batch
         if self.augment is None:
@@ -115,7 +115,7 @@ class StackRows:
             yield Batch(x, y, weight * counted[:, start : start + size])
 
     def _take(self, index: Tensor, weighted: bool) -> Batch:
-        flat = index.flatten()
+        flat, shape = index.flatten(), tuple(index.shape)
 
         def pick(values: Tensor) -> Tensor:
             picked = values.index_select(0, flat)
@@ -124,9 +124,11 @@ class StackRows:
                 picked = picked.pin_memory().to(self.device, non_blocking=True)
             return picked
 
-        x = pick(self.x) if self.encode is None else self.encode(pick(self.x))
-        weight = pick(self.weight).view(index.shape) if weighted else None
-        return Batch(x.unflatten(0, index.shape), pick(self.y).unflatten(0, index.shape), weight)
+        def by_member(values: Tensor) -> Tensor:
+            return torch.unflatten(pick(values), 0, shape)
+
+        x = self.encode(pick(self.x)).unflatten(0, shape) if self.encode else by_member(self.x)
+        return Batch(x, by_member(self.y), by_member(self.weight) if weighted else None, index)
 
 
 def _join_inputs(inputs: list[Tensor], job: Job) -> Tensor:

@@ -121,9 +121,7 @@ def _ridge_path(
     weights = torch.from_numpy(masks) * features.weight
     weights = weights / weights.sum(1, keepdim=True)
     for thetas in solver.refits(problem, grid[:: -(-len(grid) // _STRENGTHS)], weights):
-        lifted = problem.coordinates.lift(thetas.transpose(0, 1).flatten(1))
-        table = linear.hypothesis.coefficients(lifted)
-        yield table.unflatten(1, (len(thetas), -1)).transpose(0, 1)
+        yield linear.coefficients_of(problem, thetas).transpose(0, 1)
 
 
 def _sample(objective: Objective, most: int) -> tuple[np.ndarray, Tensor]:

@@ -24,6 +24,7 @@ from predlearn.components import signature_of
 from predlearn.errors import InputError, check_keys
 from predlearn.process import in_main_thread, in_turn, muted
 from predlearn.training.callbacks import LateProgress, Resumable
+from predlearn.training.internals import entry_points_read_once
 from predlearn.training.jobs import Job
 from predlearn.training.logs import subfolder
 from predlearn.training.settings import Settings
@@ -42,7 +43,8 @@ def run(module: StackedERM, jobs: list[Job], settings: Settings, device: torch.d
             arguments["callbacks"].append(saver)
             resume = saver.path if saver.can_resume() else None
         try:
-            trainer = Trainer(**arguments)
+            with entry_points_read_once():
+                trainer = Trainer(**arguments)
         except (MisconfigurationException, TypeError, ValueError) as error:
             raise InputError(f"Lightning refuses the trainer's arguments: {error}") from error
         # Lightning took this from variables such as SLURM_PROCID, and only rank 0 writes logs.

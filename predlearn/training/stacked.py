@@ -19,7 +19,7 @@ from predlearn.training.adapters import LinearStack
 from predlearn.training.batches import Batch, StackRows
 from predlearn.training.functions import FunctionTerms
 from predlearn.training.graphs import GraphedStep, make_capturable
-from predlearn.training.internals import quick_step
+from predlearn.training.internals import QuickStep, backward
 from predlearn.training.jobs import Job, is_built_in
 from predlearn.training.metrics import LEAST_WEIGHT, Scoreboard, log_figures
 from predlearn.training.muon import Muon
@@ -156,6 +156,7 @@ class StackedERM(LightningModule):
         if self.function_terms is not None:
             self.function_terms.to(device)
         self._optimizer = trainer.optimizers[0]
+        self._update = QuickStep(self._optimizer)
         self._parameters_list = list(self.hypothesis.parameters())
         weights = self.hypothesis.dense_weights()
         large = weights >= _FEWEST_MIXED_WEIGHTS * self.hypothesis.members
@@ -176,6 +177,7 @@ class StackedERM(LightningModule):
 
     def on_train_epoch_start(self) -> None:
         self._order, self._taken = self.rows.order(self.current_epoch), 0
+        self._earlier_steps = self.current_epoch * self.plan.steps
         self._risk_sum.zero_()
         # Dropout and augmentation draw from torch's generators; so seeded, a resumed fit repeats.
         seed = mixed_seed(self.rows.seeds[0][0], self.current_epoch, self.global_rank)
@@ -208,7 +210,7 @@ class StackedERM(LightningModule):
 
     def step_number(self) -> int:
         """How many steps have been taken."""
-        return self.current_epoch * self.plan.steps + self._taken
+        return self._earlier_steps + self._taken
 
     def _begin_step(self) -> Loss:
         """Set the learning rate of the next step, and give the loss that it descends."""
@@ -220,14 +222,15 @@ class StackedERM(LightningModule):
     def _optimizer_step(self, loss: Any, index: Tensor) -> None:
         for parameter in self._parameters_list:
             parameter.grad = None
-        self._objective(loss, self.rows.training_batch(index)).backward()
+        backward(self._objective(loss, self.rows.training_batch(index)))
         self.on_before_optimizer_step(self._optimizer)
-        quick_step(self._optimizer)
+        self._update()
 
     def _end_step(self) -> None:
-        self._risk_sum += self._risks
+        self._risk_sum.add_(self._risks)
         self.tracker.after_step(self._parameters_list, self.step_number())
-        self._taken += 1
+        # A module's own setattr takes as long as a small layer.
+        vars(self)["_taken"] += 1
 
     def _objective(self, loss: Loss, batch: Batch) -> Tensor:
         stack, null = self.hypothesis, self.null
