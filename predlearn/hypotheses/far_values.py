@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -11,6 +12,7 @@ from predlearn.data.encoding import Encoder
 from predlearn.data.features import Features
 from predlearn.data.inputs import Table
 from predlearn.linalg.moments import column_moments
+from predlearn.linalg.products import is_even
 from predlearn.linalg.sparse import Matrix, Sparse, column_of
 
 #: A far value is this many times further from the median than every ordinary one.
@@ -22,6 +24,8 @@ _ORDINARY_PER_FAR = 8.0
 #: Among more distinct values than this, one far value may fill up to half of the rows.
 _CODE_AMONG = 16
 _SAMPLE_ROWS = 512
+#: Where the sampled rows lie in the cumulative weight.
+_DRAWS = np.sort(np.random.default_rng(0).random(_SAMPLE_ROWS))
 
 
 @dataclass(frozen=True)
@@ -60,7 +64,7 @@ class Bulk:
     @property
     def has_far(self) -> Tensor:
         """A mask (d,) of the columns with far values."""
-        return self.high.isfinite()
+        return self.high < torch.inf
 
     def holds(self, x: Matrix, column: int) -> Tensor:
         """A mask (n,) of the rows of ``x`` whose value in this column is not far."""
@@ -110,36 +114,64 @@ def fill_from_bulk(encoder: Encoder, features: Features, table: Table) -> Featur
 
 
 def _suspects(features: Features) -> list[int]:
-    """The places of the columns that are ``_long_tailed``. Sparse dummies are passed over."""
-    x, places = features.x.flatten(1), torch.arange(len(features.mean))
-    if isinstance(x, Sparse):
-        places = places[~features.indicator]
-        x = dense_rows(x.columns(places.numpy()), features.columns, "A curve in each column")
-    return places[_long_tailed(x, features.weight)].tolist()
+    """The places of the columns that could have far values. Sparse dummies are passed over."""
+    if _suspects not in features.learned:
+        x, places = features.x.flatten(1), np.arange(len(features.mean))
+        if isinstance(x, Sparse):
+            places = places[~features.indicator.numpy()]
+            x = dense_rows(x.columns(places), features.columns, "A curve in each column")
+        found = _with_gap_in_tail(x.numpy(), features.weight.numpy())
+        features.learned[_suspects] = places[found].tolist()
+    return features.learned[_suspects]
 
 
-def _long_tailed(x: Tensor, weight: Tensor) -> Tensor:
-    """A mask (d,) of the columns that could have far values, which spares sorting the others."""
-    draws = torch.rand(_SAMPLE_ROWS, generator=torch.Generator().manual_seed(0), dtype=weight.dtype)
-    sample = x[torch.searchsorted(weight.cumsum(0)[:-1], draws)].double()
-    median, low, high = sample.median(0).values, x.amin(0), x.amax(0)
-    distance, rank = (sample - median).abs(), 1 + len(sample) * 4 // 5
-    usual = distance.kthvalue(rank, 0).values
-    inner = distance.masked_fill((sample == low) | (sample == high), 0).kthvalue(rank, 0).values
-    return torch.maximum(high - median, median - low) > _RATIO * inner.where(inner > 0, usual)
+def _with_gap_in_tail(x: np.ndarray, weight: np.ndarray) -> list[int]:
+    """The columns that a lenient test on a sample's median picks, which spares sorting the rest."""
+    sample = x.T[:, weight.cumsum()[:-1].searchsorted(_DRAWS)].astype(np.float64, order="C")
+    sample.sort()
+    median, (low, high) = sample[:, (_SAMPLE_ROWS - 1) // 2], _extremes(x)
+    distance, rank = np.abs(sample - median[:, None]), _SAMPLE_ROWS * 4 // 5
+    inside = (sample > low[:, None]) & (sample < high[:, None])
+    start, found = np.sort(distance * inside)[:, rank], []
+    if not start.all():
+        start = np.where(start > 0, start, np.sort(distance)[:, rank])
+    for j in np.flatnonzero(np.maximum(high - median, median - low) > _RATIO * start).tolist():
+        distance = np.abs(x[:, j] - median[j])
+        tail = np.sort(distance[distance >= start[j] if start[j] else distance > 0])
+        if (tail[1:] >= _RATIO / 2 * tail[:-1]).any():
+            found.append(j)
+    return found
 
 
-def _ordinary(values: Tensor, weight: Tensor) -> Tensor:
+def _extremes(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The least and the greatest value (d,) of each column."""
+    count, width = x.shape
+    if x.flags.c_contiguous and count > 256 and 0 < width < 64:
+        # Short rows are reduced slowly, so many are laid end to end.
+        cut = count - count % 32
+        long = x[:cut].reshape(-1, 32 * width)
+        x = np.vstack([long.min(0).reshape(32, -1), long.max(0).reshape(32, -1), x[cut:]])
+    return x.min(0), x.max(0)
+
+
+def _ordinary(column: Tensor, weight: Tensor) -> Tensor:
     """A mask (n,) of the values before the first wide gap that has few rows beyond it."""
-    distinct, place = values.unique(return_inverse=True)
-    mass = place.bincount(weight)
-    median = distinct[(mass.cumsum(0) < 0.5 - 1e-9).sum()]
-    distance, order = (distinct - median).abs().sort()
-    within = mass[order].cumsum(0)[:-1]
+    values = column.numpy()
+    if is_even(weight):
+        distinct, counts = np.unique(values, return_counts=True)
+        mass = counts / len(values)
+    else:
+        distinct, place = np.unique(values, return_inverse=True)
+        mass = np.bincount(place, weight.numpy())
+    median = distinct[(mass.cumsum() < 0.5 - 1e-9).sum()]
+    distance = np.abs(distinct - median)
+    # A stable sort only has to merge the two sides of the median.
+    order = distance.argsort(stable=True)
+    distance, within = distance[order], mass[order].cumsum()[:-1]
     # Or else the entries of a column of mostly zeros would all be far.
     few = _ORDINARY_PER_FAR * (1 - within) <= within - mass.max() + 1e-9
-    few[-1:] |= len(distinct) > _CODE_AMONG and bool(mass[order[-1]] > 0.05)
+    few[-1:] |= len(distinct) > _CODE_AMONG and mass[order[-1]] > 0.05
     near, beyond = distance[:-1], distance[1:]
     tail = near - distance[(within < 0.75 - 1e-9).sum()]
     ends = near[few & (near > 0) & (beyond > _RATIO * near) & (beyond - near > _GAP * tail)]
-    return (values - median).abs() <= (ends[0] if len(ends) else torch.inf)
+    return torch.from_numpy(np.abs(values - median) <= (ends[0] if len(ends) else np.inf))

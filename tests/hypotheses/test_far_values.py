@@ -8,7 +8,7 @@ from sklearn.preprocessing import StandardScaler
 
 import predlearn as pr
 from predlearn.hypotheses import Features
-from predlearn.hypotheses.far_values import Bulk
+from predlearn.hypotheses.far_values import Bulk, _ordinary
 
 #: The row, column and value of each far entry.
 FAR = {
@@ -155,3 +155,18 @@ def test_a_code_in_many_rows_does_not_flatten_a_smoother(hypothesis, count):
     X, y, fresh = rows("one")
     X[:count, 0] = -999
     assert error(pr.ERM(hypothesis).fit(X, y), fresh) < 0.2
+
+
+@pytest.mark.parametrize("count", [12, 300, 5_000])
+def test_the_quick_search_misses_no_column_that_sorting_finds(count):
+    random, shape = np.random.default_rng(count), (count, 20)
+    kinds = [
+        random.normal(size=shape), random.standard_cauchy(shape), random.lognormal(0, 2, shape),
+        random.poisson(0.7, shape), random.exponential(size=shape) * (random.random(shape) < 0.15),
+    ]  # fmt: skip
+    x = np.hstack(kinds)
+    x[: 1 + count // 100, ::2] += random.uniform(3, 40, 50)
+    features = Features.of(torch.tensor(x), torch.tensor(random.uniform(1, 2, count)))
+    expected = [not _ordinary(column, features.weight).all() for column in features.x.T]
+    assert 10 < sum(expected) < 90
+    assert Bulk.of(features).has_far.tolist() == expected
