@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from predlearn import hypotheses
+from predlearn import hypotheses, losses
 from predlearn.data.dummies import dense_features, dense_rows
 from predlearn.data.features import Features
 from predlearn.data.splits import RowStructure
@@ -101,7 +101,8 @@ class Objective:
         batch: Batch | None = None,
         held_out: HeldOut | None = None,
     ) -> None:
-        loss.check_link(y)
+        if losses.FAMILY.describe(loss) is None:
+            loss.check_link(y)
         self.template, self.loss, self.penalty = template, loss, penalty.copy()
         self.features, self.y, self.weight, self.rows = features, y, features.weight, rows
         isotropic = all(term.isotropic for term in penalty.terms())

@@ -49,7 +49,7 @@ def predict(
 
     load: Any = predlearn.load
     if code:
-        from predlearn.estimator.erm import load_with
+        from predlearn.estimator.loading import load_with
         from predlearn.estimator.storage import ROLES
         from predlearn.studies.planning.dotted import stored_component
         from predlearn.studies.planning.imports import imported

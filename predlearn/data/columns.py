@@ -212,7 +212,8 @@ def _holds_dates(values: pd.Series) -> bool:
 def _holds_numbers(values: pd.Series) -> bool:
     if types.is_numeric_dtype(values) or types.is_timedelta64_dtype(values):
         return True
-    return values.isna().all() or _all_instances(values, (Real, Decimal, np.bool_))
+    empty = values.iloc[:1].isna().all() and values.isna().all()
+    return empty or _all_instances(values, (Real, Decimal, np.bool_))
 
 
 def _all_instances(values: pd.Series, kinds: type | tuple[type, ...]) -> bool:

@@ -40,8 +40,8 @@ _DISTINCT_IN_A_COPY = 12
 _STRAYS, _COPIES = 0.005, 0.2
 #: The chance of refusing rows that only repeat training rows by chance.
 _FALSE_ALARM = 1e-4
-#: Entries that are hashed at a time. A table of no more is hashed during the fit, before the
-#: caller can change it.
+#: Entries that are hashed at a time. A table of no more is copied or hashed during the fit, before
+#: the caller can change it.
 _BLOCK_ENTRIES = 2**15
 
 
@@ -141,8 +141,9 @@ class RowHashes:
 
 def hash_training_rows(x: Matrix, y: Tensor) -> RowHashes:
     """What recognizes these rows later."""
-    entries = x.csr.nnz if isinstance(x, Sparse) else x.numel()
-    return RowHashes((x, y), _stored_hashes(x, y) if entries <= _BLOCK_ENTRIES else None)
+    if isinstance(x, Sparse):
+        return RowHashes((x, y), _stored_hashes(x, y) if x.csr.nnz <= _BLOCK_ENTRIES else None)
+    return RowHashes((x.clone(), y.clone()) if x.numel() <= _BLOCK_ENTRIES else (x, y))
 
 
 def refuse_training_rows(row_hashes: RowHashes, x: Matrix, y: Tensor, purpose: str) -> None:

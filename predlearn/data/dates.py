@@ -156,8 +156,8 @@ def written_order(values: pd.Series, order: str | None) -> tuple[bool, str | Non
     """Whether text holds dates, and the order that it proves, or else ``order``."""
     if isinstance(values.dtype, pd.CategoricalDtype) or values.dtype.kind == "b":
         return False, None
-    head = values.iloc[:SAMPLE_SIZE]
-    head = values.dropna().iloc[:SAMPLE_SIZE] if head.hasnans else head
+    head = values.iloc[: 2 * SAMPLE_SIZE].dropna()
+    head = (values.dropna() if len(head) < SAMPLE_SIZE else head).iloc[:SAMPLE_SIZE]
     found = find_dates(_as_texts(head), order)
     found = found and find_dates(_as_texts(values), order)
     return (True, found.proven() or order) if found else (False, None)

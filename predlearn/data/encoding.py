@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import compress
-from typing import Any, Literal, cast
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -63,7 +63,7 @@ class Encoder:
         declared = declared_levels(categorical, names)
         encoder = cls(named=bool(given))
         encoder.conventions = checked_conventions(getattr(table, "attrs", {}).get(CONVENTIONS))
-        dtypes = {table.dtype} if isinstance(table, np.ndarray) else set(table.dtypes)
+        dtypes = _dtypes(table)
         x: Any = None
         mean = deviation = None
         imputed: tuple[str, ...] = ()
@@ -94,7 +94,7 @@ class Encoder:
                 _refuse_many_levels(encoder.columns, declared)
             levels = [level for _, level in learned]
             x = encoder._sparsely(frame, levels) if encoder.sparse else encoder._by_column(frame)
-            imputed = tuple(compress(names, frame.isna().any()))
+            imputed = tuple(compress(names, frame.isna().to_numpy().any(0)))
             mean, deviation = column_moments(x, weight)
         unseen = torch.zeros_like(deviation, dtype=torch.bool)
         if offset is not None:
@@ -118,13 +118,22 @@ class Encoder:
         if isinstance(table, SparseTable):
             limits.check_entries("For a model of dense rows, X makes a matrix", *table.shape)
             table = table.csr.toarray()
-        dtypes = [table.dtype] if isinstance(table, np.ndarray) else table.dtypes
-        if self._passes_numbers and all(map(_is_plain_number, dtypes)):
-            array = np.asarray(table, dtype=np.float64)
+        if (array := self._as_numbers(table)) is not None:
             with np.errstate(all="ignore"):
                 if np.isfinite(array.sum()):
                     return self._kept(view_as_tensor(array))
         return self._kept(self._by_column(pd.DataFrame(table)))
+
+    def unchecked(self, table: Table) -> Tensor | None:
+        """What ``transform`` gives if all values are finite; None if it has more to do."""
+        if isinstance(table, SparseTable) or not (self.columns and self._passes_numbers):
+            return None
+        array = self._as_numbers(self.aligned(table))
+        return None if array is None else self._kept(view_as_tensor(array))
+
+    def _as_numbers(self, table: pd.DataFrame | np.ndarray) -> np.ndarray | None:
+        plain = self._passes_numbers and all(map(_is_plain_number, _dtypes(table)))
+        return np.asarray(table, dtype=np.float64) if plain else None
 
     def by_input_column(self, table: Table) -> Tensor:
         """A number (n, columns) for each cell: its value, or the place of its level."""
@@ -183,7 +192,7 @@ class Encoder:
             if sorted(places) == sorted(labels) and list(places) != labels:
                 table = table.iloc[:, places.get_indexer(labels)]
         if self.named and isinstance(table, pd.DataFrame) and (given := _names(table)):
-            table = table.iloc[:, self._places_among(given)]
+            table = table if given == self.names else table.iloc[:, self._places_among(given)]
         self._check_width(table)
         return table
 
@@ -223,7 +232,8 @@ class Encoder:
     def features(self) -> list[Feature]:
         """The encoded columns."""
         encoded = [feature for column in self.columns for feature in column.features()]
-        dropped = set(self.dropped)
+        if not (dropped := set(self.dropped)):
+            return encoded
         return [feature for place, feature in enumerate(encoded) if place not in dropped]
 
     def schema(self) -> Schema:
@@ -274,7 +284,7 @@ class Encoder:
 
     def _is_mostly_zeros(self, frame: pd.DataFrame) -> bool:
         width = int(self._starts[-1])
-        full = sum(not isinstance(dtype, pd.SparseDtype) for dtype in frame.dtypes)
+        full = sum(not isinstance(dtype, pd.SparseDtype) for dtype in frame.dtypes.tolist())
         small = width <= _SMALL_COLUMNS and len(frame) * width <= _SMALL_ENTRIES
         return not small and width - full > max(_FEWEST_SPARSE, _SPARSE_RATIO * full)
 
@@ -310,7 +320,7 @@ class Encoder:
         limits.check_entries("The columns and their dummies make a matrix", *shape)
         matrix = np.empty(shape, order="F")
         places, block = _number_block(frame, self._is_number)
-        fills = [cast(Numeric, columns[place]).fill for place in places]
+        fills = [columns[place].fill for place in places]  # type: ignore[union-attr]
         matrix[:, starts[places]] = np.where(np.isnan(block), fills, block)
         for index in sorted(set(range(len(columns))) - set(places)):
             out = matrix[:, starts[index] : starts[index + 1]]
@@ -342,8 +352,10 @@ def _number_block(frame: pd.DataFrame, wanted: list[bool]) -> tuple[list[int], n
     left for its own column to report.
     """
     if len(frame) <= 10_000 and sum(wanted) > 8:
-        places = [j for j, kind in enumerate(frame.dtypes) if wanted[j] and _is_plain_number(kind)]
-        block = frame.iloc[:, places].to_numpy(np.float64)
+        kinds = frame.dtypes.tolist()
+        plain = set(filter(_is_plain_number, set(kinds)))
+        places = [j for j, kind in enumerate(kinds) if wanted[j] and kind in plain]
+        block = (frame if len(places) == len(kinds) else frame.iloc[:, places]).to_numpy(np.float64)
         if not np.isinf(block).any():
             return places, block
     return [], np.empty((len(frame), 0))
@@ -360,6 +372,10 @@ def _names(table: Table) -> list[str]:
 def column_names(table: Table) -> Sequence[str]:
     """The names by which a model knows the columns of ``table``: their own, or x0, x1, ..."""
     return _names(table) or Numbered(range(table.shape[1]))
+
+
+def _dtypes(table: pd.DataFrame | np.ndarray) -> set[Any]:
+    return {table.dtype} if isinstance(table, np.ndarray) else set(table.dtypes.tolist())
 
 
 def _is_plain_number(dtype: Any) -> bool:

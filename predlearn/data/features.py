@@ -12,7 +12,8 @@ from torch import Tensor
 from predlearn.linalg.moments import EPSILON, column_moments
 
 
-@dataclass(frozen=True)
+# A frozen one takes four times as long to make, and a wide table needs one for each column.
+@dataclass(unsafe_hash=True)
 class Feature:
     """One encoded column.
 
@@ -88,8 +89,11 @@ def blocks_by_source(columns: Sequence[Feature]) -> tuple[Sequence[str], Tensor]
     """The distinct sources of these columns, and each column's place among them."""
     if isinstance(columns, SparseColumns):
         return columns.names, torch.arange(len(columns))
-    places = {source: place for place, source in enumerate({c.source: 0 for c in columns})}
-    return list(places), torch.from_numpy(np.array([places[c.source] for c in columns], np.int64))
+    sources = [column.source for column in columns]
+    if len(set(sources)) == len(sources):
+        return sources, torch.arange(len(sources))
+    places = {source: place for place, source in enumerate(dict.fromkeys(sources))}
+    return list(places), torch.from_numpy(np.array([places[name] for name in sources], np.int64))
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,7 @@ def refuse_identifiers(
     """Raise for a column that is named as an identifier, and numbers a ``share`` of the rows."""
     if not isinstance(table, pd.DataFrame) or len(table) < _FEWEST_ROWS:
         return
-    names, least = list(map(str, table.columns)), share * len(table)
+    names, least = list(map(str, table.columns.tolist())), share * len(table)
     for place, name in enumerate(names):
         suspect = _NAME.fullmatch(name) and _whole_numbers(table.iloc[:, place]) >= least
         if suspect and name not in declared_levels(categorical, names):

@@ -74,7 +74,7 @@ def as_table(X: Any) -> Table:
     if frame.columns.has_duplicates:
         name = frame.columns[frame.columns.duplicated()][0]
         raise InputError(f"X has more than one column named {name!r}.")
-    if any(dtype.kind == "c" for dtype in frame.dtypes):
+    if any(dtype.kind == "c" for dtype in set(frame.dtypes.tolist())):
         raise InputError("Complex data not supported: X holds complex numbers.")
     return frame
 

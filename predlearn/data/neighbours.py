@@ -68,9 +68,15 @@ def find_alike_neighbours(
         series = np.hstack([series, others[:, others.std(0) > _CURVE_REMAINDER]])
     if not series.size:
         return None
-    ranks = pd.DataFrame(series.round(9)).rank().to_numpy() - (len(series) + 1) / 2
+    ranks = np.column_stack([*map(_centred_ranks, series.round(9).T)])
     span = _drift_span(ranks) or _panel_span(ranks)
     return (span, _jumps(table, target, values, classify)) if span else None
+
+
+def _centred_ranks(values: np.ndarray) -> np.ndarray:
+    """The ranks less their mean; ties share their average."""
+    _, place, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return (counts.cumsum() - (counts + len(values)) / 2)[place]
 
 
 def _grid_cells(x: np.ndarray) -> np.ndarray | None:

@@ -55,8 +55,8 @@ def match_names(wanted: Iterable[str], names: Sequence[str], source: str) -> dic
         for name in names:
             if name not in matched:
                 free.setdefault(name_key(name), []).append(name)
-    for name in asked:
-        alike = [] if name in matched else free.get(name_key(name), [])
+    for name in [name for name in asked if name not in matched]:
+        alike = free.get(name_key(name), [])
         if (found := find_name(name, alike, source)) is not None:
             matched[name] = found
             alike.remove(found)

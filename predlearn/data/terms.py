@@ -76,6 +76,9 @@ class Node:
         if self.kind == "name":
             return column(self.value)
         operation = FUNCTIONS.get(self.kind) or COMPARISONS.get(self.kind) or _ARITHMETIC[self.kind]
+        if operation is operator.pow and self.parts[1].kind == "number":
+            # A number as the exponent is ten times as fast as a tensor of them.
+            return self.parts[0].evaluate(column, like) ** float(self.parts[1].value)
         return operation(*(part.evaluate(column, like) for part in self.parts)).to(like)
 
 

@@ -1,10 +1,8 @@
 """``ERM`` and its closed-form special case, ``OLS``."""
 
 import os
-import re
-from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -21,57 +19,14 @@ from predlearn.data.pixels import ImageEncoder
 from predlearn.data.rows import Rows
 from predlearn.data.schema import Schema
 from predlearn.errors import InputError
-from predlearn.estimator import storage
-from predlearn.estimator.fitted import Fitted
+from predlearn.estimator import attributes, storage
+from predlearn.estimator.attributes import learned
 from predlearn.estimator.fitting import Fit, fit_path, fit_together
 from predlearn.estimator.nested import with_argument
 from predlearn.estimator.settings import Settings
 from predlearn.estimator.statistics import InferenceMixin
 from predlearn.solvers import Result
 from predlearn.tuning import Path
-
-
-class _Learned[T]:
-    """A read-only attribute of fitted models, which is absent where ``read`` gives None."""
-
-    def __init__(self, read: Callable[[Fitted], T | None], needs: str = "") -> None:
-        self.read, self.needs = read, needs
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        def get(model: "ERM") -> T:
-            if (value := self.read(model.fitted_state())) is None:
-                raise AttributeError(f"This model has no {name}, which needs {self.needs}.")
-            return value
-
-        # Each is described once, in the class's docstring. ``help(ERM.coef_)`` shows that too.
-        described = re.search(rf"^ *{name} : .*\n *(.*)", owner.__doc__ or "", re.MULTILINE)
-        setattr(owner, name, property(get, doc=described[1] if described else None))
-
-
-def _learned[T](read: Callable[[Fitted], T | None], needs: str = "") -> T:
-    return cast(T, _Learned(read, needs))
-
-
-def _column(table: np.ndarray | None, columns: int | slice) -> Any:
-    return None if table is None else table[..., columns].copy()[()]
-
-
-def _terms(fitted: Fitted) -> list[str] | None:
-    return None if fitted.linear_model is None else [t.name for t in fitted.linear_model.terms()]
-
-
-def _aliased(fitted: Fitted) -> np.ndarray | None:
-    return None if fitted.linear_model is None else fitted.linear_model.aliased.numpy().copy()
-
-
-def _target_names(fitted: Fitted) -> list[str] | None:
-    numbered = [f"y{place}" for place in range(fitted.target_count)]
-    return None if fitted.target_count == 1 else list(fitted.target_names or numbered)
-
-
-def _strengths(fitted: Fitted) -> dict[str, float] | None:
-    path = fitted.path
-    return None if path is None else {n: float(s[path.best]) for n, s in path.strengths.items()}
 
 
 def _declared_loss(spec: Any) -> losses.Loss:
@@ -235,32 +190,32 @@ class ERM(InferenceMixin, BaseEstimator):
     ['no', 'yes']
     """
 
-    module_: hypotheses.Hypothesis = _learned(lambda f: f.hypothesis)
-    loss_: losses.Loss = _learned(lambda f: f.loss)
-    result_: Result = _learned(lambda f: f.result)
-    objective_: float = _learned(lambda f: f.result.objective)
-    classes_: np.ndarray = _learned(lambda f: f.classes, "a classification loss")
-    target_names_: list[str] = _learned(_target_names, "several targets")
-    coef_: np.ndarray = _learned(lambda f: _column(f.coefficients, slice(1, None)), _LINEAR)
-    intercept_: Any = _learned(lambda f: _column(f.coefficients, 0), _LINEAR)
-    terms_: list[str] = _learned(_terms, _LINEAR)
-    aliased_: np.ndarray = _learned(_aliased, _LINEAR)
-    rank_: int = _learned(lambda f: f.rank, f"{_LINEAR}, with no penalty if sparse and wide")
-    edf_: float = _learned(
+    module_: hypotheses.Hypothesis = learned(lambda f: f.hypothesis)
+    loss_: losses.Loss = learned(lambda f: f.loss)
+    result_: Result = learned(lambda f: f.result)
+    objective_: float = learned(lambda f: f.result.objective)
+    classes_: np.ndarray = learned(lambda f: f.classes, "a classification loss")
+    target_names_: list[str] = learned(attributes.target_names, "several targets")
+    coef_: np.ndarray = learned(attributes.coefficients, _LINEAR)
+    intercept_: Any = learned(attributes.intercepts, _LINEAR)
+    terms_: list[str] = learned(attributes.terms, _LINEAR)
+    aliased_: np.ndarray = learned(attributes.aliased, _LINEAR)
+    rank_: int = learned(lambda f: f.rank, f"{_LINEAR}, with no penalty if sparse and wide")
+    edf_: float = learned(
         lambda f: f.effective_df,
         "a spline, or a kernel of at most 4,000 rows, with built-in penalties",
     )
-    path_: Path = _learned(lambda f: f.path, "a strength of 'cv'")
-    strengths_: dict[str, float] = _learned(_strengths, "a strength of 'cv'")
-    n_features_in_: int = _learned(lambda f: len(f.encoder.names))
-    feature_names_in_: np.ndarray = _learned(
+    path_: Path = learned(lambda f: f.path, "a strength of 'cv'")
+    strengths_: dict[str, float] = learned(attributes.strengths, "a strength of 'cv'")
+    n_features_in_: int = learned(lambda f: len(f.encoder.names))
+    feature_names_in_: np.ndarray = learned(
         lambda f: np.array(list(f.encoder.names), dtype=object) if f.encoder.named else None,
         "training data with column names",
     )
-    image_size_: tuple[int, ...] = _learned(
+    image_size_: tuple[int, ...] = learned(
         lambda f: f.encoder.shape[1:] if isinstance(f.encoder, ImageEncoder) else None, "images"
     )
-    schema_: Schema = _learned(
+    schema_: Schema = learned(
         lambda f: None if isinstance(f.encoder, ImageEncoder) else f.encoder.schema(), "a table"
     )
 
@@ -405,6 +360,8 @@ class ERM(InferenceMixin, BaseEstimator):
         -----
         FitWarning
             If the classes are separated, or an exact solver stops short of the optimum.
+        DataWarning
+            If ``X_val`` decides on fewer than 20 rows, or on one class.
 
         Examples
         --------
@@ -539,7 +496,7 @@ class ERM(InferenceMixin, BaseEstimator):
         >>> pr.ERM(loss="logistic").fit(X, y).predict_log_proba([[1]]).round(3)
         array([[-1.099, -0.405]])
         """
-        return np.asarray(cast(losses.ClassLoss, self.loss_).log_probabilities(self._scores(X)))
+        return self.fitted_state().probabilities(self._scores(X), log=True)
 
     @available_if(_has_probabilities)
     def predict_proba(self, X: Any) -> np.ndarray:
@@ -562,7 +519,7 @@ class ERM(InferenceMixin, BaseEstimator):
         >>> pr.ERM(loss="logistic").fit(X, y).predict_proba([[1]]).round(3)
         array([[0.333, 0.667]])
         """
-        return np.exp(self.predict_log_proba(X))
+        return self.fitted_state().probabilities(self._scores(X))
 
     def risk(self, X: Any, y: Any, loss: Any = None, sample_weight: Any = None) -> float:
         """The weighted mean loss on these rows, without penalties.
@@ -752,60 +709,3 @@ class OLS(ERM):
     def penalty(self) -> Any:
         """The penalty, as ``ERM`` would take it."""
         return {"ridge": self.ridge}
-
-
-def load(
-    path: str | os.PathLike[str],
-    *,
-    hypothesis: Any = None,
-    loss: Any = None,
-    penalty: Any = None,
-) -> ERM:
-    """Read a model that ``ERM.save`` wrote, without running any code from the file.
-
-    A model that was fitted with a module of your own needs that module again. One that computes
-    something else is refused.
-
-    Parameters
-    ----------
-    path : str or path-like
-        The file.
-    hypothesis : nn.Module, class, function or mapping, default=None
-        Your own hypothesis, if the model had one, as ``ERM`` took it. Its weights come from the
-        file.
-    loss : nn.Module, class, function or mapping, default=None
-        Your own loss, if the model had one.
-    penalty : nn.Module or list, default=None
-        The whole penalty, if part of it was your own.
-
-    Returns
-    -------
-    ERM
-        The fitted model, on the CPU; an ``OLS`` if it was saved as one.
-
-    Raises
-    ------
-    InputError
-        If the file is missing, damaged or of a newer format.
-
-    Examples
-    --------
-    >>> import predlearn as pr
-    >>> from tempfile import TemporaryDirectory
-    >>> with TemporaryDirectory() as folder:
-    ...     pr.OLS().fit([[1], [2], [3]], [3, 5, 7]).save(f"{folder}/line.safetensors")
-    ...     pr.load(f"{folder}/line.safetensors").coef_.round(6)
-    array([2.])
-    """
-    return load_with(path, {"hypothesis": hypothesis, "loss": loss, "penalty": penalty})
-
-
-def load_with(
-    path: str | os.PathLike[str],
-    supplied: dict[str, Any],
-    find: Callable[[str, Any], Any] | None = None,
-) -> ERM:
-    """``load``, where ``find`` may give the user's components from the names in the file."""
-    model, fitted = storage.load(path, {"ERM": ERM, "OLS": OLS}, supplied, find)
-    model._fitted = fitted
-    return model

@@ -23,6 +23,7 @@ from predlearn.estimator.probes import made_up_inputs, own_roles
 from predlearn.hypotheses import FeatureMap, Hypothesis
 from predlearn.inference.cache import InferenceCache
 from predlearn.inference.conformal import Calibration
+from predlearn.linalg.threads import map_blocks, slices
 from predlearn.losses import ClassLoss, Loss, MarginLoss
 from predlearn.losses.base import check_support
 from predlearn.losses.targets import PerTarget, for_targets
@@ -33,6 +34,7 @@ from predlearn.tuning import Path
 
 #: A model that was fitted to dense rows gets sparse ones in dense blocks of so many entries.
 _BLOCK_ENTRIES = 2**22
+_CACHED_ROWS = 2**14
 
 
 @dataclass(frozen=True)
@@ -103,12 +105,19 @@ class Fitted:
 
     def scores(self, table: Table) -> Tensor:
         """The scores of these rows, any offset included."""
+        return self.with_offset(self._own_scores(table), self.encoder.offsets(table))
+
+    def _own_scores(self, table: Table) -> Tensor:
+        # Looking for gaps takes as long as a linear model's product, so its scores are searched.
+        if self.hypothesis.propagates_nan and (x := self.encoder.unchecked(table)) is not None:
+            score = self.hypothesis.scores(x)
+            if np.isfinite(score.numpy()).all():
+                return score
         blocks: list[Any] = [table]
         if isinstance(table, SparseTable) and not isinstance(self.encoder, SparseEncoder):
             blocks = table.split(max(1, _BLOCK_ENTRIES // table.shape[1]))
         scores = [self.hypothesis.scores(self.encoder.transform(block)) for block in blocks]
-        score = scores[0] if len(scores) == 1 else torch.cat(scores)
-        return self.with_offset(score, self.encoder.offsets(table))
+        return scores[0] if len(scores) == 1 else torch.cat(scores)
 
     def with_offset(self, score: Tensor, offset: Tensor | None) -> Tensor:
         """A hypothesis's scores, with what ``encoder.offsets`` gave for their rows."""
@@ -119,6 +128,15 @@ class Fitted:
         if self.classes is None or not isinstance(self.loss, ClassLoss):
             return self.loss.inverse_link(score).detach().numpy()
         return self.labels(self.loss.decide(score).numpy())
+
+    def probabilities(self, score: Tensor, log: bool = False) -> np.ndarray:
+        """The class probabilities that these scores stand for, or their logarithms."""
+
+        def visit(rows: slice) -> np.ndarray:
+            logarithms = np.asarray(cast(ClassLoss, self.loss).log_probabilities(score[rows]))
+            return logarithms if log else np.exp(logarithms)
+
+        return np.concatenate(map_blocks(visit, slices(len(score) or 1, _CACHED_ROWS), score))
 
     def labels(self, indices: np.ndarray) -> np.ndarray:
         """The classes at these positions; of several labels, positions (..., t) in each pair."""

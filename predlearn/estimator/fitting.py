@@ -12,7 +12,7 @@ from torch import Tensor
 from predlearn.data.copies import hash_training_rows
 from predlearn.data.dependence import Dependence
 from predlearn.data.rows import Rows
-from predlearn.errors import DivergenceError, FitWarning, InputError
+from predlearn.errors import DataWarning, DivergenceError, FitWarning, InputError
 from predlearn.estimator.encoded import Encoded, encode
 from predlearn.estimator.fitted import Fitted
 from predlearn.estimator.probes import made_up_batch
@@ -21,12 +21,13 @@ from predlearn.inference.cache import inference_for
 from predlearn.inference.training_problem import TrainingData
 from predlearn.linalg.threads import single_threaded
 from predlearn.linear.model import LinearObjective
-from predlearn.objective import Objective
+from predlearn.objective import HeldOut, Objective
 from predlearn.process import filters_kept
 from predlearn.solvers.auto import Choice, choose
 from predlearn.solving import Solved
 from predlearn.tuning import Path, trace, tune_strengths
 
+_FEWEST_VALIDATION_ROWS = 20
 _SHORTFALLS = {
     "separation": (
         "The {rows} show separation: some coefficients can grow forever while the loss falls, so "
@@ -184,7 +185,10 @@ def _store(job: _Job, solved: Solved) -> None:
     notes = [*hypothesis.notes(), *solved.result.notes]
     if objective.held_out is not None and job.path is None and solved.result.certificate_kind:
         notes.append("X_val was not used: an exact fit without 'cv' has nothing to choose.")
-    result = replace(solved.result, notes=notes)
+    elif objective.held_out is not None and (doubt := _doubt_of(objective.held_out, encoded)):
+        notes.append(doubt)
+        warnings.warn(doubt, DataWarning, stacklevel=5)
+    result = replace(solved.result, notes=notes) if notes else solved.result
     if result.status == "diverged":
         by_batch = " Or a batch may lack a group that the penalty needs: raise batch_size."
         raise DivergenceError(
@@ -199,12 +203,23 @@ def _store(job: _Job, solved: Solved) -> None:
     fitted = Fitted(
         hypothesis, encoded.loss, objective.penalty, encoded.encoder, encoded.classes, result,
         hash_training_rows(objective.features.x, encoded.y), job.path, rank, edf, inference,
-        target_count=encoded.y[0].numel(), target_names=encoded.target_names,
+        target_count=encoded.y.shape[1:].numel(), target_names=encoded.target_names,
     )  # fmt: skip
     fitted.probes.update(made_up_batch(objective.penalty, encoded.loss, objective.task.batch))
     job.model._fitted = fitted
     if result.status in _SHORTFALLS:
         warnings.warn(_shortfall(result.status, encoded), FitWarning, stacklevel=5)
+
+
+def _doubt_of(held_out: HeldOut, encoded: Encoded) -> str | None:
+    """Why the user's validation rows cannot tell a good fit from a bad one, if they cannot."""
+    advice = "Give more validation rows, or none, so that the fit holds out its own."
+    if (count := len(held_out.y)) < _FEWEST_VALIDATION_ROWS:
+        return f"X_val has only {count} row(s), so the fit that it picked is partly luck. {advice}"
+    labels = encoded.loss.classifies and encoded.encoder.offset is None
+    if labels and (held_out.y == held_out.y[0]).all():
+        return f"y_val has only one class, so it picked a fit that favours that class. {advice}"
+    return None
 
 
 def _shortfall(status: str, encoded: Encoded) -> str:

@@ -35,7 +35,7 @@ def own_roles(hypothesis: Hypothesis, loss: Loss, penalty: Sum) -> list[str]:
     own = {
         "hypothesis": hypotheses.FAMILY.describe(hypothesis) is None,
         "loss": not isinstance(loss, Softmax) and losses.FAMILY.describe(binary) is None,
-        "penalty": bool(_own_terms(penalty)),
+        "penalty": bool(own_terms(penalty)),
     }
     return [role for role, is_own in own.items() if is_own]
 
@@ -57,7 +57,7 @@ def made_up_inputs(roles: list[str], loss: Loss, x: Matrix, y: Tensor) -> dict[s
 
 def made_up_batch(penalty: Sum, loss: Loss, batch: Batch | None) -> dict[str, Tensor]:
     """Rows like those of ``batch``, if the user has a penalty of their own on the function."""
-    if batch is None or not any(term.on_function for term in _own_terms(penalty)):
+    if batch is None or not any(term.on_function for term in own_terms(penalty)):
         return {}
     random = torch.Generator().manual_seed(0)
     count = min(_ROWS, max(4, _ENTRIES // batch.x[0].numel()))
@@ -79,7 +79,8 @@ def made_up_batch(penalty: Sum, loss: Loss, batch: Batch | None) -> dict[str, Te
     return {f"batch.{name}": tensor for name, tensor in parts.items()}
 
 
-def _own_terms(penalty: Sum) -> list[penalties.Penalty]:
+def own_terms(penalty: Sum) -> list[penalties.Penalty]:
+    """The terms that are the user's own code."""
     return [term for term in penalty.terms() if penalties.FAMILY.describe(term) is None]
 
 

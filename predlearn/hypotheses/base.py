@@ -127,6 +127,8 @@ class Hypothesis(Component, nn.Module):
     converts_input = False
     #: Whether ``features.x``, and the rows that ``scores`` gets, may be a ``Sparse``.
     takes_sparse: bool = False
+    #: Whether a NaN or an infinity in a row always shows in its scores, which spares a check.
+    propagates_nan: bool = False
     #: Whether it is held as coefficients of training rows, so that ``theta`` is computed on demand.
     in_dual_form: bool = False
     #: How the names of the tensors begin whose shapes the user chose, and no data can change.
@@ -296,6 +298,9 @@ class Hypothesis(Component, nn.Module):
         with torch.no_grad():
             width = x.shape[1:].numel() if isinstance(x, Tensor) else 1
             size = max(1, min(4096, 2**21 // max(1, width)))
+            if len(x) <= size:
+                # A user's scores may be a view of the rows, or of a parameter.
+                return self(x).to(torch.float64, copy=True)
             return torch.cat([self(block).double() for block in x.split(size)])
 
 

@@ -211,7 +211,9 @@ class Basis(FeatureMap):
         names = [plain.chosen.get(name, name) for name in plain.tree.names()]
         given = {name: column(self._places[name]) for name in names}
         value = plain.tree.evaluate(lambda n: given[plain.chosen.get(n, n)], given[names[0]])
-        if not torch.compiler.is_compiling() and not value.isfinite().all():
+        # The sum is the quicker test, but it can overflow.
+        suspect = not torch.compiler.is_compiling() and not math.isfinite(value.detach().sum())
+        if suspect and not value.isfinite().all():
             row = int((~value.isfinite()).nonzero()[0])
             where = ", ".join(f"{name} = {float(own[row]):g}" for name, own in given.items())
             raise InputError(f"The term {plain.feature.name!r} is not finite where {where}.")

@@ -98,7 +98,9 @@ class FeatureMap(Hypothesis):
             The expanded columns (n, m), without one for the intercept.
         """
         copied, parts, start, taken = self.copied(), [], 0, 0
-        computed = torch.cat([x[:, :0], *self.computed(column_of(x))], dim=1)
+        computed = torch.cat(self.computed(column_of(x)) or [x[:, :0]], dim=1)
+        if max(copied) < 0:
+            return computed
         # Runs of columns are sliced, as an index from the host would make a GPU wait.
         shifts = (place - k if place >= 0 else None for k, place in enumerate(copied))
         for shift, run in itertools.groupby(shifts):
@@ -179,9 +181,9 @@ class FeatureMap(Hypothesis):
 
     def allocate(self, columns: list[Feature], outputs: int) -> None:
         self.columns = columns
-        self.theta = nn.Parameter(torch.zeros(1, outputs, dtype=torch.float64))
-        for name in ("center", "scale", "unit", "standard", "theta_low", "aliased"):
-            self.register_buffer(name, torch.zeros(0, dtype=torch.float64))
+        self._parameters["theta"] = nn.Parameter(torch.zeros(1, outputs, dtype=torch.float64))
+        names = ("center", "scale", "unit", "standard", "theta_low", "aliased")
+        self._buffers.update({name: torch.zeros(0, dtype=torch.float64) for name in names})
 
     def build(self, features: Features, task: Task) -> None:
         self.expand_training_rows(features, task)
@@ -204,16 +206,17 @@ class FeatureMap(Hypothesis):
         self.allocate(features.columns, task.loss.outputs)
         self.learn(features, task)
         expanded, mean, deviation = self._expanded_with_moments(features)
-        self.center = mean.clone() if self.intercept else torch.zeros_like(mean)
-        self.aliased = (deviation == 0) & (mean == self.center)
-        self.scale = deviation.masked_fill(deviation == 0, 1.0)
-        indicator = indicators(self.terms())
-        self.standard = self.scale.masked_fill(indicator, 1.0) / self.scale
+        center = mean.clone() if self.intercept else torch.zeros_like(mean)
+        scale = deviation.masked_fill(constant := deviation == 0, 1.0)
+        # A module's own setattr would take a twentieth of a small fit.
+        self._buffers.update(center=center, scale=scale, aliased=constant & (mean == center))
+        standard = scale.masked_fill(indicators(self.terms()), 1.0) / scale
         # A smoother's functions have a scale of their own, which penalties keep.
         raw = not self.has_coefficients or not features.standardize
-        self.unit = 1 / self.scale if raw else self.standard.clone()
-        self.theta = nn.Parameter(mean.new_zeros(len(mean) + 1, task.loss.outputs))
-        self.theta_low = torch.zeros_like(self.theta)
+        theta = mean.new_zeros(len(mean) + 1, task.loss.outputs)
+        unit = scale.reciprocal() if raw else standard.clone()
+        self._parameters["theta"] = nn.Parameter(theta)
+        self._buffers.update(unit=unit, standard=standard, theta_low=theta.clone())
         return expanded
 
     def with_parameters(self, theta: Tensor, low: Tensor, aliased: Tensor) -> Self:
@@ -234,8 +237,10 @@ class FeatureMap(Hypothesis):
             A copy that shares all else with this one.
         """
         other = copy.copy(self)
-        other._parameters = self._parameters | {"theta": nn.Parameter(theta)}
-        other._buffers = self._buffers | {"theta_low": low, "aliased": aliased}
+        vars(other).update(
+            _parameters=self._parameters | {"theta": nn.Parameter(theta)},
+            _buffers=self._buffers | {"theta_low": low, "aliased": aliased},
+        )
         return other
 
     def named_moments(self, standardize: bool) -> tuple[Tensor, Tensor]:
@@ -458,10 +463,23 @@ class Linear(FeatureMap):
     array([3.])
     """
 
+    takes_sparse = propagates_nan = True
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if cls.expand is Linear.expand:
+            return
+        # These take the expanded columns to be the features themselves.
+        for name in (
+            "takes_sparse", "propagates_nan", "expand_rows", "terms", "layout", "scores",
+            "_expanded_with_moments",
+        ):  # fmt: skip
+            if getattr(cls, name) is getattr(Linear, name):
+                setattr(cls, name, getattr(FeatureMap, name))
+
     def __init__(self, intercept: bool = True) -> None:
         super().__init__()
         self.intercept = check_flag("intercept", intercept)
-        self.takes_sparse = type(self).expand is Linear.expand
 
     def expand(self, x: Tensor) -> Tensor:
         return x
@@ -473,7 +491,7 @@ class Linear(FeatureMap):
         return self.columns
 
     def layout(self) -> Layout:
-        return Layout(*blocks_by_source(self.terms()), slopes=type(self).expand is Linear.expand)
+        return Layout(*blocks_by_source(self.terms()), slopes=True)
 
     def scores(self, x: Matrix) -> Tensor:
         if isinstance(x, Sparse) or x.numel() < 2**16 or x.dtype != torch.float64:

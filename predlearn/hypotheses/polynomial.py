@@ -3,7 +3,9 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -55,6 +57,7 @@ class Polynomial(FeatureMap):
         # A monomial lists its factors, so a high degree costs memory of its own.
         check_entries("These monomials need a table", self._count(), 32 * self.degree)
         self.monomials: list[Monomial] = []
+        vars(self).pop("_terms", None)
         # Each monomial is one of the degree below, times one more feature.
         self._steps: list[Tensor] = []
         level: list[Monomial] = [()]
@@ -62,7 +65,7 @@ class Polynomial(FeatureMap):
             pairs = [(i, j) for i, parent in enumerate(level) for j in self._factors_after(parent)]
             if not pairs:
                 break
-            self._steps.append(torch.tensor(pairs).T.contiguous())
+            self._steps.append(torch.from_numpy(np.array(pairs, dtype=np.int64).T.copy()))
             level = [(*level[i], j) for i, j in pairs]
             self.monomials += level
         self.register_buffer("origin", torch.zeros(len(columns), dtype=torch.float64))
@@ -73,7 +76,7 @@ class Polynomial(FeatureMap):
         if features.standardize or not (task.penalized or task.as_named):
             self.origin, self.spread = features.mean.clone(), features.scale.clone()
             # A constant is rounding noise about its mean, which must not be magnified.
-            self.spread[features.deviation == 0] = torch.inf
+            self.spread.masked_fill_(features.deviation == 0, torch.inf)
             if not task.penalized:
                 self.origin[features.indicator] = 0.0
 
@@ -102,11 +105,15 @@ class Polynomial(FeatureMap):
         return torch.cat(levels) * (1 + self.center.abs() / self.scale)
 
     def terms(self) -> list[Feature]:
+        return self._terms
+
+    @cached_property
+    def _terms(self) -> list[Feature]:
         terms = []
         for monomial in self.monomials:
-            factors = [(self.columns[j], power) for j, power in Counter(monomial).items()]
-            name = "*".join(f.name if power == 1 else f"{f.name}^{power}" for f, power in factors)
-            source = "*".join(f.source for f, _ in factors)
+            factors = [(self.columns[j], monomial.count(j)) for j in dict.fromkeys(monomial)]
+            name = "*".join([f.name if power == 1 else f"{f.name}^{power}" for f, power in factors])
+            source = "*".join([f.source for f, _ in factors])
             terms.append(Feature(name, source, len(factors) == 1 and factors[0][0].indicator))
         return terms
 

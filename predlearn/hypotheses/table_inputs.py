@@ -123,13 +123,17 @@ class TableInputs(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         # Whole columns are copied far faster than single entries of rows.
         columns = x.flatten(1).double().T.contiguous()
-        z = (columns[self.number] - self.center[:, None]) / self.scale[:, None]
-        z = squeezed(z) if self.recipe.clip else z
-        code = columns[self.coded]
-        hot = ((code == self.level[:, None]).double() - self.share[:, None]) * (code >= 0)
-        rows = columns[self.embedded] + 1 + self.first_row[:, None]
-        bins = self._filled(columns).sub_(self.bin_center[:, None]).mul_(_BIN_SIZE)
-        return torch.cat([z, bins, hot, rows]).T
+        z = columns.index_select(0, self.number).sub_(self.center[:, None]) / self.scale[:, None]
+        parts = [squeezed(z) if self.recipe.clip else z]
+        if self.binned.numel():
+            parts.append(self._filled(columns).sub_(self.bin_center[:, None]).mul_(_BIN_SIZE))
+        if self.coded.numel():
+            code = columns[self.coded]
+            hot = (code == self.level[:, None]).double() - self.share[:, None]
+            parts.append(hot * (code >= 0))
+        if self.embedded.numel():
+            parts.append(columns[self.embedded] + 1 + self.first_row[:, None])
+        return torch.cat(parts).T
 
 
 def squeezed(z: Tensor) -> Tensor:

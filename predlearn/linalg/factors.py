@@ -52,8 +52,11 @@ class Cholesky:
 
     def solve(self, right: Tensor) -> Tensor:
         """The solution for right-hand sides (p, c)."""
-        half = torch.linalg.solve_triangular(self.lower, right * self.unit, upper=False)
-        return torch.linalg.solve_triangular(self.lower.mT, half, upper=True) * self.unit
+        return self._solve_scaled(right * self.unit) * self.unit
+
+    def _solve_scaled(self, right: Tensor) -> Tensor:
+        half = torch.linalg.solve_triangular(self.lower, right, upper=False)
+        return torch.linalg.solve_triangular(self.lower.mT, half, upper=True)
 
     def whitener(self) -> Tensor:
         """The triangle ``W`` for which ``W @ matrix @ W.T`` is the identity."""
@@ -65,8 +68,9 @@ class Cholesky:
             return 1.0
         probe = torch.arange(1, len(self.lower) + 1).to(self.lower).square().sin().unsqueeze(1)
         for _ in range(3):
-            probe = self.solve(probe / probe.norm() / self.unit) / self.unit
-        return min(float(1 / probe.norm()), float(self.lower.diagonal().min()) ** 2)
+            probe = self._solve_scaled(probe / torch.linalg.vector_norm(probe))
+        estimate = float(torch.linalg.vector_norm(probe).reciprocal())
+        return min(estimate, float(self.lower.diagonal().min()) ** 2)
 
 
 @dataclass(frozen=True)

@@ -58,7 +58,11 @@ def single_threaded() -> Iterator[None]:
         before = _own_threads()
         if _Lease.holders == 0:
             _Lease.cores = before
-            _Lease.undo.enter_context(_blas().limit(limits=1))
+            # ``limit`` would also describe each library, which takes five times as long.
+            for library in _blas().lib_controllers:
+                if (threads := library.num_threads) != 1:
+                    _Lease.undo.callback(library.set_num_threads, threads)
+                    library.set_num_threads(1)
         _Lease.holders += 1
         torch.set_num_threads(1)
     try:

@@ -11,7 +11,8 @@ from torch import nn
 
 from predlearn.components import Family, construct, own_call, parameters_of
 from predlearn.errors import InputError
-from predlearn.penalties.base import Form, Layout, Penalty, Sum, terms_of
+from predlearn.penalties.base import Penalty, Sum, terms_of
+from predlearn.penalties.forms import Form, Layout
 from predlearn.penalties.functions import Batch, FunctionPenalty, Gradient
 from predlearn.penalties.norms import ColumnRidge, GroupLasso, Lasso, Ridge, Roughness
 

@@ -10,7 +10,8 @@ from torch import Tensor, nn
 from predlearn.data.encoding import column_named
 from predlearn.data.labels import positions
 from predlearn.errors import InputError, unknown
-from predlearn.penalties.base import Form, Layout, Penalty
+from predlearn.penalties.base import Penalty
+from predlearn.penalties.forms import Form, Layout
 
 #: From encoded features (n, ...) to scores (n,) or (n, outputs).
 Predictor = Callable[[Tensor], Tensor]

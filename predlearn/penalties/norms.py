@@ -7,7 +7,8 @@ from torch import Tensor
 
 from predlearn.data.encoding import column_named
 from predlearn.errors import InputError, check_number
-from predlearn.penalties.base import Form, Layout, Penalty, Strength
+from predlearn.penalties.base import Penalty, Strength
+from predlearn.penalties.forms import Form, Layout
 
 
 class Ridge(Penalty):

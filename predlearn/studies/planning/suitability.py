@@ -1,6 +1,7 @@
 """Refusing, before any fit, rows that a model or the metric cannot take."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,9 +19,13 @@ from predlearn.data.sparse_tables import SparseTable
 from predlearn.errors import InputError
 from predlearn.estimator import ERM
 from predlearn.estimator.encoded import check_sparse, encode
+from predlearn.estimator.probes import own_terms
+from predlearn.estimator.settings import Settings
 from predlearn.fingerprint import digest
 from predlearn.losses import MarginLoss
 from predlearn.losses.targets import for_targets, with_offset
+from predlearn.objective import Objective, penalty_at
+from predlearn.penalties import Sum
 from predlearn.process import heard
 from predlearn.studies.planning.categories import WithCategories
 from predlearn.studies.planning.contenders import Contender, is_pipeline
@@ -32,6 +37,7 @@ def check_models(models: list[Contender], sample: Sample, given: Sequence[Any]) 
     """Raise for a model that cannot take these rows. ``given`` is as for ``check_range``."""
     offsets, built = set(), set()
     for contender in models:
+        measured = set()
         try:
             for model in contender.candidates:
                 if not isinstance(model, ERM):
@@ -43,6 +49,10 @@ def check_models(models: list[Contender], sample: Sample, given: Sequence[Any]) 
                 if own_call(model.hypothesis) and (spec := digest(model.hypothesis)) not in built:
                     built.add(spec)
                     _check_module(model, sample)
+                own = own_terms(model.settings().penalty)
+                if own and (kinds := str([type(term) for term in own])) not in measured:
+                    measured.add(kinds)
+                    _check_penalty(model, sample)
                 if model.offset is not None and model.offset not in offsets:
                     offsets.add(model.offset)
                     _check_offset(model.offset, sample)
@@ -95,15 +105,30 @@ def _check_loss(model: ERM, sample: Sample, given: Sequence[Any]) -> None:
         class_weights(settings.class_weight, classes, np.ones(len(classes)))
 
 
+def _objective(settings: Settings, sample: Sample) -> Objective:
+    rows, complete = sample.take(np.arange(len(sample.X))), settings.missing == "drop"
+    # Its warnings are for the fits to give. No rows are held out, so none are examined.
+    with heard():
+        checked = Rows.of(rows.X, rows.labels(), complete=complete, dependence=Dependence())
+        return encode(settings, checked).objective
+
+
+def _check_penalty(model: ERM, sample: Sample) -> None:
+    """Measure the user's penalties once, at the hypothesis's starting weights."""
+    settings = model.settings()
+    penalty = Sum([term.at(1.0) for term in settings.penalty.terms()])
+    objective = _objective(replace(settings, penalty=penalty), sample)
+    try:
+        penalty_at(objective.hypothesis.eval(), objective.penalty, objective.task.batch)
+    except Exception as error:
+        kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
+        raise InputError(f"penalty: {kind}{error}") from error
+
+
 def _check_module(model: ERM, sample: Sample) -> None:
     """Make the module of a user's class or factory at the data's sizes, and try it on some rows."""
-    rows, settings = sample.take(np.arange(len(sample.X))), model.settings()
-    complete = settings.missing == "drop"
     try:
-        # Its warnings are for the fits to give. No rows are held out, so none are examined.
-        with heard():
-            checked = Rows.of(rows.X, rows.labels(), complete=complete, dependence=Dependence())
-            encode(settings, checked)
+        _objective(model.settings(), sample)
     except InputError as error:
         raise InputError(f"hypothesis: {error}") from error
 
