@@ -228,9 +228,9 @@ class Layers(Stack):
     def forward(self, x: Tensor) -> Tensor:
         h = self.body(self.first(x))
         # bfloat16 would round the scores to three digits.
-        mixed = torch.is_autocast_enabled(device := h.device.type)
-        with torch.autocast(device, enabled=False) if mixed else nullcontext():
-            return self.in_units(self.head(h.to(self.head.weight.dtype)))
+        dtype = self.head.weight.dtype
+        with nullcontext() if h.dtype == dtype else torch.autocast(h.device.type, enabled=False):
+            return self.in_units(self.head(h.to(dtype)))
 
     def penalized(self) -> Tensor:
         hidden: list[Any] = [layer.weight for layer in self.hidden]

@@ -74,6 +74,7 @@ class FeatureMap(Hypothesis):
     #: The expanded training rows, where ``learn`` has computed them along the way.
     _known_expansion: Tensor | None = None
 
+    theta: nn.Parameter
     center: Tensor
     scale: Tensor
     #: A penalized weight is ``theta[1:] * unit``; a standardized one is ``theta[1:] * standard``.

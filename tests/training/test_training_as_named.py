@@ -241,7 +241,8 @@ def test_validation_rows_are_never_trained_on_and_stack():
     solver = {"lightning": {"epochs": 3, "batch_size": 8, "trainer": {"precision": "64-true"}}}
     (x, y), others = counts(40, 0), [counts(9, 1), counts(30, 2)]
     fits = [Fit(pr.ERM(ONE, solver=solver), x, y, X_val=a, y_val=b) for a, b in others]
-    assert fit_together(fits) == [None, None]
+    with pytest.warns(pr.DataWarning, match="only 9 row"):
+        assert fit_together(fits) == [None, None]
     first, second = (fit.model.result_.history for fit in fits)
     np.testing.assert_allclose(first["train"], second["train"], rtol=1e-12)
     alone = pr.ERM(ONE, solver=solver).fit(x, y, X_val=others[1][0], y_val=others[1][1])
