@@ -41,3 +41,18 @@ def shared():
     if not (SHARED / "reference").is_dir():
         pytest.skip("the reference data are absent; set PREDLEARN_SHARED to their folder")
     return SHARED
+
+
+@pytest.fixture
+def run_cli(capsys):
+    """Runs the command, checks its exit status, and gives what it printed."""
+    from predlearn import cli
+
+    def command(*arguments, status=0):
+        with pytest.raises(SystemExit) as ending:
+            cli.main(list(map(str, arguments)))
+        printed = capsys.readouterr()
+        assert ending.value.code == status, printed.err
+        return printed
+
+    return command

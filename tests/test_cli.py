@@ -27,7 +27,7 @@ LOGISTIC = {"loss": "logistic", "penalty": {"ridge": 0.01}}
 
 
 @pytest.fixture
-def command(capsys, tmp_path, monkeypatch):
+def command(run_cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(report, "render", lambda study, *_: study.verdict)
     random = np.random.default_rng(0)
@@ -39,15 +39,7 @@ def command(capsys, tmp_path, monkeypatch):
     table.to_csv("t.csv", index=False)
     table.assign(y=np.where(x > 0, "+1", "-1")).to_csv("signs.csv", index=False)
     write_config(data={"path": "t.csv", "target": "y"})
-
-    def command(*arguments, status=0):
-        with pytest.raises(SystemExit) as ending:
-            cli.main(list(map(str, arguments)))
-        printed = capsys.readouterr()
-        assert ending.value.code == status, printed.err
-        return printed
-
-    return command
+    return run_cli
 
 
 def write_config(**sections):

@@ -8,7 +8,6 @@ import pytest
 from sklearn.datasets import load_digits
 
 import predlearn as pr
-from predlearn import cli
 from predlearn.cli import comparing
 from predlearn.data.relations import gives_away
 from predlearn.reporting import report
@@ -22,19 +21,11 @@ COMPARE = ["compare", "t.csv", "--target", "y"]
 
 
 @pytest.fixture
-def command(capsys, tmp_path, monkeypatch):
+def command(run_cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(report, "write", lambda *_: None)
     TABLE.to_csv("t.csv", index=False)
-
-    def command(*arguments, status=0):
-        with pytest.raises(SystemExit) as ending:
-            cli.main(list(map(str, arguments)))
-        printed = capsys.readouterr()
-        assert ending.value.code == status, printed.err
-        return printed
-
-    return command
+    return run_cli
 
 
 @pytest.fixture
