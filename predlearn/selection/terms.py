@@ -21,8 +21,8 @@ from predlearn.selection.smooth_search import Piece, SmoothSearch
 
 #: Strengths are chosen on at most so many rows.
 _TUNING_ROWS = 20_000
-#: The path ends when so many proposals in a row fail to add this much log marginal likelihood.
-_TRIES, _EVIDENCE = 3, 0.0
+#: The path ends when so many proposals in a row add no more than chance could.
+_TRIES = 3
 #: The arguments that say what is predicted, and from what.
 _SHARED = [
     "loss", "offset", "categorical", "missing", "class_weight", "multiclass", "random_state",
@@ -95,7 +95,7 @@ def forward_terms(fit: Fit, rows: np.ndarray, imitated: np.ndarray, count: int) 
             residuals = growing.residuals(searched, torch.as_tensor(imitated[known]).double())
             for term in search.ranked(residuals, growing.pieces)[:_TRIES]:
                 # The more curves or pairs there are to choose from, the more chance can do.
-                needed = _EVIDENCE + math.log(math.comb(len(growing.margins), len(term)))
+                needed = math.log(math.comb(len(growing.margins), len(term)))
                 if growing.extend(tuned_on, search.pieces(term, growing.pieces), needed):
                     break
             else:
